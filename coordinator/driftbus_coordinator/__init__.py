@@ -1,0 +1,1 @@
+"""The coordinator: one model per concept, averaged only within it."""

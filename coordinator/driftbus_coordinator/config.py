@@ -1,0 +1,54 @@
+"""`fleet.toml`: the spec that devices receive, and the settings that stay on the server."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from driftbus_shared import plugins
+from driftbus_shared.broker import BrokerSettings
+from driftbus_shared.config import ConfigPath, Frozen, load_toml
+from driftbus_shared.errors import UserError, unknown
+from driftbus_shared.messages import MAX_CLUSTERS
+from driftbus_shared.spec import FleetSpec
+
+
+class CoordinatorSettings(Frozen):
+    state_dir: ConfigPath = Field(Path("state"), validate_default=True)
+    initial_model: ConfigPath | None = None
+    aggregator: str = "fedavg"
+    clip: float = Field(2.0, ge=0)
+    max_clusters: int = Field(64, ge=1, le=MAX_CLUSTERS)
+    keep_versions: PositiveInt = 32
+    keep_events: PositiveInt = 100_000
+    library_interval: PositiveFloat = 300.0
+    library_budget: PositiveFloat = 2000.0
+
+
+class WebSettings(Frozen):
+    enabled: bool = True
+    host: str = "127.0.0.1"
+    port: int = Field(8750, ge=0, le=65535)
+
+
+class FleetConfig(FleetSpec):
+    format: Literal[1] = 1
+    broker: BrokerSettings = BrokerSettings()
+    coordinator: CoordinatorSettings = Field(default_factory=dict, validate_default=True)
+    web: WebSettings = WebSettings()
+
+    @property
+    def spec(self) -> FleetSpec:
+        return FleetSpec(**{name: getattr(self, name) for name in FleetSpec.model_fields})
+
+
+def load_config(path: Path) -> FleetConfig:
+    config = load_toml(path, FleetConfig)
+    for key, package, name in (
+        ("policy.name", "driftbus_agent.policies", config.policy.name),
+        ("policy.retrain.detector", "driftbus_agent.detectors", config.policy.retrain.detector),
+        ("coordinator.aggregator", "driftbus_coordinator.aggregators", config.coordinator.aggregator),
+    ):
+        if name not in (known := plugins.names(package)):
+            raise UserError(f"{path}: {key}: {unknown('name', name, known)}")
+    return config

@@ -1,0 +1,1 @@
+"""The edge agent: predicts, learns and follows drift on one device."""

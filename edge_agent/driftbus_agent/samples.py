@@ -1,0 +1,30 @@
+"""What passes between a device's input and its core."""
+
+from typing import NamedTuple
+
+from driftbus_shared.model import Array
+
+
+class Sample(NamedTuple):
+    """A labelled sample. `y` is a class's position in the spec, or the target in raw units."""
+
+    position: int
+    x: Array
+    y: float
+
+
+class Prediction(NamedTuple):
+    """What the agent answered for its sample number `position`. Hand it back with the label.
+
+    `value` is in the terms of `Sample.y`, and `output` is as the learners give it. `memo` is the
+    policy's own note on how it got there.
+    """
+
+    position: int
+    x: Array
+    value: float
+    output: Array
+    cluster: int | None
+    version: int | None
+    adapting: bool
+    memo: object

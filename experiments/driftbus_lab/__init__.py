@@ -1,0 +1,1 @@
+"""The experiment launcher: runs, scores and reports on whole fleets."""

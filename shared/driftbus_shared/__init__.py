@@ -1,0 +1,1 @@
+"""What agent and coordinator have in common: the spec, the wire format and the link."""

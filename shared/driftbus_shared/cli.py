@@ -1,0 +1,55 @@
+"""What the three commands share: subcommand discovery, exit codes and log format."""
+
+import logging
+import os
+import sys
+from typing import Any
+
+import click
+
+from driftbus_shared import plugins
+from driftbus_shared.errors import DriftbusError, missing_extra
+
+
+class CommandFolder(click.Group):
+    """A command whose subcommands are the modules of a package, each with a `command`.
+
+    `--help` imports all of them, so they import anything heavy inside their functions.
+    """
+
+    def __init__(self, name: str, package: str, help: str) -> None:
+        super().__init__(name, help=help, context_settings={"help_option_names": ["-h", "--help"]})
+        self._package = package
+        click.version_option(package_name="driftbus", prog_name=name)(self)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return plugins.names(self._package)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = plugins.load(self._package, cmd_name, "command").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            try:
+                return super().invoke(ctx)
+            except ModuleNotFoundError as error:
+                raise missing_extra(error) from None
+        except BrokenPipeError:
+            raise  # click ends quietly when the reader of our output has gone
+        except (DriftbusError, OSError) as error:
+            click.echo(f"error: {error}", err=True)
+            ctx.exit(error.exit_code if isinstance(error, DriftbusError) else 1)
+
+
+def start_logging(level: int = logging.INFO) -> None:
+    """Log to standard error, one line per record. journald adds its own timestamps."""
+    stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
+    logging.basicConfig(
+        stream=sys.stderr,
+        level=level,
+        format=f"{stamp}%(levelname)s %(message)s",
+        datefmt="%Y-%m-%dT%H:%M:%S",
+    )

@@ -1,0 +1,260 @@
+"""Every message on the bus. docs/protocol.md tells how they fit together.
+
+A *loss* is the error rate in classification, and the mean absolute error in raw units in
+regression. An *index* counts a device's accepted samples from 0.
+"""
+
+from typing import Annotated, ClassVar, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from driftbus_shared.config import Frozen
+from driftbus_shared.model import Model, Tensor
+from driftbus_shared.scaling import Moments
+from driftbus_shared.spec import FleetSpec
+
+MAX_CLUSTERS = 1024
+
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+"""Fits SQLite's integers and JSON's numbers."""
+Loss = Annotated[float, Field(ge=0, le=1e30)]
+Word = Annotated[str, StringConstraints(max_length=64)]
+ClusterIds = Annotated[tuple[Count, ...], Field(max_length=MAX_CLUSTERS)]
+Held = Annotated[tuple[tuple[Count, Count], ...], Field(max_length=MAX_CLUSTERS)]
+"""Pairs of cluster and version."""
+
+
+class Reason(Frozen):
+    """Why a device acted: the test that fired, and the figures that it compared."""
+
+    test: Word
+    values: dict[Word, float] = Field(default_factory=dict, max_length=32)
+
+
+class Span(Frozen):
+    """The `count` samples behind a piece of work, with indices from `first` to `last` inclusive."""
+
+    first: Count
+    last: Count
+    count: Count
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not 1 <= self.count <= self.last - self.first + 1:
+            raise ValueError("count does not fit between first and last")
+        return self
+
+
+class Score(Frozen):
+    """The loss of one version on `count` of a member's samples that it was not trained on."""
+
+    cluster: Count
+    version: Count
+    loss: Loss
+    count: Count
+
+
+class Message(Frozen):
+    """`epoch` identifies the coordinator's store. It is 0 from a device that has never met one."""
+
+    kind: ClassVar[str]
+    epoch: Count
+
+
+# From a device
+
+
+class Up(Message):
+    """`boot` is drawn anew each time the agent starts, and `seq` counts messages within it."""
+
+    boot: Count
+    seq: Count
+
+
+class Hello(Up):
+    """`stream` changes only when the device's indices start again from 0."""
+
+    kind = "hello"
+    stream: Count
+    cluster: Count | None = None
+
+
+class Heartbeat(Up):
+    """Also says what the device holds, so that the coordinator can repair what was lost."""
+
+    kind = "heartbeat"
+    cluster: Count | None = None
+    version: Count | None = None
+    catalog: Count = 0
+    rows: Count = 0
+    rejected: Count = 0
+    loss: Loss | None = None
+
+
+class Offline(Up):
+    kind = "offline"
+
+
+class Report(Up):
+    """Something that the policy decided at the sample `index`. It is repeated until answered."""
+
+    index: Count
+    reason: Reason
+
+
+class Drift(Report):
+    """The device has raised an alarm and left its cluster."""
+
+    kind = "drift"
+
+
+class Stable(Report):
+    """The device has seen enough of its new concept to choose a cluster."""
+
+    kind = "stable"
+
+
+class Join(Report):
+    kind = "join"
+    cluster: Count
+
+
+class Found(Report):
+    """None of the `tested` clusters fits. `best` is the one to join if no more can be founded."""
+
+    kind = "found"
+    model: Model
+    moments: Moments
+    span: Span
+    loss: Loss | None = None
+    tested: ClusterIds = ()
+    best: Count | None = None
+
+
+class Fetch(Up):
+    """Asks for each current model that is newer than `held`, or just for that of `only`."""
+
+    kind = "fetch"
+    held: Held = ()
+    only: Count | None = None
+
+
+class Request(Up):
+    kind = "request"
+    cluster: Count
+    version: Count
+
+
+class Update(Up):
+    """What training on `span` changed in the version `base`, in that version's scaling."""
+
+    kind = "update"
+    cluster: Count
+    round: Count
+    base: Count
+    delta: dict[str, Tensor]
+    span: Span
+    moments: Moments
+    scores: tuple[Score, ...] = Field((), max_length=65)
+
+
+class Abstain(Up):
+    kind = "abstain"
+    cluster: Count
+    round: Count
+
+
+# From the coordinator
+
+
+class Spec(Message):
+    kind = "spec"
+    spec: FleetSpec
+
+
+class Catalog(Message):
+    """The live clusters, and pairs of a merged cluster and where it went. `serial` only grows."""
+
+    kind = "catalog"
+    serial: Count
+    clusters: ClusterIds = ()
+    merged: Held = ()
+
+
+class Version(Message):
+    """A cluster's model, with the loss that its members expect of it."""
+
+    kind = "model"
+    cluster: Count
+    version: Count
+    model: Model
+    loss: Loss | None = None
+
+
+class Collect(Message):
+    kind = "collect"
+    cluster: Count
+    round: Count
+    base: Count
+
+
+class Reply(Message):
+    """Answers the message `seq` of the device's `boot`."""
+
+    boot: Count
+    seq: Count
+
+
+class Ack(Reply):
+    """Answers `drift` and `stable`."""
+
+    kind = "ack"
+
+
+class Assignment(Reply):
+    """Answers `hello`, `join` and `found` with where the device now stands.
+
+    `current` is its cluster's model, if it has a cluster. `founded` says that this very message
+    founded it. Samples below the index `spent` have been aggregated, and cannot count again.
+    After a `found` that failed, `untested` names the clusters to test before trying again.
+    """
+
+    kind = "assignment"
+    catalog: Catalog
+    current: Version | None = None
+    founded: bool = False
+    spent: Count = 0
+    untested: ClusterIds = ()
+
+
+class Listing(Reply):
+    """Ends the answer to `fetch`: the versions that the device should hold by now."""
+
+    kind = "listing"
+    catalog: Catalog
+    versions: Held = ()
+
+
+class Receipt(Reply):
+    """Whether an update counted. One that counts at once is answered by the new version alone."""
+
+    kind = "receipt"
+    counted: bool
+    detail: str = ""
+
+
+class Refusal(Reply):
+    """`stranger`: say hello first. `invalid`: it will never be taken. `busy`: try again later."""
+
+    kind = "refusal"
+    reason: Word
+    detail: str = ""
+
+
+UP: dict[str, type[Up]] = {
+    m.kind: m
+    for m in (Hello, Heartbeat, Offline, Drift, Stable, Join, Found, Fetch, Request, Update, Abstain)
+}
+DOWN: dict[str, type[Message]] = {
+    m.kind: m for m in (Catalog, Version, Collect, Ack, Assignment, Listing, Receipt, Refusal)
+}

@@ -1,0 +1,90 @@
+"""A model is named tensors plus the scaling that they expect. This is also their wire form."""
+
+import math
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import PlainSerializer, PlainValidator
+
+from driftbus_shared.config import Frozen
+from driftbus_shared.spec import FleetSpec, Scaling
+
+Array: TypeAlias = NDArray[Any]
+Weights: TypeAlias = dict[str, Array]
+
+_DTYPES = {"f2": np.dtype("<f2"), "f4": np.dtype("<f4")}
+_HALF_MAX = float(np.finfo(np.float16).max)
+
+
+def _pack(tensor: Array) -> tuple[str, tuple[int, ...], bytes]:
+    code = "f2" if tensor.dtype == np.float16 else "f4"
+    return code, tensor.shape, tensor.astype(_DTYPES[code], copy=False).tobytes()
+
+
+def _unpack(value: object) -> Array:
+    match value:
+        case np.ndarray():
+            return value
+        case [str(code), [*shape], bytes(data)] if code in _DTYPES and len(shape) <= 8:
+            if not all(type(size) is int and size > 0 for size in shape):
+                raise ValueError("a tensor's shape must be positive integers")
+            if math.prod(shape) * _DTYPES[code].itemsize != len(data):
+                raise ValueError("a tensor's bytes do not fill its shape")
+            return np.frombuffer(data, _DTYPES[code]).astype(np.float32).reshape(shape)
+    raise ValueError('expected a tensor: ["f2" or "f4", shape, bytes]')
+
+
+Tensor: TypeAlias = Annotated[Array, PlainValidator(_unpack), PlainSerializer(_pack)]
+"""Travels as [dtype, shape, little-endian bytes], and always arrives as float32."""
+
+
+class Model(Frozen):
+    """The arrays are shared between holders: never write to them."""
+
+    weights: dict[str, Tensor]
+    scaling: Scaling
+
+
+def initial_weights(spec: FleetSpec, rng: np.random.Generator) -> Weights:
+    """A fresh MLP, uniform in ±1/√fan-in like torch's `nn.Linear`."""
+    shapes = spec.shapes
+    weights = {}
+    for name, shape in shapes.items():
+        bound = shapes[f"w{name[1:]}"][0] ** -0.5
+        weights[name] = rng.uniform(-bound, bound, shape).astype(np.float32)
+    return weights
+
+
+def add(a: Weights, b: Weights) -> Weights:
+    return {name: tensor + b[name] for name, tensor in a.items()}
+
+
+def subtract(a: Weights, b: Weights) -> Weights:
+    return {name: tensor - b[name] for name, tensor in a.items()}
+
+
+def for_wire(spec: FleetSpec, weights: Weights) -> Weights:
+    """Round to the spec's precision, except for tensors that half precision cannot hold."""
+    if spec.model.precision == "single":
+        return weights
+    return {
+        name: tensor.astype(np.float16) if np.abs(tensor).max() < _HALF_MAX else tensor
+        for name, tensor in weights.items()
+    }
+
+
+def weights_problem(spec: FleetSpec, weights: Weights) -> str | None:
+    """Why `weights` cannot be used under `spec`, if they cannot."""
+    if {name: tensor.shape for name, tensor in weights.items()} != spec.shapes:
+        return "the tensors' names or shapes differ from the spec's"
+    if not all(np.isfinite(tensor).all() for tensor in weights.values()):
+        return "a weight is not finite"
+    return None
+
+
+def model_problem(spec: FleetSpec, model: Model) -> str | None:
+    """Why `model` cannot be used under `spec`, if it cannot."""
+    if not len(model.scaling.mean) == len(model.scaling.scale) == spec.data.inputs:
+        return f"the scaling does not cover the spec's {spec.data.inputs} inputs"
+    return weights_problem(spec, model.weights)

@@ -1,0 +1,105 @@
+"""Keeping a model's scaling in step with the data, without losing what it has learned."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import NonNegativeFloat, PositiveInt
+
+from driftbus_shared.config import Frozen
+from driftbus_shared.model import Array, Model
+from driftbus_shared.spec import FleetSpec, Scaling
+
+HORIZON = 50_000
+"""Running moments weigh their past as at most this many samples, so they follow a slow change."""
+
+_MAX_GAIN = 2.0
+
+
+class Moments(Frozen):
+    """Mean and variance of each input, followed in regression by the target's."""
+
+    count: PositiveInt
+    mean: tuple[float, ...]
+    variance: tuple[NonNegativeFloat, ...]
+
+
+def columns(spec: FleetSpec) -> int:
+    """How many values `Moments` holds under `spec`."""
+    return spec.data.inputs + (spec.data.task == "regression")
+
+
+def measure(spec: FleetSpec, x: Array, y: Array) -> Moments:
+    values = np.column_stack([x, y]) if spec.data.task == "regression" else x
+    return Moments(
+        count=len(values), mean=values.mean(axis=0).tolist(), variance=values.var(axis=0).tolist()
+    )
+
+
+def pool(parts: Sequence[Moments]) -> Moments:
+    """The moments of all the parts' samples together."""
+    counts = np.array([part.count for part in parts], dtype=float)
+    means = np.array([part.mean for part in parts])
+    variances = np.array([part.variance for part in parts])
+    share = counts / counts.sum()
+    mean = share @ means
+    return Moments(
+        count=min(int(counts.sum()), HORIZON),
+        mean=mean.tolist(),
+        variance=(share @ (variances + (means - mean) ** 2)).tolist(),
+    )
+
+
+def starting_scaling(spec: FleetSpec) -> Scaling:
+    """The scaling of a model that has seen no data."""
+    zeros, ones = (0.0,) * spec.data.inputs, (1.0,) * spec.data.inputs
+    if spec.model.scaling == "off":
+        return Scaling(mean=zeros, scale=ones, limit=1e6)
+    return spec.model.fixed or Scaling(mean=zeros, scale=ones)
+
+
+def scaling_for(spec: FleetSpec, moments: Moments) -> Scaling:
+    """Standardise. A column that has not moved yet is scaled by its size, for want of a spread."""
+    mean, spread = np.array(moments.mean), np.sqrt(moments.variance)
+    size = np.where(mean == 0, 1.0, np.abs(mean))
+    scale = np.where(spread > 1e-9 * size, spread, size).tolist()
+    inputs = spec.data.inputs
+    regression = spec.data.task == "regression"
+    return Scaling(
+        mean=moments.mean[:inputs],
+        scale=scale[:inputs],
+        target_mean=moments.mean[-1] if regression else 0.0,
+        target_scale=scale[-1] if regression else 1.0,
+    )
+
+
+def outdated(old: Scaling, new: Scaling) -> bool:
+    """Whether any column has moved by a quarter of its scale. Less is not worth a conversion."""
+    old_mean, new_mean = (np.array([*s.mean, s.target_mean]) for s in (old, new))
+    old_scale, new_scale = (np.array([*s.scale, s.target_scale]) for s in (old, new))
+    moved = np.maximum(np.abs(new_mean - old_mean), np.abs(new_scale - old_scale))
+    return bool((moved > 0.25 * np.minimum(old_scale, new_scale)).any())
+
+
+def rescale(model: Model, new: Scaling) -> Model:
+    """The same MLP under another scaling, by folding the change into its first and last layers.
+
+    The function is unchanged, unless that would more than double a weight. That happens when a
+    range opens up, as when a parked truck drives off. The slopes learned on the narrow range say
+    nothing about the wide one, so they are flattened around the old mean instead of extrapolated.
+    """
+    old = model.scaling
+    if old == new:
+        return model
+    weights = {name: tensor.astype(np.float64) for name, tensor in model.weights.items()}
+    gain = np.minimum(np.divide(new.scale, old.scale), _MAX_GAIN)
+    old_centre = np.clip(np.subtract(old.mean, new.mean) / new.scale, -new.limit, new.limit)
+    weights["w0"] *= gain[:, None]
+    weights["b0"] -= old_centre @ weights["w0"]
+
+    last = len(weights) // 2 - 1
+    target_gain = min(old.target_scale / new.target_scale, _MAX_GAIN)
+    target_centre = (old.target_mean - new.target_mean) / new.target_scale
+    weights[f"w{last}"] *= target_gain
+    weights[f"b{last}"] *= target_gain
+    weights[f"b{last}"] += min(max(target_centre, -new.limit), new.limit)
+    return Model(weights={n: t.astype(np.float32) for n, t in weights.items()}, scaling=new)
