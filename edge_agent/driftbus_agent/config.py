@@ -1,0 +1,89 @@
+"""`agent.toml`: who the device is, where its broker is, and where its samples come from."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PositiveFloat, SerializeAsAny, ValidationInfo
+
+from driftbus_agent.inputs import Input, input_type
+from driftbus_shared import plugins
+from driftbus_shared.broker import BrokerSettings
+from driftbus_shared.config import ConfigPath, Frozen, parse, read_toml
+from driftbus_shared.errors import UserError, unknown
+from driftbus_shared.spec import Name
+
+FORMAT = 1
+
+
+class LearnerSettings(Frozen):
+    """`module` is "package.module:callable", for a fleet whose model is a custom torch module."""
+
+    name: str = "auto"
+    module: str | None = None
+
+
+class OutputSettings(Frozen):
+    """`answers`: print one line of JSON per answer. `log`: a CSV file of scored predictions."""
+
+    answers: bool = False
+    log: ConfigPath | None = None
+
+
+class LabelSettings(Frozen):
+    """How many answers wait for a late label. Beyond that, the oldest stops waiting."""
+
+    pending: int = Field(4096, ge=1, le=1_000_000)
+
+
+class CheckpointSettings(Frozen):
+    """At most one checkpoint per `interval` seconds, and `daily_mib` of them in 24 hours."""
+
+    interval: PositiveFloat = 300.0
+    daily_mib: PositiveFloat = 32.0
+
+
+def _chosen_input(table: Any, info: ValidationInfo) -> Any:
+    """Validate `[input]` against the keys of the kind that it names."""
+    if not isinstance(table, dict):
+        return table
+    if not isinstance(kind := table.get("kind"), str):
+        raise ValueError(f"kind is required: one of {', '.join(plugins.names(Input.__module__))}")
+    try:
+        chosen = input_type(kind)
+    except UserError as error:
+        raise ValueError(str(error)) from None
+    return chosen.model_validate(table, extra="forbid", context=info.context)
+
+
+class AgentConfig(Frozen):
+    format: Literal[1] = 1
+    fleet: Name
+    device: Name
+    state_dir: ConfigPath = Field(Path("state"), validate_default=True)
+    spec: ConfigPath | None = None
+    broker: BrokerSettings | None = None
+    input: Annotated[SerializeAsAny[Input], BeforeValidator(_chosen_input)] | None = None
+    output: OutputSettings = OutputSettings()
+    learner: LearnerSettings = LearnerSettings()
+    labels: LabelSettings = LabelSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+
+
+def check_format(values: dict[str, Any], path: Path) -> None:
+    """Refuse a file from a later release before its unknown keys confuse the message."""
+    found = values.get("format", FORMAT)
+    if type(found) is int and found > FORMAT:
+        raise UserError(
+            f"{path} has format {found}, and this Driftbus reads format {FORMAT}: upgrade Driftbus"
+        )
+
+
+def load_config(path: Path) -> AgentConfig:
+    values = read_toml(path)
+    check_format(values, path)
+    config = parse(values, AgentConfig, str(path), folder=path.absolute().parent)
+    if config.learner.name not in (known := ["auto", *plugins.names("driftbus_agent.learners")]):
+        raise UserError(f"{path}: learner.name: {unknown('learner', config.learner.name, known)}")
+    if config.broker is None and config.spec is None:
+        raise UserError(f"{path}: add a [broker] table, or name a spec file to run without one")
+    return config
