@@ -1,0 +1,178 @@
+"""The built-in MLP in NumPy: the learner of the base install.
+
+At these sizes the time goes into calling NumPy, not into arithmetic. So every step is one call
+that writes into a buffer made earlier (the last argument), and constants are arrays, which spares
+a conversion. Activations are (units + 1, samples): the extra row of ones multiplies the bias.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from driftbus_agent.learners import HUBER, Backend
+from driftbus_agent.learners._flat import (
+    BETA1,
+    BETA2,
+    EPSILON,
+    NEGLIGIBLE,
+    FlatBackend,
+    flatten,
+    layer_sizes,
+    unflatten,
+)
+from driftbus_shared.model import Array, Model
+from driftbus_shared.spec import FleetSpec, Scaling
+
+_ZERO, _ONE, _BETA1, _BETA2 = (np.array(value) for value in (0.0, 1.0, BETA1, BETA2))
+_CERTAIN = np.array(40.0)
+"""From this logit on, a probability is exactly 1."""
+_SWEEP = 512
+"""Steps between sweeps for negligible moments. Too few for one to decay into a denormal."""
+
+
+def _layers(spec: FleetSpec, vectors: Array) -> list[Array]:
+    """Views of a flat vector, or of a stack of them, as each layer's matrix."""
+    layers, start = [], 0
+    for inputs, outputs in itertools.pairwise(layer_sizes(spec)):
+        end = start + (inputs + 1) * outputs
+        layers.append(vectors[..., start:end].reshape(*vectors.shape[:-1], inputs + 1, outputs))
+        start = end
+    return layers
+
+
+def _table(scaling: Scaling) -> Array:
+    """Each input's lowest and highest value, mean and scale; then the target's mean and scale."""
+    mean, scale = np.array(scaling.mean), np.array(scaling.scale)
+    reach = scaling.limit * scale
+    target = scaling.target_mean, scaling.target_scale
+    return np.concatenate([mean - reach, mean + reach, mean, scale, target])
+
+
+class _Forward:
+    """The buffers that take `samples` samples through one model, or through a stack of models."""
+
+    def __init__(self, spec: FleetSpec, vectors: Array, tables: Array, samples: int) -> None:
+        stack, inputs = vectors.shape[:-1], spec.data.inputs
+        self._task, self._relu = spec.data.task, spec.model.activation == "relu"
+        self._product: Callable[..., Array] = np.matmul if stack else np.ndarray.dot
+        columns = tables[..., None]
+        self._scaling = [columns[..., i * inputs : (i + 1) * inputs, :] for i in range(4)]
+        self._target_mean, self._target_scale = columns[..., -2:-1, :], columns[..., -1:, :]
+
+        self.padded = [np.ones((*stack, size + 1, samples)) for size in layer_sizes(spec)[:-1]]
+        self.units = [activations[..., :-1, :] for activations in self.padded]
+        matrices = [layer.swapaxes(-1, -2) for layer in _layers(spec, vectors)]
+        self._hidden = list(zip(matrices, self.padded, self.units[1:], strict=False))
+        self._last = matrices[-1]
+
+    def run(self, x: Array) -> Array:
+        """From (inputs, samples) to a new (…, outputs, samples)."""
+        low, high, mean, scale = self._scaling
+        scaled, product = self.units[0], self._product
+        # Clipping comes first, so that no input is large enough to overflow.
+        np.minimum(np.maximum(x, low), high, out=scaled)
+        scaled -= mean
+        scaled /= scale
+        for matrix, below, units in self._hidden:
+            product(matrix, below, units)
+            if self._relu:
+                np.maximum(units, _ZERO, out=units)
+            else:
+                np.tanh(units, units)
+        out = product(self._last, self.padded[-1])
+        if self._task == "regression":
+            return out * self._target_scale + self._target_mean  # type: ignore[no-any-return]
+        if self._task == "binary":
+            out = np.exp(np.minimum(out, _CERTAIN))
+            return out / (out + _ONE)
+        out -= np.maximum.reduce(out, -2, keepdims=True)
+        np.exp(out, out)
+        out /= np.add.reduce(out, -2, keepdims=True)
+        return out
+
+
+class NumpyLearner:
+    def __init__(self, spec: FleetSpec, model: Model) -> None:
+        self._spec, self._scaling = spec, model.scaling
+        self._task, self._relu = spec.data.task, spec.model.activation == "relu"
+        self._rate = spec.training.learning_rate
+        self._classes = np.arange(float(spec.data.outputs))[:, None]
+        self._vector, self._table = flatten(spec, model.weights), _table(model.scaling)
+        self._gradient, self._first, self._second = np.zeros((3, len(self._vector)))
+        self._steps = 0
+        self._weights = [layer[:-1] for layer in _layers(spec, self._vector)]
+        self._gradients = _layers(spec, self._gradient)
+        forward = functools.partial(_Forward, spec, self._vector, self._table)
+        self._one, self._batch = forward(1), functools.lru_cache(maxsize=4)(forward)
+
+    def predict(self, x: Array) -> Array:
+        return self._one.run(x[:, None]).ravel()
+
+    def learn(self, x: Array, y: Array) -> None:
+        forward = self._batch(len(y))
+        delta = self._loss_gradient(forward.run(x.T), y)
+        for layer in range(len(self._weights) - 1, 0, -1):
+            forward.padded[layer].dot(delta.T, self._gradients[layer])
+            delta, units = self._weights[layer].dot(delta), forward.units[layer]
+            delta *= np.sign(units) if self._relu else _ONE - units * units
+        forward.padded[0].dot(delta.T, self._gradients[0])
+        self._step()
+
+    def model(self) -> Model:
+        return Model(weights=unflatten(self._spec, self._vector), scaling=self._scaling)
+
+    def load(self, model: Model) -> None:
+        self._vector[:] = flatten(self._spec, model.weights)
+        self._table[:] = _table(model.scaling)
+        self._scaling = model.scaling
+
+    def _loss_gradient(self, out: Array, y: Array) -> Array:
+        """Of the mean loss, by the last layer's result. For every task: output minus label."""
+        delta: Array = out - (y == self._classes if self._task == "multiclass" else y[None])
+        if self._task == "regression":
+            scale = self._scaling.target_scale
+            delta = np.minimum(np.maximum(delta, -HUBER * scale), HUBER * scale)
+            delta /= scale * len(y)
+        elif len(y) > 1:
+            delta /= float(len(y))
+        return delta
+
+    def _step(self) -> None:
+        """Adam. The moments are kept without their factors 1 - β, which the scalars make up for."""
+        work, first, second = self._gradient, self._first, self._second
+        self._steps += 1
+        first *= _BETA1
+        first += work
+        work *= work
+        second *= _BETA2
+        second += work
+        correction = math.sqrt((1 - BETA2**self._steps) / (1 - BETA2))
+        np.sqrt(second, work)
+        work += EPSILON * correction
+        np.divide(first, work, work)
+        work *= self._rate * correction * (1 - BETA1) / (1 - BETA1**self._steps)
+        self._vector -= work
+        if self._steps % _SWEEP == 0:
+            first[np.abs(first) < NEGLIGIBLE] = 0.0
+            second[second < NEGLIGIBLE] = 0.0
+
+
+class NumpyPanel:
+    def __init__(self, spec: FleetSpec, models: Sequence[Model]) -> None:
+        vectors = np.array([flatten(spec, model.weights) for model in models])
+        tables = np.array([_table(model.scaling) for model in models])
+        self._forward = functools.partial(_Forward, spec, vectors, tables)
+        self._one = self._forward(1)
+
+    def predict(self, x: Array) -> Array:
+        return self._one.run(x[:, None])[..., 0]
+
+    def predict_many(self, x: Array) -> Array:
+        return np.ascontiguousarray(self._forward(len(x)).run(x.T).swapaxes(1, 2))
+
+
+def backend(spec: FleetSpec, module: str | None = None) -> Backend:
+    return FlatBackend("numpy", spec, module, NumpyLearner, NumpyPanel)
