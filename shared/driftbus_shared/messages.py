@@ -14,10 +14,11 @@ from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import FleetSpec
 
 MAX_CLUSTERS = 1024
+MAX_LOSS = 1e30
 
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 """Fits SQLite's integers and JSON's numbers."""
-Loss = Annotated[float, Field(ge=0, le=1e30)]
+Loss = Annotated[float, Field(ge=0, le=MAX_LOSS)]
 Word = Annotated[str, StringConstraints(max_length=64)]
 ClusterIds = Annotated[tuple[Count, ...], Field(max_length=MAX_CLUSTERS)]
 Held = Annotated[tuple[tuple[Count, Count], ...], Field(max_length=MAX_CLUSTERS)]
@@ -217,6 +218,7 @@ class Assignment(Reply):
     `current` is its cluster's model, if it has a cluster. `founded` says that this very message
     founded it. Samples below the index `spent` have been aggregated, and cannot count again.
     After a `found` that failed, `untested` names the clusters to test before trying again.
+    `initial` is the model to start from, for a new device of a fleet that shares nothing.
     """
 
     kind = "assignment"
@@ -225,6 +227,7 @@ class Assignment(Reply):
     founded: bool = False
     spent: Count = 0
     untested: ClusterIds = ()
+    initial: Model | None = None
 
 
 class Listing(Reply):
@@ -253,7 +256,19 @@ class Refusal(Reply):
 
 UP: dict[str, type[Up]] = {
     m.kind: m
-    for m in (Hello, Heartbeat, Offline, Drift, Stable, Join, Found, Fetch, Request, Update, Abstain)
+    for m in (
+        Hello,
+        Heartbeat,
+        Offline,
+        Drift,
+        Stable,
+        Join,
+        Found,
+        Fetch,
+        Request,
+        Update,
+        Abstain,
+    )
 }
 DOWN: dict[str, type[Message]] = {
     m.kind: m for m in (Catalog, Version, Collect, Ack, Assignment, Listing, Receipt, Refusal)

@@ -72,6 +72,16 @@ def scaling_for(spec: FleetSpec, moments: Moments) -> Scaling:
     )
 
 
+def moments_of(spec: FleetSpec, scaling: Scaling, count: int) -> Moments:
+    """The reverse of `scaling_for`: trust `scaling` as if `count` samples stood behind it."""
+    width = columns(spec)
+    return Moments(
+        count=count,
+        mean=(*scaling.mean, scaling.target_mean)[:width],
+        variance=tuple(s * s for s in (*scaling.scale, scaling.target_scale)[:width]),
+    )
+
+
 def outdated(old: Scaling, new: Scaling) -> bool:
     """Whether any column has moved by a quarter of its scale. Less is not worth a conversion."""
     old_mean, new_mean = (np.array([*s.mean, s.target_mean]) for s in (old, new))

@@ -126,6 +126,15 @@ class PolicySpec(Frozen):
     retrain: RetrainSpec = RetrainSpec()
     guarded: GuardedSpec = GuardedSpec()
 
+    @property
+    def shares(self) -> bool:
+        return self.name != "local"
+
+    @property
+    def curates(self) -> bool:
+        """Whether the coordinator merges and prunes clusters. The baselines stay as published."""
+        return self.name not in ("local", "global", "retrain")
+
 
 class RoundSpec(Frozen):
     """A member asks for a round after `samples` (T) new samples. The rest is in seconds."""

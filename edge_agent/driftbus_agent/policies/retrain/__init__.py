@@ -1,0 +1,117 @@
+"""`retrain`: detect, retrain, stabilise, select.
+
+Algorithms 3 and 5 of Fabian Forsman and Josef Jakobson, "Detection and Adaptation of Staggered
+Concept Drift in Federated Online Learning", Chalmers, 2026.
+"""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+from driftbus_agent.detectors import Signal, load_detector
+from driftbus_agent.member import Member
+from driftbus_agent.policies.local import Local
+from driftbus_agent.policies.retrain.judge import Judge
+from driftbus_agent.policies.retrain.stability import Stability
+from driftbus_agent.samples import Sample
+from driftbus_shared.messages import Reason
+from driftbus_shared.model import Array
+
+_LONGEST_WARNING = 5000
+
+
+class Retrain(Local):
+    """A member feeds its errors to a detector. A device in no cluster is stabilising."""
+
+    def __init__(self, member: Member) -> None:
+        super().__init__(member)
+        self._settings = member.spec.policy.retrain
+        self._judge = Judge(member.spec.data.task)
+        self._enter()
+
+    def learn(self, sample: Sample, memo: object) -> None:
+        member = self.member
+        if member.cluster != self._cluster:
+            self._enter()
+        error = self._judge.is_error(cast(Array, memo), sample.y)
+        if member.cluster is None:
+            self._stabilise(sample, error)
+            return
+        signal = self.detect(error)
+        if signal is Signal.NORMAL and self._detector.memory is None:
+            self._memory.clear()
+        else:
+            self._memory.append(sample)
+        if signal is Signal.DRIFT:
+            memory = list(self._memory)
+            reason = Reason(test=self._settings.detector, values={"memory": len(memory)})
+            member.alarm(sample.position, reason)
+            self.adapt(memory)
+            self._enter()
+        else:
+            member.learn(sample)
+
+    def detect(self, error: bool) -> Signal:
+        return self._detector.update(error)
+
+    def adapt(self, memory: Sequence[Sample]) -> None:
+        """Train a fresh model on what the detector remembered."""
+        self.member.start_over()
+        for sample in memory:
+            self.member.learn(sample)
+
+    def select(self, index: int) -> None:
+        """Join the best cluster if it errs no more than DDM's warning level; else found one."""
+        member = self.member
+        limit = self._stability.p_min + 2 * self._stability.s_min
+        if not member.library.models:
+            member.found(index, Reason(test="first cluster"))
+            return
+        x = np.array([sample.x for sample in self._window])
+        y = np.array([sample.y for sample in self._window])
+        panel = member.backend.panel([held.model for held in member.library.models.values()])
+        rates = self._judge.errors(panel.predict_many(x), y).mean(axis=1).tolist()
+        bound, best = min(
+            (p + math.sqrt(p * (1 - p) / len(y)), cluster)
+            for p, cluster in zip(rates, member.library.models, strict=True)
+        )
+        reason = Reason(test="selection", values={"best": best, "bound": bound, "limit": limit})
+        if bound <= limit:
+            member.join(best, index, reason)
+        else:
+            member.found(index, reason, best)
+
+    def _enter(self) -> None:
+        """Start afresh, in the member's present cluster or in none."""
+        settings = self._settings
+        self._cluster = self.member.cluster
+        self._detector = load_detector(settings.detector, settings.detector_options)
+        length = settings.retraining_window or self._detector.memory or _LONGEST_WARNING
+        self._memory: deque[Sample] = deque(maxlen=length)
+        self._window: deque[Sample] = deque(maxlen=settings.evaluation_window)
+        self._stability = Stability(settings.stability_window, settings.stability_ratio)
+        self._stable = False
+
+    def _stabilise(self, sample: Sample, error: bool) -> None:
+        member, stability = self.member, self._stability
+        self._window.append(sample)
+        member.learn(sample)
+        if not self._stable:
+            settled = stability.update(error)
+            if len(self._window) == self._window.maxlen and (
+                settled or stability.count >= self._settings.max_wait
+            ):
+                self._stable = True
+                values = {"error": stability.p, "samples": stability.count}
+                member.stable(
+                    sample.position, Reason(test="stability" if settled else "wait", values=values)
+                )
+                member.refresh()
+        elif member.can_found:
+            self.select(sample.position)
+
+
+policy = Retrain

@@ -1,0 +1,151 @@
+"""A model in training on a stream: batches, replay, and the account of what it has learned from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from driftbus_agent.learners import Backend
+from driftbus_agent.samples import Sample
+from driftbus_shared import scaling
+from driftbus_shared.messages import Span
+from driftbus_shared.model import Array, Model
+from driftbus_shared.scaling import Moments
+from driftbus_shared.spec import MIN_SAMPLES, FleetSpec, Scaling
+
+_DRAWS = 64
+_RESCALE_EVERY = 64
+
+
+@dataclass(slots=True)
+class Work:
+    """The samples learned since some model. Those below `floor` belong to earlier work."""
+
+    floor: int = 0
+    first: int = 0
+    last: int = -1
+    count: int = 0
+
+    def add(self, position: int) -> None:
+        if position < self.floor:
+            return
+        if position < self.first or not self.count:
+            self.first = position
+        if position > self.last:
+            self.last = position
+        self.count += 1
+
+    @property
+    def span(self) -> Span:
+        return Span(first=self.first, last=self.last, count=self.count)
+
+
+class Trainer:
+    """Trains one model, and remembers the last `training.memory` samples for replay.
+
+    A trainer that is `free` keeps its model's scaling in step with its own samples. One that works
+    on a cluster's model does not, since that scaling belongs to the version.
+    """
+
+    def __init__(
+        self, spec: FleetSpec, backend: Backend, rng: np.random.Generator, model: Model
+    ) -> None:
+        self.learner = backend.learner(model)
+        self.seen = 0
+        self.free = False
+        self._spec = spec
+        self._rng = rng
+        self._batch = spec.training.batch
+        self._replay = spec.training.batch * spec.training.replay
+        self._capacity = max(spec.training.memory, self._batch)
+        self._x = np.empty((self._capacity, spec.data.inputs))
+        self._y = np.empty(self._capacity)
+        self._slots = np.tile(np.arange(self._capacity), 2)
+        self._draws: list[Array] = []
+        self._trained = 0
+        self._measured = 0
+        self._moments: Moments | None = None
+        self._scaling = model.scaling
+        self._untrained = False
+
+    @classmethod
+    def fresh(
+        cls, spec: FleetSpec, backend: Backend, rng: np.random.Generator, like: Scaling | None
+    ) -> "Trainer":
+        """A free trainer with random weights. `like` is a first guess at the scaling."""
+        start = like or scaling.starting_scaling(spec)
+        trainer = cls(
+            spec, backend, rng, Model(weights=backend.initial_weights(rng), scaling=start)
+        )
+        trainer._untrained = True
+        trainer.set_free(trust=0 if like is None else 100)
+        return trainer
+
+    def set_free(self, trust: int = 1000) -> None:
+        """From here on, scale by the samples. The present scaling weighs as `trust` of them."""
+        self.free = self._spec.model.scaling == "auto" and (self._untrained or self._spec.rescales)
+        self._moments = scaling.moments_of(self._spec, self._scaling, trust) if trust else None
+        self._measured = self.seen
+
+    def load(self, model: Model) -> None:
+        self.learner.load(model)
+        self._scaling = model.scaling
+
+    def learn(self, sample: Sample) -> None:
+        slot = self.seen % self._capacity
+        self._x[slot] = sample.x
+        self._y[slot] = sample.y
+        self.seen += 1
+        if self.seen - self._trained >= self._batch:
+            self.flush()
+
+    def flush(self) -> None:
+        """Take the step on whatever has come since the last one."""
+        if new := self.seen - self._trained:
+            if self.free:
+                self._follow_scale()
+            self._step(new)
+            self._trained = self.seen
+
+    def rehearse(self, steps: int) -> None:
+        """Extra steps on remembered samples alone."""
+        if self._trained:
+            for _ in range(steps):
+                self._step(0)
+
+    def recent(self, count: int) -> tuple[Array, Array]:
+        """Up to `count` of the newest samples, oldest first."""
+        rows = self._newest(min(count, self.seen, self._capacity))
+        return self._x.take(rows, axis=0), self._y.take(rows)
+
+    def _newest(self, count: int) -> Array:
+        end = self.seen % self._capacity + self._capacity
+        return self._slots[end - count : end]
+
+    def _step(self, new: int) -> None:
+        if new and not self._replay:
+            rows = self._newest(new)
+        else:
+            if not self._draws:
+                shape = (_DRAWS, self._batch + self._replay)
+                self._draws = list(self._rng.integers(self._capacity, size=shape))
+            rows = self._draws.pop()
+            if self.seen < self._capacity:
+                rows %= self.seen
+            rows[:new] = self._newest(new)
+        self.learner.learn(self._x.take(rows, axis=0), self._y.take(rows))
+
+    def _follow_scale(self) -> None:
+        new = self.seen - self._measured
+        if new < min(self._measured, _RESCALE_EVERY, self._capacity // 2):
+            return
+        self._measured = self.seen
+        latest = scaling.measure(self._spec, *self.recent(new))
+        self._moments = scaling.pool([self._moments, latest]) if self._moments else latest
+        wanted = scaling.scaling_for(self._spec, self._moments)
+        if not scaling.outdated(self._scaling, wanted):
+            return
+        model = self.learner.model()
+        if self._spec.rescales and not (self._untrained and self.seen < MIN_SAMPLES):
+            self.load(scaling.rescale(model, wanted))
+        else:  # Nearly random weights have nothing to preserve, and suit standardised inputs.
+            self.load(Model(weights=model.weights, scaling=wanted))
