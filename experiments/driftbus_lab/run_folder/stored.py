@@ -1,0 +1,32 @@
+"""The JSON files of a run folder: each carries the version of its format."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from driftbus_shared.errors import UserError
+
+FORMAT = 1
+
+
+def write_json(path: Path, values: Mapping[str, Any], indent: int | None = 2) -> None:
+    text = json.dumps({"format": FORMAT, **values}, indent=indent, allow_nan=False, default=str)
+    path.write_text(f"{text}\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        values = json.loads(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(values, dict) or type(values.get("format")) is not int:
+        raise UserError(f"{path} was not written by Driftbus: it has no format version")
+    if values["format"] > FORMAT:
+        raise UserError(
+            f"{path} has format {values['format']}, and this Driftbus reads up to {FORMAT}. "
+            "Upgrade Driftbus"
+        )
+    return values
