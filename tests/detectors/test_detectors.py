@@ -18,7 +18,7 @@ def errors(seed, *phases):
 
 def regular(*phases):
     """Evenly spaced errors, so that no alarm can be put down to chance."""
-    return [i % gap == 0 for length, gap in phases for i in range(length)]
+    return [i % gap == gap - 1 for length, gap in phases for i in range(length)]
 
 
 def first_alarm(name, outcomes, **options):

@@ -1,0 +1,134 @@
+"""The flags that `demo`, `run` and `replay` share.
+
+@click.command()
+@common_options
+def command(common: Common) -> None:
+    spec = common.apply(spec)
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import click
+
+from driftbus_shared import plugins
+from driftbus_shared.errors import UserError, unknown
+
+if TYPE_CHECKING:
+    from driftbus_shared.spec import FleetSpec
+
+
+@dataclasses.dataclass(frozen=True)
+class Common:
+    """`policy`, `detector` and `hidden` are None where the user left them out."""
+
+    policy: str | None = None
+    detector: str | None = None
+    hidden: tuple[int, ...] | None = None
+    learner: str = "auto"
+    transport: Literal["mqtt", "memory"] = "mqtt"
+    broker: str | None = None
+    seed: int = 0
+    out: Path | None = None
+    overwrite: bool = False
+
+    def apply(self, spec: "FleetSpec") -> "FleetSpec":
+        """For data whose concepts are not known. A scenario's `build` takes the choices itself."""
+        from driftbus_lab.choices import ORACLE, choose
+
+        if self.policy == ORACLE:
+            raise UserError("the oracle is told the true concepts, which only a scenario has")
+        return choose(spec, self.policy, self.detector, self.hidden)
+
+
+class Name(click.ParamType):
+    """One of the modules of a package, or of `extra`."""
+
+    name = "name"
+
+    def __init__(self, what: str, package: str, *extra: str) -> None:
+        self._what = what
+        self.known = [*plugins.names(package), *extra]
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        if value not in self.known:
+            raise unknown(self._what, value, self.known)
+        return str(value)
+
+
+class Layers(click.ParamType):
+    name = "sizes"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[int, ...]:
+        sizes = [size.strip() for size in value.split(",")] if value else []
+        if not all(size.isdecimal() and int(size) > 0 for size in sizes):
+            self.fail(f"expected positive layer sizes, such as 16,16, not {value!r}", param, ctx)
+        return tuple(map(int, sizes))
+
+
+POLICY = Name("policy", "driftbus_agent.policies", "oracle")
+DETECTOR = Name("detector", "driftbus_agent.detectors", "none")
+LEARNER = Name("learner", "driftbus_agent.learners", "auto")
+
+hidden_option = click.option("--hidden", type=Layers(), help="Hidden layers, such as 16,16.")
+learner_option = click.option(
+    "--learner",
+    type=LEARNER,
+    default="auto",
+    help=f"{', '.join(LEARNER.known)}. The default, auto, is numba if installed, else numpy.",
+)
+out_option = click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Where to write. Default: a new folder under runs/.",
+)
+
+_OPTIONS = [
+    click.option(
+        "--policy",
+        type=POLICY,
+        help=f"{', '.join(POLICY.known)} (scenarios only). Default: guarded.",
+    ),
+    click.option(
+        "--detector",
+        type=DETECTOR,
+        help=f"For retrain, which it implies: {', '.join(DETECTOR.known)}. Default: mddm-g.",
+    ),
+    hidden_option,
+    learner_option,
+    click.option(
+        "--transport",
+        type=click.Choice(["mqtt", "memory"]),
+        default="mqtt",
+        show_default=True,
+        help="A real broker, or a repeatable bus in memory.",
+    ),
+    click.option("--broker", metavar="URL", help="Use this broker instead of a private one."),
+    click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True),
+    out_option,
+    click.option("--overwrite", is_flag=True, help="Replace the run that is in --out."),
+]
+
+
+def common_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Add the flags, and pass their values as the one argument `common`."""
+
+    @functools.wraps(function)
+    def collect(**values: Any) -> None:
+        common = Common(**{f.name: values.pop(f.name) for f in dataclasses.fields(Common)})
+        if common.broker and common.transport == "memory":
+            raise UserError("--broker needs --transport mqtt")
+        if common.detector and common.policy not in (None, "retrain"):
+            click.echo(f"note: only retrain uses --detector; {common.policy} does not", err=True)
+        function(common=common, **values)
+
+    decorated: Callable[..., None] = collect
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated

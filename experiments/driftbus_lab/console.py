@@ -1,0 +1,95 @@
+"""What the terminal shows while a fleet runs: a progress bar, and drifts and moves as they come."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
+from rich.text import Text
+
+from driftbus_lab.plan import Event, Observer
+
+_STYLES = {"drift": "yellow", "joined": "cyan", "founded": "green", "merged": "magenta"}
+_TENTHS = 10
+
+
+def describe(event: Event) -> str | None:
+    """A line for an event that changes who is in which cluster, or None for the routine ones."""
+    device, cluster, index = event.get("device"), event.get("cluster"), event.get("index")
+    at = "" if index is None else f" at sample {index:,}"
+    match event["type"]:
+        case "drift":
+            test = (event.get("reason") or {}).get("test")
+            return f"{device} detects a drift{at}" + (f" ({test})" if test else "")
+        case "joined":
+            return f"{device} joins cluster {cluster}{at}"
+        case "founded" if device:
+            return f"{device} founds cluster {cluster}{at}"
+        case "founded":
+            return f"cluster {cluster} starts from the initial model"
+        case "merged":
+            return f"cluster {cluster} merges into cluster {event['into']}"
+        case "pruned":
+            return f"cluster {cluster} is pruned"
+    return None
+
+
+def progress_bar(console: Console) -> Progress:
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TimeRemainingColumn(),
+        console=console,
+        refresh_per_second=4,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+
+
+class ConsoleObserver(Observer):
+    """Off a terminal, a line at every tenth of the run stands in for the bar."""
+
+    def __init__(self, console: Console, bar: Progress, title: str, events: bool) -> None:
+        self._console, self._bar, self._title, self._events = console, bar, title, events
+        self._task = bar.add_task(title, total=None)
+        self._tenths = 0
+
+    def say(self, line: str) -> None:
+        self._console.print(Text(line))
+
+    def on_broker(self, host: str, port: int, product: str) -> None:
+        note = ", embedded, since Mosquitto is not installed" if product == "amqtt" else ""
+        self.say(f"Broker: {product} on {host}:{port}{note}")
+        self.say(f"Watch:  mosquitto_sub -h {host} -p {port} -t 'driftbus/+/events/#' -v")
+
+    def on_page(self, url: str) -> None:
+        self.say(f"Page:   {url}")
+
+    def on_progress(self, done: int, total: int) -> None:
+        self._bar.update(self._task, completed=done, total=total)
+        tenths = done * _TENTHS // max(total, 1)
+        if tenths > self._tenths and not self._console.is_terminal:
+            self._tenths = tenths
+            self.say(f"{self._title}: {done:,} of {total:,} samples")
+
+    def on_event(self, event: Event) -> None:
+        if self._events and (line := describe(event)):
+            kind = (f"  {event['type']:<8} ", _STYLES.get(event["type"], ""))
+            self._console.print(Text.assemble(kind, line))
+
+
+@contextmanager
+def watching(title: str, events: bool = True) -> Iterator[ConsoleObserver]:
+    """`with watching("trucks") as observer: run_fleet(plan, observer=observer)`"""
+    console = Console(highlight=False, soft_wrap=True)
+    with progress_bar(console) as bar:
+        yield ConsoleObserver(console, bar, title, events)

@@ -1,0 +1,102 @@
+"""From a scenario and the user's choices to a plan that a fleet can run."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from driftbus_agent.learners import load_backend
+from driftbus_coordinator.config import CoordinatorSettings
+from driftbus_lab.choices import choose
+from driftbus_lab.plan import Plan
+from driftbus_lab.scenarios.schema import Scenario
+from driftbus_lab.scenarios.streams import draw, generate, generator, with_noise
+from driftbus_lab.truth import Truth
+from driftbus_shared import scaling
+from driftbus_shared.config import Frozen, parse
+from driftbus_shared.model import Model
+from driftbus_shared.spec import FleetSpec
+
+FLEET = "lab"
+
+_THESIS_MODEL = {"activation": "relu", "scaling": "off", "precision": "single"}
+_THESIS_TRAINING = {"learning_rate": 0.01, "batch": 1, "replay": 0}
+
+F = TypeVar("F", bound=Frozen)
+
+
+def build(
+    scenario: Scenario,
+    seed: int = 0,
+    *,
+    policy: str | None = None,
+    detector: str | None = None,
+    hidden: Sequence[int] | None = None,
+    learner: str = "auto",
+    noise: float | None = None,
+    thesis: bool = False,
+) -> tuple[Plan, Truth]:
+    """None keeps what the scenario says. `thesis` takes the staggered-drift thesis's learner in
+    place of the defaults; what the scenario sets itself still holds."""
+    if noise is not None:
+        scenario = scenario.model_copy(update={"noise": noise})
+    spec = fleet_spec(scenario, policy=policy, detector=detector, hidden=hidden, thesis=thesis)
+    streams, truth = generate(scenario, seed)
+    plan = Plan(
+        spec=spec,
+        streams=streams,
+        seed=seed,
+        learner=learner,
+        initial=_pretrain(scenario, spec, learner, seed) if scenario.pretrain else None,
+        settings=CoordinatorSettings(clip=0) if thesis else CoordinatorSettings(),
+        rate=scenario.rate,
+        label_delay=scenario.label_delay,
+    )
+    return plan, truth
+
+
+def fleet_spec(
+    scenario: Scenario,
+    *,
+    policy: str | None = None,
+    detector: str | None = None,
+    hidden: Sequence[int] | None = None,
+    thesis: bool = False,
+) -> FleetSpec:
+    parts = {
+        "fleet": FLEET,
+        "data": scenario.data,
+        "model": _under(scenario.model, _THESIS_MODEL if thesis else {}),
+        "training": _under(scenario.training, _THESIS_TRAINING if thesis else {}),
+        "policy": scenario.policy,
+        "rounds": scenario.rounds,
+    }
+    spec = parse(parts, FleetSpec, scenario.name)
+    return choose(spec, policy, detector, hidden, scenario.detectors)
+
+
+def _under(settings: F, defaults: Mapping[str, object]) -> F:
+    unset = {k: v for k, v in defaults.items() if k not in settings.model_fields_set}
+    return settings.model_copy(update=unset)
+
+
+def _pretrain(scenario: Scenario, spec: FleetSpec, learner: str, seed: int) -> Model:
+    """One pass over fresh samples of the first device's first concept, as a device would train."""
+    rng = generator(seed, "pretrain")
+    first = next(iter(scenario.schedule.timelines().values()))[0][1]
+    x, y = draw(scenario, first, scenario.pretrain, rng)
+    y = with_noise(scenario, y, rng)
+    backend = load_backend(learner, spec)
+    scale = scaling.starting_scaling(spec)
+    if spec.rescales:
+        scale = scaling.scaling_for(spec, scaling.measure(spec, x, y))
+    model = backend.learner(Model(weights=backend.initial_weights(rng), scaling=scale))
+    training = spec.training
+    for start in range(0, len(y), training.batch):
+        end = min(start + training.batch, len(y))
+        replayed = rng.integers(
+            max(end - training.memory, 0), end, training.batch * training.replay
+        )
+        rows = np.concatenate([np.arange(start, end), replayed])
+        model.learn(x[rows], y[rows])
+    return model.model()
