@@ -34,6 +34,7 @@ class WebSettings(Frozen):
 class FleetConfig(FleetSpec):
     format: Literal[1] = 1
     broker: BrokerSettings = BrokerSettings()
+    watch: BrokerSettings | None = None
     coordinator: CoordinatorSettings = Field(default_factory=dict, validate_default=True)
     web: WebSettings = WebSettings()
 

@@ -10,7 +10,7 @@ wrong password and a deleted account; that the probe still logs in is what tells
 
 from typing import Literal
 
-Role = Literal["admin", "coordinator", "watch", "device", "probe", "observer"]
+Role = Literal["coordinator", "watch", "device", "probe", "observer"]
 
 
 def account(fleet: str, role: Role, name: str | None = None) -> str:

@@ -351,7 +351,8 @@ class Link:
             return False
         login = asyncio.create_task(session.open())
         try:
-            await asyncio.wait([login, session.ended], return_when=asyncio.FIRST_COMPLETED)
+            outcomes: list[asyncio.Future[Any]] = [login, session.ended]
+            await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
             return login.done() and login.exception() is None
         finally:
             login.cancel()
