@@ -14,7 +14,7 @@ import numpy as np
 from driftbus_agent.learners import Learner, Panel
 from driftbus_shared.errors import UserError
 from driftbus_shared.model import Array, Model, Weights, initial_weights
-from driftbus_shared.spec import FleetSpec
+from driftbus_shared.spec import FleetSpec, Scaling
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 """torch's defaults for Adam."""
@@ -38,6 +38,14 @@ def unflatten(spec: FleetSpec, vector: Array) -> Weights:
         weights[name] = vector[start:end].reshape(shape).astype(np.float32)
         start = end
     return weights
+
+
+def scaling_table(scaling: Scaling) -> Array:
+    """Each input's lowest and highest value, mean and scale; then the target's mean and scale."""
+    mean, scale = np.array(scaling.mean), np.array(scaling.scale)
+    reach = scaling.limit * scale
+    target = scaling.target_mean, scaling.target_scale
+    return np.concatenate([mean - reach, mean + reach, mean, scale, target])
 
 
 @dataclass(frozen=True)

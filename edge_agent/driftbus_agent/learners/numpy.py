@@ -21,10 +21,11 @@ from driftbus_agent.learners._flat import (
     FlatBackend,
     flatten,
     layer_sizes,
+    scaling_table,
     unflatten,
 )
 from driftbus_shared.model import Array, Model
-from driftbus_shared.spec import FleetSpec, Scaling
+from driftbus_shared.spec import FleetSpec
 
 _ZERO, _ONE, _BETA1, _BETA2 = (np.array(value) for value in (0.0, 1.0, BETA1, BETA2))
 _CERTAIN = np.array(40.0)
@@ -41,14 +42,6 @@ def _layers(spec: FleetSpec, vectors: Array) -> list[Array]:
         layers.append(vectors[..., start:end].reshape(*vectors.shape[:-1], inputs + 1, outputs))
         start = end
     return layers
-
-
-def _table(scaling: Scaling) -> Array:
-    """Each input's lowest and highest value, mean and scale; then the target's mean and scale."""
-    mean, scale = np.array(scaling.mean), np.array(scaling.scale)
-    reach = scaling.limit * scale
-    target = scaling.target_mean, scaling.target_scale
-    return np.concatenate([mean - reach, mean + reach, mean, scale, target])
 
 
 class _Forward:
@@ -100,7 +93,7 @@ class NumpyLearner:
         self._task, self._relu = spec.data.task, spec.model.activation == "relu"
         self._rate = spec.training.learning_rate
         self._classes = np.arange(float(spec.data.outputs))[:, None]
-        self._vector, self._table = flatten(spec, model.weights), _table(model.scaling)
+        self._vector, self._table = flatten(spec, model.weights), scaling_table(model.scaling)
         self._gradient, self._first, self._second = np.zeros((3, len(self._vector)))
         self._steps = 0
         self._weights = [layer[:-1] for layer in _layers(spec, self._vector)]
@@ -126,7 +119,7 @@ class NumpyLearner:
 
     def load(self, model: Model) -> None:
         self._vector[:] = flatten(self._spec, model.weights)
-        self._table[:] = _table(model.scaling)
+        self._table[:] = scaling_table(model.scaling)
         self._scaling = model.scaling
 
     def _loss_gradient(self, out: Array, y: Array) -> Array:
@@ -163,7 +156,7 @@ class NumpyLearner:
 class NumpyPanel:
     def __init__(self, spec: FleetSpec, models: Sequence[Model]) -> None:
         vectors = np.array([flatten(spec, model.weights) for model in models])
-        tables = np.array([_table(model.scaling) for model in models])
+        tables = np.array([scaling_table(model.scaling) for model in models])
         self._forward = functools.partial(_Forward, spec, vectors, tables)
         self._one = self._forward(1)
 
