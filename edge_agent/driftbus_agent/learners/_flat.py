@@ -67,7 +67,7 @@ class FlatBackend:
             raise UserError(
                 f"this fleet trains a custom torch module (model.tensors), which the {self.name}"
                 " learner cannot run. Use the torch learner, and name the module in this device's"
-                " configuration"
+                ' configuration: under [learner], module = "package.module:callable"'
             )
 
     def initial_weights(self, rng: np.random.Generator) -> Weights:
