@@ -37,9 +37,15 @@ def measure(spec: FleetSpec, x: Array, y: Array) -> Moments:
 
 def pool(parts: Sequence[Moments]) -> Moments:
     """The moments of all the parts' samples together."""
-    counts = np.array([part.count for part in parts], dtype=float)
-    means = np.array([part.mean for part in parts])
-    variances = np.array([part.variance for part in parts])
+    return pool_columns(
+        np.array([part.count for part in parts], dtype=float),
+        np.array([part.mean for part in parts]),
+        np.array([part.variance for part in parts]),
+    )
+
+
+def pool_columns(counts: Array, means: Array, variances: Array) -> Moments:
+    """`pool`, with a row per part."""
     share = counts / counts.sum()
     mean = share @ means
     return Moments(

@@ -1,0 +1,42 @@
+from pathlib import Path
+
+import click
+
+from driftbus_coordinator.cli._options import config_option
+
+
+@click.command("history")
+@click.argument("cluster", type=int, required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object per version.")
+@config_option
+def command(cluster: int | None, as_json: bool, config_path: Path) -> None:
+    """List the stored versions of CLUSTER, or of all clusters.
+
+    The loss is the median of what members measured on samples that the version had not seen: the
+    error rate, or in regression the mean absolute error. The newest version has none yet.
+    """
+    import contextlib
+    import json
+    from datetime import datetime
+
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    from driftbus_coordinator.config import load_config
+    from driftbus_coordinator.store import Store
+
+    with contextlib.closing(Store.existing(load_config(config_path).coordinator.state_dir)) as store:
+        if cluster is not None:
+            store.find(cluster)
+        rows = store.history(cluster)
+    if as_json:
+        for row in rows:
+            click.echo(json.dumps(row._asdict()))
+        return
+    numbers = [Column(name, justify="right") for name in ("devices", "samples", "loss")]
+    table = Table("cluster", "version", "time", "origin", *numbers, box=None)
+    for row in rows:
+        time = f"{datetime.fromtimestamp(row.time):%Y-%m-%d %H:%M:%S}"
+        loss = "" if row.loss is None else f"{row.loss:.4g}"
+        table.add_row(*map(str, (*row[:2], time, row.origin, row.devices, row.samples, loss)))
+    Console().print(table if rows else "No cluster has been founded yet.")

@@ -1,0 +1,19 @@
+from pathlib import Path
+
+import click
+
+from driftbus_coordinator.cli._options import config_option
+
+
+@click.command("rollback")
+@click.argument("cluster", type=int)
+@click.argument("version", type=int)
+@config_option
+def command(cluster: int, version: int, config_path: Path) -> None:
+    """Return CLUSTER to the model of VERSION, which is published as a new version."""
+    from driftbus_coordinator import control
+    from driftbus_coordinator.config import load_config
+
+    state_dir = load_config(config_path).coordinator.state_dir
+    new = control.call(state_dir, "rollback", cluster=cluster, version=version)
+    click.echo(f"cluster {cluster}: version {new} now has the model of version {version}")

@@ -1,0 +1,124 @@
+"""The coordinator without I/O: messages and clock ticks go in, effects come out."""
+
+import logging
+from typing import cast
+
+from driftbus_coordinator import checks
+from driftbus_coordinator.config import CoordinatorSettings
+from driftbus_coordinator.effects import Effects
+from driftbus_coordinator.fleet import Fleet
+from driftbus_coordinator.library import Library
+from driftbus_coordinator.lifecycle import Lifecycle
+from driftbus_coordinator.membership import Membership
+from driftbus_coordinator.rounds import Rounds
+from driftbus_coordinator.state import Device, FleetState
+from driftbus_shared import codec
+from driftbus_shared import messages as m
+from driftbus_shared.codec import BadMessage
+from driftbus_shared.model import Model
+from driftbus_shared.spec import FleetSpec
+from driftbus_shared.tally import Tally
+from driftbus_shared.topics import Publication
+
+log = logging.getLogger(__name__)
+
+
+class Coordinator:
+    """`now` is in seconds, must never go back, and is what events show as their time."""
+
+    def __init__(
+        self,
+        spec: FleetSpec,
+        settings: CoordinatorSettings,
+        state: FleetState,
+        now: float,
+        initial: Model | None = None,
+    ) -> None:
+        self.fleet = fleet = Fleet(spec, settings, state)
+        self.refused = Tally(log, "refused a message")
+        self._library = Library(fleet)
+        self.lifecycle = Lifecycle(fleet, self._library)
+        self._rounds = Rounds(fleet, self._library, self.lifecycle)
+        self._membership = Membership(fleet, self._library, self.lifecycle, initial)
+        fleet.now = now
+        self._membership.start()
+
+    def drain(self) -> Effects:
+        effects, self.fleet.effects = self.fleet.effects, Effects()
+        return effects
+
+    def connected(self, now: float) -> None:
+        """The broker may have lost its retained messages, or brought back old ones."""
+        fleet = self.fleet
+        fleet.now = now
+        fleet.publish(fleet.topics.spec, m.Spec(epoch=fleet.state.epoch, spec=fleet.spec), True)
+        fleet.publish_catalog()
+        for cluster in fleet.state.clusters.values():
+            fleet.publish_model(cluster)
+            self._library.shelve(cluster)
+
+    def tick(self, now: float) -> None:
+        self.fleet.now = now
+        self._membership.tick()
+        self._rounds.tick()
+        self._library.refresh()
+
+    def receive(self, publication: Publication, now: float) -> None:
+        fleet = self.fleet
+        fleet.now = now
+        try:
+            match fleet.topics.split(publication.topic):
+                case ["up", _, "doctor"]:
+                    pass  # `edge-agent doctor` testing its right to publish
+                case ["up", *_] if publication.retain:
+                    raise BadMessage("retained", "a device's message is only good when it is new")
+                case ["up", name, _]:
+                    kind = codec.kind_on(fleet.topics, publication.topic)
+                    self._admit(name, cast(m.Up, codec.decode(publication.payload, kind)))
+                case _:
+                    raise BadMessage("misaddressed", "it is not for the coordinator")
+        except BadMessage as bad:
+            self.refused.add(bad.reason, f"{publication.topic[:200]!a}: {bad.detail}")
+
+    def _admit(self, name: str, message: m.Up) -> None:
+        fleet = self.fleet
+        if isinstance(message, m.Hello):
+            self._membership.on_hello(name, message)
+            return
+        device = fleet.state.devices.get(name)
+        known = device is not None and device.boot == message.boot
+        if isinstance(message, m.Offline):  # A will is written before the epoch is known.
+            if device and known:
+                self._membership.on_offline(device)
+            return
+        if device is None or not known or message.epoch != fleet.state.epoch:
+            fleet.reply(name, message, m.Refusal, reason="stranger")
+            raise BadMessage("stranger", "the device has not said hello since it or the store changed")
+        self._membership.heard(device)
+        if problem := checks.problem(fleet.spec, message):
+            fleet.reply(name, message, m.Refusal, reason="invalid", detail=problem)
+            if isinstance(message, m.Update):
+                self._rounds.excuse(device, message.cluster, message.round)
+            raise BadMessage("invalid", problem)
+        self._handle(device, message)
+
+    def _handle(self, device: Device, message: m.Up) -> None:
+        match message:
+            case m.Update():
+                self._rounds.on_update(device, message)
+            case m.Request():
+                self._rounds.on_request(device, message)
+            case m.Abstain():
+                self._rounds.excuse(device, message.cluster, message.round)
+            case m.Heartbeat():
+                self._membership.on_heartbeat(device, message)
+            case m.Fetch():
+                self._membership.on_fetch(device, message)
+            case m.Drift():
+                self._membership.on_drift(device, message)
+            case m.Stable():
+                self._membership.on_stable(device, message)
+            case m.Join():
+                self._membership.on_join(device, message)
+            case m.Found():
+                self._membership.on_found(device, message)

@@ -1,0 +1,41 @@
+"""What the core wants done. A shell stores the changes first, and only then publishes."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from driftbus_shared.model import Model
+from driftbus_shared.topics import Publication
+
+Event: TypeAlias = dict[str, Any]
+
+
+class NewVersion(NamedTuple):
+    """`origin` is initial, founding, round or rollback."""
+
+    cluster: int
+    version: int
+    time: float
+    origin: str
+    devices: int
+    samples: int
+    model: Model
+
+
+@dataclass(slots=True)
+class Effects:
+    """`devices` and `clusters` name the records that changed, including clusters that are gone.
+
+    `losses` holds cluster, version and the loss that its members reported for it.
+    """
+
+    devices: set[str] = field(default_factory=set)
+    clusters: set[int] = field(default_factory=set)
+    catalog: bool = False
+    versions: list[NewVersion] = field(default_factory=list)
+    losses: list[tuple[int, int, float]] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    publications: list[Publication] = field(default_factory=list)
+
+    @property
+    def changes_state(self) -> bool:
+        return bool(self.devices or self.clusters or self.catalog or self.events)

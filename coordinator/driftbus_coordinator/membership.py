@@ -1,0 +1,192 @@
+"""Who is here and in which cluster. Every change of a device's standing is in this file.
+
+A device numbers its messages within a boot. A move takes effect only if it is newer than the last
+one applied, and every move is answered with where the device stands now. So moves may be lost,
+repeated or overtaken, and both sides still agree in the end.
+"""
+
+from driftbus_coordinator.fleet import Fleet
+from driftbus_coordinator.library import Library
+from driftbus_coordinator.lifecycle import Lifecycle
+from driftbus_coordinator.state import Cluster, Device
+from driftbus_shared import messages as m
+from driftbus_shared import scaling
+from driftbus_shared.model import Model
+
+_REPORTS_KEPT = 64
+_HEARTBEATS_MISSED = 3.5
+
+
+class Membership:
+    def __init__(
+        self, fleet: Fleet, library: Library, lifecycle: Lifecycle, initial: Model | None
+    ) -> None:
+        self._fleet = fleet
+        self._library = library
+        self._lifecycle = lifecycle
+        self._initial = initial
+        self._next_roll_call = 0.0
+
+    def start(self) -> None:
+        """Devices could not be heard while the coordinator was down, so their silence starts now."""
+        fleet = self._fleet
+        for device in fleet.state.devices.values():
+            if device.online:
+                device.heard = fleet.now
+        if self._initial and fleet.spec.policy.shares and fleet.state.next_cluster == 1:
+            moments = scaling.moments_of(fleet.spec, self._initial.scaling, 1000)
+            cluster = fleet.add_cluster(self._initial, moments, None)
+            reason = m.Reason(test="initial model").model_dump()
+            fleet.event("founded", device=None, cluster=cluster.id, index=None, reason=reason)
+            fleet.add_version(cluster, self._initial, "initial", {})
+            fleet.announce(cluster, {})
+
+    def heard(self, device: Device) -> None:
+        device.heard, device.missed_round = self._fleet.now, False
+        if not device.online:
+            self._set_online(device, True)
+
+    def tick(self) -> None:
+        fleet, interval = self._fleet, self._fleet.spec.rounds.heartbeat
+        if fleet.now >= self._next_roll_call:
+            self._next_roll_call = fleet.now + interval / 4
+            for device in fleet.state.devices.values():
+                if device.online and fleet.now - device.heard > _HEARTBEATS_MISSED * interval:
+                    self._set_online(device, False)
+
+    def on_hello(self, name: str, hello: m.Hello) -> None:
+        fleet, state = self._fleet, self._fleet.state
+        newcomer = name not in state.devices
+        device = state.devices.setdefault(name, Device(name))
+        self.heard(device)
+        if hello.boot != device.boot:
+            cluster = fleet.resolve(hello.cluster) if hello.epoch == state.epoch else None
+            test = "resumed"
+            if self._initial and (newcomer or hello.epoch == 0) and list(state.clusters) == [1]:
+                cluster, test = state.clusters[1], "initial model"
+            if hello.stream != device.stream:
+                fleet.place(device, None)
+                device.stream, device.spent = hello.stream, 0
+            device.boot, device.moved = hello.boot, hello.seq
+            device.founded, device.reports = 0, []
+            self._move(device, cluster, None, m.Reason(test=test))
+        alone = hello.epoch == 0 and not fleet.spec.policy.shares
+        self._assign(device, hello, initial=self._initial if alone else None)
+
+    def on_offline(self, device: Device) -> None:
+        if device.online:
+            self._set_online(device, False)
+
+    def on_heartbeat(self, device: Device, beat: m.Heartbeat) -> None:
+        """Send again whatever the heartbeat shows to have been lost."""
+        fleet = self._fleet
+        device.rows, device.rejected, device.loss = beat.rows, beat.rejected, beat.loss
+        cluster = fleet.resolve(device.cluster)
+        if beat.catalog < fleet.state.serial:
+            fleet.send(device.name, fleet.catalog())
+        if beat.cluster != device.cluster:
+            if beat.seq > device.moved:
+                fleet.reply(device.name, beat, m.Refusal, reason="stranger", detail="wrong cluster")
+        elif cluster and (beat.version or 0) < cluster.version:
+            fleet.send(device.name, fleet.current(cluster))
+
+    def on_fetch(self, device: Device, fetch: m.Fetch) -> None:
+        fleet, held = self._fleet, dict(fetch.held)
+        wanted = [c for c in fleet.state.clusters.values() if fetch.only in (None, c.id)]
+        versions = tuple((cluster.id, cluster.version) for cluster in wanted)
+        fleet.reply(device.name, fetch, m.Listing, catalog=fleet.catalog(), versions=versions)
+        for cluster in wanted:
+            if held.get(cluster.id, -1) < cluster.version:
+                fleet.send(device.name, fleet.current(cluster))
+
+    def on_drift(self, device: Device, drift: m.Drift) -> None:
+        if self._is_new(device, drift):
+            self._mirror(device, drift, cluster=device.cluster if drift.seq > device.moved else None)
+            if self._takes_effect(device, drift):
+                self._fleet.place(device, None)
+        self._fleet.reply(device.name, drift, m.Ack)
+
+    def on_stable(self, device: Device, stable: m.Stable) -> None:
+        if self._is_new(device, stable):
+            self._mirror(device, stable)
+        self._fleet.reply(device.name, stable, m.Ack)
+
+    def on_join(self, device: Device, join: m.Join) -> None:
+        if self._takes_effect(device, join):
+            self._move(device, self._fleet.resolve(join.cluster), join.index, join.reason)
+        self._assign(device, join)
+
+    def on_found(self, device: Device, found: m.Found) -> None:
+        """Founding is serialised: it needs a test of every cluster that is live at this moment."""
+        fleet = self._fleet
+        untested = tuple(sorted(fleet.state.clusters.keys() - set(found.tested)))
+        if self._takes_effect(device, found):
+            fleet.place(device, None)
+            if not untested and found.span.first >= device.spent:
+                self._found(device, found)
+        self._assign(device, found, untested=untested if device.cluster is None else ())
+
+    def _found(self, device: Device, found: m.Found) -> None:
+        fleet = self._fleet
+        if not self._lifecycle.make_room():
+            best = fleet.resolve(found.best) or next(iter(fleet.state.clusters.values()))
+            reason = m.Reason(test="cluster limit", values=found.reason.values)
+            self._move(device, best, found.index, reason)
+            return
+        moments = scaling.pool([found.moments])
+        cluster = fleet.add_cluster(found.model, moments, found.loss)
+        device.founded = found.seq
+        fleet.place(device, cluster)
+        reason_fields = found.reason.model_dump()
+        fleet.event("founded", device=device.name, cluster=cluster.id, index=found.index, reason=reason_fields)
+        fleet.add_version(cluster, found.model, "founding", {device.name: found.span})
+        fleet.announce(cluster, {device.name: found.span})
+        self._library.shelve(cluster)
+
+    def _move(self, device: Device, to: Cluster | None, index: int | None, why: m.Reason) -> None:
+        arrives = to is not None and to.id != device.cluster
+        self._fleet.place(device, to)
+        if arrives:
+            self._fleet.event(
+                "joined", device=device.name, cluster=device.cluster, index=index, reason=why.model_dump()
+            )
+
+    def _assign(self, device: Device, question: m.Up, **fields: object) -> None:
+        fleet = self._fleet
+        cluster = fleet.resolve(device.cluster)
+        fleet.reply(
+            device.name,
+            question,
+            m.Assignment,
+            catalog=fleet.catalog(),
+            current=fleet.current(cluster) if cluster else None,
+            founded=question.seq == device.founded,
+            spent=device.spent,
+            **fields,
+        )
+
+    def _takes_effect(self, device: Device, move: m.Report) -> bool:
+        if move.seq <= device.moved:
+            return False
+        device.moved = move.seq
+        return True
+
+    def _is_new(self, device: Device, report: m.Report) -> bool:
+        full = len(device.reports) == _REPORTS_KEPT
+        if report.seq in device.reports or (full and report.seq < device.reports[0]):
+            return False
+        device.reports = sorted([*device.reports, report.seq])[-_REPORTS_KEPT:]
+        self._fleet.effects.devices.add(device.name)
+        return True
+
+    def _mirror(self, device: Device, report: m.Report, **fields: object) -> None:
+        reason = report.reason.model_dump()
+        self._fleet.event(report.kind, device=device.name, index=report.index, **fields, reason=reason)
+
+    def _set_online(self, device: Device, online: bool) -> None:
+        fleet = self._fleet
+        device.online = online
+        fleet.effects.devices.add(device.name)
+        fleet.event("online" if online else "offline", device=device.name)
+        if not online and (cluster := fleet.resolve(device.cluster)) and cluster.round:
+            cluster.round.silent.discard(device.name)

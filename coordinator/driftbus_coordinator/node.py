@@ -1,0 +1,41 @@
+"""The core together with its store, which is what both transports run."""
+
+from collections.abc import Callable
+
+from driftbus_coordinator.config import CoordinatorSettings
+from driftbus_coordinator.core import Coordinator
+from driftbus_coordinator.effects import Effects
+from driftbus_coordinator.store import Store
+from driftbus_shared.model import Model
+from driftbus_shared.spec import FleetSpec
+from driftbus_shared.topics import Publication
+
+
+class Node:
+    """`listeners` are told of each batch of effects once it is stored. They must be quick."""
+
+    def __init__(
+        self,
+        spec: FleetSpec,
+        settings: CoordinatorSettings,
+        store: Store,
+        *,
+        now: float,
+        new_epoch: int,
+        initial: Model | None = None,
+    ) -> None:
+        self.store = store
+        self.core = Coordinator(spec, settings, store.load(spec, new_epoch), now, initial)
+        self.listeners: list[Callable[[Effects], None]] = []
+
+    def flush(self) -> list[Publication]:
+        """Store what the core has done, and return what may now be published."""
+        fleet = self.core.fleet
+        if not (fleet.effects.publications or fleet.effects.changes_state):
+            return []
+        effects = self.core.drain()
+        if effects.changes_state:
+            self.store.commit(fleet.state, effects, fleet.settings)
+        for listener in self.listeners:
+            listener(effects)
+        return effects.publications

@@ -1,0 +1,45 @@
+"""What operators can ask of a running coordinator. Each module has `run(service, **arguments)`."""
+
+import asyncio
+import contextlib
+import json
+import logging
+from pathlib import Path
+
+from driftbus_coordinator import control
+from driftbus_coordinator.service import Service
+from driftbus_shared import plugins
+from driftbus_shared.errors import DriftbusError
+
+log = logging.getLogger(__name__)
+
+
+async def serve_operations(service: Service, state_dir: Path) -> None:
+    """Answer calls on the control socket until cancelled."""
+
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer), contextlib.suppress(OSError, ValueError):
+            async with asyncio.timeout(30):
+                writer.write(json.dumps(_perform(service, await reader.readline())).encode() + b"\n")
+                await writer.drain()
+
+    with control.address(state_dir) as path:
+        server = await asyncio.start_unix_server(answer, path)
+    (state_dir / control.SOCKET_NAME).chmod(0o600)
+    try:
+        await server.serve_forever()
+    finally:
+        (state_dir / control.SOCKET_NAME).unlink(missing_ok=True)
+
+
+def _perform(service: Service, line: bytes) -> dict[str, object]:
+    try:
+        request = json.loads(line)
+        operation = plugins.load(__name__, request["operation"], "operation")
+        service.tick()
+        return {"result": operation.run(service, **request["arguments"])}
+    except DriftbusError as error:
+        return {"error": str(error), "exit_code": error.exit_code}
+    except (ValueError, LookupError, TypeError) as error:
+        log.warning("an operator's call failed: %r", error)
+        return {"error": f"the coordinator could not do this: {error!r}", "exit_code": 1}

@@ -1,0 +1,130 @@
+"""Each cluster's rounds: requested, opened, answered, closed. Clusters do not wait for each other."""
+
+import logging
+from statistics import median
+
+import numpy as np
+
+from driftbus_coordinator.combine import combine
+from driftbus_coordinator.fleet import Fleet
+from driftbus_coordinator.library import Library
+from driftbus_coordinator.lifecycle import Lifecycle
+from driftbus_coordinator.state import Cluster, Device, Round
+from driftbus_shared import messages as m
+from driftbus_shared.model import model_problem
+
+log = logging.getLogger(__name__)
+
+_CALLS = 5
+_LOSS_MEMORY = 500
+
+
+class Rounds:
+    def __init__(self, fleet: Fleet, library: Library, lifecycle: Lifecycle) -> None:
+        self._fleet = fleet
+        self._library = library
+        self._lifecycle = lifecycle
+
+    def on_request(self, device: Device, request: m.Request) -> None:
+        cluster = self._fleet.resolve(device.cluster)
+        if cluster is None or cluster.id != request.cluster:
+            return
+        if request.version < cluster.version:
+            self._fleet.send(device.name, self._fleet.current(cluster))
+        elif cluster.round is None:
+            cluster.requested = True
+            self._advance(cluster)
+        elif device.name not in cluster.round.silent and device.name not in cluster.round.updates:
+            cluster.round.silent.add(device.name)
+            self._fleet.send(device.name, self._call(cluster, cluster.round))
+
+    def on_update(self, device: Device, update: m.Update) -> None:
+        cluster = self._fleet.state.clusters.get(update.cluster)
+        round = cluster.round if cluster and cluster.id == device.cluster else None
+        if cluster is None or round is None or round.id != update.round:
+            counted = device.spent == update.span.last + 1
+            self._receipt(device, update, counted, "" if counted else "the round is over")
+            return
+        round.silent.discard(device.name)
+        if device.name in round.updates:
+            return
+        if update.base != cluster.version:
+            self._receipt(device, update, False, "it was trained from another version")
+        elif update.span.first < device.spent:
+            self._receipt(device, update, False, "some of its samples have counted before")
+        else:
+            round.updates[device.name] = update
+        self._advance(cluster)
+
+    def excuse(self, device: Device, cluster_id: int, round_id: int) -> None:
+        """The device has nothing usable for this round."""
+        cluster = self._fleet.state.clusters.get(cluster_id)
+        if cluster and cluster.round and cluster.round.id == round_id:
+            cluster.round.silent.discard(device.name)
+            self._advance(cluster)
+
+    def tick(self) -> None:
+        for cluster in list(self._fleet.state.clusters.values()):
+            if cluster.id in self._fleet.state.clusters:  # Closing a round may merge another away.
+                self._advance(cluster)
+
+    def _advance(self, cluster: Cluster) -> None:
+        fleet, round, timing = self._fleet, cluster.round, self._fleet.spec.rounds
+        if round is None:
+            if cluster.requested and fleet.now >= cluster.last_round + timing.min_interval:
+                self._open(cluster)
+        elif not round.silent or fleet.now >= round.opened + timing.deadline:
+            self._close(cluster, round)
+        elif fleet.now >= round.called + timing.deadline / _CALLS:
+            round.called = fleet.now
+            for name in sorted(round.silent):
+                fleet.send(name, self._call(cluster, round))
+
+    def _call(self, cluster: Cluster, round: Round) -> m.Collect:
+        epoch = self._fleet.state.epoch
+        return m.Collect(epoch=epoch, cluster=cluster.id, round=round.id, base=cluster.version)
+
+    def _open(self, cluster: Cluster) -> None:
+        fleet = self._fleet
+        members = (fleet.state.devices[name] for name in cluster.members)
+        awaited = {device.name for device in members if device.online and not device.missed_round}
+        cluster.rounds += 1
+        cluster.requested = False
+        cluster.round = Round(cluster.rounds, fleet.now, fleet.now, awaited)
+        fleet.effects.clusters.add(cluster.id)
+        fleet.publish(fleet.topics.cluster(cluster.id, "collect"), self._call(cluster, cluster.round))
+
+    def _close(self, cluster: Cluster, round: Round) -> None:
+        fleet = self._fleet
+        cluster.round, cluster.last_round = None, fleet.now
+        for name in round.silent:
+            fleet.state.devices[name].missed_round = True
+        if not round.updates:
+            return
+        updates = dict(sorted(round.updates.items()))
+        with np.errstate(all="ignore"):
+            model, moments = combine(fleet.spec, fleet.settings, cluster, list(updates.values()))
+        if problem := model_problem(fleet.spec, model):
+            log.warning("cluster %d: round %d is void: %s", cluster.id, round.id, problem)
+            return
+        cluster.moments = moments
+        self._track_loss(cluster, list(updates.values()))
+        spans = {name: update.span for name, update in updates.items()}
+        fleet.add_version(cluster, model, "round", spans)
+        fleet.announce(cluster, spans, round=round.id, seconds=float(f"{fleet.now - round.opened:.4f}"))
+        self._lifecycle.on_round(cluster, updates)
+        self._library.refresh()
+
+    def _track_loss(self, cluster: Cluster, updates: list[m.Update]) -> None:
+        """Members score the base version on samples that it has not seen, each with one vote."""
+        own = (cluster.id, cluster.version)
+        votes = (next((s for s in u.scores if (s.cluster, s.version) == own), None) for u in updates)
+        if scores := list(filter(None, votes)):
+            loss = median(score.loss for score in scores)
+            count = len(scores) * median(score.count for score in scores)
+            self._fleet.effects.losses.append((*own, loss))
+            before = loss if cluster.loss is None else cluster.loss
+            cluster.loss = min(before + (loss - before) * count / (count + _LOSS_MEMORY), m.MAX_LOSS)
+
+    def _receipt(self, device: Device, update: m.Update, counted: bool, detail: str) -> None:
+        self._fleet.reply(device.name, update, m.Receipt, counted=counted, detail=detail)

@@ -1,0 +1,53 @@
+"""`driftbus serve`: opens the store and runs the coordinator's parts until it is told to stop."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+import signal
+
+from driftbus_coordinator.config import FleetConfig
+from driftbus_coordinator.effects import Effects
+from driftbus_coordinator.model_file import read_model
+from driftbus_coordinator.node import Node
+from driftbus_coordinator.operations import serve_operations
+from driftbus_coordinator.service import Service, steady_wall_clock
+from driftbus_coordinator.store import FILE_NAME, Store
+
+log = logging.getLogger(__name__)
+
+
+def new_epoch() -> int:
+    return 1 + secrets.randbelow(2**32 - 1)
+
+
+async def serve(config: FleetConfig) -> None:
+    spec, settings = config.spec, config.coordinator
+    config.broker.secret()
+    config.broker.tls_context()
+    initial = read_model(settings.initial_model, spec) if settings.initial_model else None
+    settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    clock = steady_wall_clock()
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    with contextlib.closing(Store(settings.state_dir / FILE_NAME)) as store:
+        node = Node(spec, settings, store, now=clock(), new_epoch=new_epoch(), initial=initial)
+        node.listeners.append(_log_events)
+        service = Service(node, config.broker, clock)
+        clusters = len(node.core.fleet.state.clusters)
+        log.info("serving fleet %s (%s, %d clusters)", spec.fleet, spec.policy.name, clusters)
+        async with asyncio.TaskGroup() as group:
+            parts = [service.run(), serve_operations(service, settings.state_dir)]
+            tasks = [group.create_task(part) for part in parts]
+            await stop.wait()
+            for task in tasks:
+                task.cancel()
+        node.flush()
+    log.info("stopped")
+
+
+def _log_events(effects: Effects) -> None:
+    for event in effects.events:
+        shown = ("device", "cluster", "version", "into", "index")
+        log.info("%s %s", event["type"], " ".join(f"{k}={event[k]}" for k in shown if k in event))

@@ -1,0 +1,191 @@
+"""The coordinator's state in SQLite. It is the truth; the broker only holds copies."""
+
+import json
+import sqlite3
+from pathlib import Path
+from typing import NamedTuple
+
+from driftbus_coordinator.config import CoordinatorSettings
+from driftbus_coordinator.effects import Effects, Event
+from driftbus_coordinator.state import Cluster, Device, FleetState
+from driftbus_shared import codec
+from driftbus_shared.errors import UserError
+from driftbus_shared.model import Model
+from driftbus_shared.scaling import Moments
+from driftbus_shared.spec import FleetSpec
+
+FILE_NAME = "driftbus.sqlite"
+SCHEMA_VERSION = 1
+
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE fleet (
+    id INTEGER PRIMARY KEY CHECK (id = 1), spec TEXT NOT NULL, epoch INTEGER NOT NULL,
+    serial INTEGER NOT NULL, next_cluster INTEGER NOT NULL, next_event INTEGER NOT NULL,
+    merged TEXT NOT NULL
+);
+CREATE TABLE clusters (
+    id INTEGER PRIMARY KEY, version INTEGER NOT NULL, moments BLOB NOT NULL, loss REAL,
+    samples INTEGER NOT NULL, rounds INTEGER NOT NULL, used REAL NOT NULL
+);
+CREATE TABLE versions (
+    cluster INTEGER NOT NULL, version INTEGER NOT NULL, time REAL NOT NULL, origin TEXT NOT NULL,
+    devices INTEGER NOT NULL, samples INTEGER NOT NULL, loss REAL, model BLOB NOT NULL,
+    PRIMARY KEY (cluster, version)
+);
+CREATE TABLE devices (
+    name TEXT PRIMARY KEY, boot INTEGER, stream INTEGER, cluster INTEGER, moved INTEGER NOT NULL,
+    founded INTEGER NOT NULL, reports TEXT NOT NULL, spent INTEGER NOT NULL,
+    online INTEGER NOT NULL, heard REAL NOT NULL
+);
+CREATE TABLE events (id INTEGER PRIMARY KEY, type TEXT NOT NULL, event TEXT NOT NULL);
+PRAGMA user_version = {SCHEMA_VERSION};
+COMMIT;
+"""
+
+
+class HistoryRow(NamedTuple):
+    """`loss` is what members reported for the version, which they do in the round after it."""
+
+    cluster: int
+    version: int
+    time: float
+    origin: str
+    devices: int
+    samples: int
+    loss: float | None
+
+
+class Store:
+    """With no path, the store lives in memory. Readers may open a store that is in use."""
+
+    def __init__(self, path: Path | None) -> None:
+        try:
+            self.db = sqlite3.connect(path or ":memory:")
+            (version,) = self.db.execute("PRAGMA user_version").fetchone()
+            if version > SCHEMA_VERSION:
+                raise UserError(
+                    f"{path} has schema version {version}, and this release reads up to "
+                    f"{SCHEMA_VERSION}. Upgrade Driftbus."
+                )
+            if version == 0:
+                if self.db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                    raise UserError(f"{path} is a database, but not a Driftbus store")
+                self.db.executescript(_SCHEMA)
+            self.db.execute("PRAGMA journal_mode = WAL")
+            self.db.execute("PRAGMA synchronous = FULL")
+        except sqlite3.Error as error:
+            raise UserError(f"cannot open the store {path}: {error}") from None
+
+    @classmethod
+    def existing(cls, state_dir: Path) -> "Store":
+        if not (state_dir / FILE_NAME).is_file():
+            raise UserError(f"there is no store in {state_dir}: `driftbus serve` has not run there")
+        return cls(state_dir / FILE_NAME)
+
+    def close(self) -> None:
+        self.db.close()
+
+    def spec(self) -> FleetSpec | None:
+        """The spec that the coordinator last ran with."""
+        row = self.db.execute("SELECT spec FROM fleet").fetchone()
+        return FleetSpec.model_validate_json(row[0]) if row else None
+
+    def load(self, spec: FleetSpec, new_epoch: int) -> FleetState:
+        """The stored state, to be run under `spec`. An empty store starts `new_epoch`."""
+        with self.db:
+            self.db.execute(
+                "INSERT INTO fleet VALUES (1, ?, ?, 0, 1, 1, '[]') "
+                "ON CONFLICT (id) DO UPDATE SET spec = excluded.spec",
+                (spec.model_dump_json(), new_epoch),
+            )
+        epoch, serial, next_cluster, next_event, merged = self.db.execute(
+            "SELECT epoch, serial, next_cluster, next_event, merged FROM fleet"
+        ).fetchone()
+        state = FleetState(epoch, serial, next_cluster, next_event, dict(json.loads(merged)))
+        for id, version, moments, *rest in self.db.execute("SELECT * FROM clusters ORDER BY id"):
+            model = self.model(id, version)
+            state.clusters[id] = Cluster(id, version, model, codec.decode(moments, Moments), *rest)
+        for row in self.db.execute("SELECT * FROM devices ORDER BY name"):
+            device = state.devices[row[0]] = Device(*row)
+            device.reports, device.online = json.loads(row[6]), bool(row[8])
+            if device.cluster is not None:
+                state.clusters[device.cluster].members.add(device.name)
+        return state
+
+    def commit(self, state: FleetState, effects: Effects, keep: CoordinatorSettings) -> None:
+        """Write all that `effects` names in one transaction, and drop what is past retention."""
+        with self.db as db:
+            db.execute(
+                "UPDATE fleet SET serial = ?, next_cluster = ?, next_event = ?, merged = ?",
+                (state.serial, state.next_cluster, state.next_event, json.dumps([*state.merged.items()])),
+            )
+            db.executemany(
+                "INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?, NULL, ?)",
+                [(*version[:-1], codec.encode(version.model)) for version in effects.versions],
+            )
+            db.executemany(
+                "UPDATE versions SET loss = ? WHERE cluster = ? AND version = ?",
+                [(loss, cluster, version) for cluster, version, loss in effects.losses],
+            )
+            for id in effects.clusters:
+                self._write_cluster(id, state.clusters.get(id), keep.keep_versions)
+            db.executemany(
+                "REPLACE INTO devices VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                [_device_row(state.devices[name]) for name in effects.devices],
+            )
+            db.executemany(
+                "INSERT INTO events VALUES (?, ?, ?)",
+                [(event["id"], event["type"], json.dumps(event)) for event in effects.events],
+            )
+            db.execute("DELETE FROM events WHERE id < ?", (state.next_event - keep.keep_events,))
+
+    def history(self, cluster: int | None = None) -> list[HistoryRow]:
+        rows = self.db.execute(
+            "SELECT cluster, version, time, origin, devices, samples, loss FROM versions "
+            "WHERE :cluster IS NULL OR cluster = :cluster ORDER BY cluster, version",
+            {"cluster": cluster},
+        )
+        return [HistoryRow(*row) for row in rows]
+
+    def find(self, cluster: int, version: int | None = None) -> HistoryRow:
+        """A stored version, by default the newest. The error says what there is instead."""
+        rows = self.history()
+        kept = {row.version: row for row in rows if row.cluster == cluster}
+        if not kept:
+            live = ", ".join(map(str, sorted({row.cluster for row in rows}))) or "none"
+            raise UserError(f"there is no cluster {cluster}. Live clusters: {live}")
+        if version is not None and version not in kept:
+            raise UserError(
+                f"cluster {cluster} has no version {version}. Kept: {min(kept)} to {max(kept)}"
+            )
+        return kept[max(kept) if version is None else version]
+
+    def model(self, cluster: int, version: int) -> Model:
+        query = "SELECT model FROM versions WHERE cluster = ? AND version = ?"
+        (blob,) = self.db.execute(query, (cluster, version)).fetchone()
+        return codec.decode(blob, Model)
+
+    def events(self, after: int = 0) -> list[Event]:
+        rows = self.db.execute("SELECT event FROM events WHERE id > ? ORDER BY id", (after,))
+        return [json.loads(text) for (text,) in rows]
+
+    def _write_cluster(self, id: int, cluster: Cluster | None, keep_versions: int) -> None:
+        if cluster is None:
+            self.db.execute("DELETE FROM clusters WHERE id = ?", (id,))
+            self.db.execute("DELETE FROM versions WHERE cluster = ?", (id,))
+            return
+        c = cluster
+        self.db.execute(
+            "REPLACE INTO clusters VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (id, c.version, codec.encode(c.moments), c.loss, c.samples, c.rounds, c.used),
+        )
+        self.db.execute(
+            "DELETE FROM versions WHERE cluster = ? AND version <= ?",
+            (id, c.version - keep_versions),
+        )
+
+
+def _device_row(d: Device) -> tuple[object, ...]:
+    reports = json.dumps(d.reports)
+    return d.name, d.boot, d.stream, d.cluster, d.moved, d.founded, reports, d.spent, d.online, d.heard
