@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from driftbus_shared.config import Frozen, explain
 from driftbus_shared.errors import UserError
+from driftbus_shared.files import write_atomically
 from driftbus_shared.model import Model, Weights, model_problem
 from driftbus_shared.scaling import starting_scaling
 from driftbus_shared.spec import DataSpec, FleetSpec, Scaling
@@ -52,13 +53,8 @@ def write_model(path: Path, spec: FleetSpec, model: Model, origin: Origin | None
 
 def write_whole(path: Path, content: bytes) -> None:
     """An application that watches `path` sees the old file or the new one, never a part."""
-    partial = path.with_name(f".{path.name}.partial")
     try:
-        try:
-            partial.write_bytes(content)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        write_atomically(path, content, mode=0o644)
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}") from None
 
@@ -94,20 +90,19 @@ def _open(path: Path) -> tuple[Weights, str | None]:
     try:
         path.open("rb").close()  # safetensors does not tell why it cannot open a file
         with safetensors.safe_open(path, "numpy") as file:
-            names = file.keys()
-            tensors = {name: file.get_tensor(name) for name in names}
+            names, weights = file.keys(), {}
+            for name in names:
+                kind = file.get_slice(name).get_dtype()
+                if kind in ("F16", "F32", "F64"):
+                    weights[name] = np.atleast_1d(file.get_tensor(name)).astype(np.float32)
+                elif not kind.startswith(("I", "U", "BOOL")):
+                    raise UserError(f"{path}: tensor {name!r} is {kind}; save it as float32")
             text = (file.metadata() or {}).get(KEY)
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror or error}") from None
     except safetensors.SafetensorError as error:
         raise UserError(f"{path} is not a safetensors file: {error}") from None
-    except (TypeError, AttributeError):
-        raise UserError(f"{path} holds a type that NumPy lacks; save it as float32") from None
-    return {
-        name: np.atleast_1d(tensor).astype(np.float32)
-        for name, tensor in tensors.items()
-        if tensor.dtype.kind not in "iub" and tensor.size
-    }, text
+    return {name: tensor for name, tensor in weights.items() if tensor.size}, text
 
 
 def _scaling(path: Path, spec: FleetSpec, text: str) -> Scaling:

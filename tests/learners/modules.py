@@ -35,6 +35,10 @@ class Kinked(nn.Linear):
         return (x @ self.weight.T).abs().sqrt() + self.bias
 
 
+def half_precision():
+    return nn.Linear(3, 1).half()
+
+
 def too_wide():
     return nn.Linear(3, 5)
 

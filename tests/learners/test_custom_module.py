@@ -104,6 +104,12 @@ def test_a_step_with_an_unusable_gradient_is_skipped():
     assert np.abs(vector(learner.model()) - start).min() > 0
 
 
+def test_a_half_precision_module_survives_a_zero_gradient():
+    learner = make_learner(pasted_spec("half_precision"), "half_precision")
+    learner.learn(np.array([MEAN]), np.ones(1))
+    assert np.isfinite(vector(learner.model())).all()
+
+
 def test_the_host_applications_torch_settings_neither_matter_nor_change():
     plain = make_learner()
     train(plain, *samples("binary", 16), batch=8)

@@ -24,7 +24,7 @@ def seeded(seed: int) -> Iterator[None]:
 def shared_tensors(module: nn.Module) -> dict[str, Tensor]:
     """Views of the floating-point parameters and buffers. A scalar counts as one value in a row."""
     return {
-        name: torch.atleast_1d(tensor)
+        name: tensor if tensor.ndim else tensor[None]
         for name, tensor in module.state_dict().items()
         if isinstance(tensor, Tensor) and tensor.is_floating_point() and tensor.numel()
     }
@@ -57,6 +57,8 @@ def build(name: str, spec: FleetSpec, seed: int) -> nn.Module:
             raise UserError(f"calling {name!r} with {arguments} failed: {_cause(error)}") from None
         if not isinstance(module, nn.Module):
             raise UserError(f"{name!r} made a {type(module).__name__}, not a torch.nn.Module")
+        if any(p.dtype == torch.float16 for p in module.parameters()):
+            module.float()  # Adam's ε is zero in half precision
         _check_forward(name, spec, module)  # this also gives lazy layers their shapes
     _check_tensors(name, spec, module)
     return module

@@ -1,8 +1,8 @@
 """The built-in MLP in NumPy: the learner of the base install.
 
-At these sizes the time goes into calling NumPy, not into arithmetic. So every step is one call
-that writes into a buffer made earlier (the last argument), and constants are arrays, which spares
-a conversion. Activations are (units + 1, samples): the extra row of ones multiplies the bias.
+At these sizes the time goes into calling NumPy, not into arithmetic. So most steps are one call
+that writes into a buffer made earlier (often the last argument), and constants are arrays, which
+spares a conversion. Activations are (units + 1, samples): a row of ones multiplies the bias.
 """
 
 import functools
@@ -75,15 +75,17 @@ class _Forward:
                 np.maximum(units, _ZERO, out=units)
             else:
                 np.tanh(units, units)
-        out = product(self._last, self.padded[-1])
+        return self._outputs(product(self._last, self.padded[-1]))
+
+    def _outputs(self, out: Array) -> Array:
         if self._task == "regression":
-            return out * self._target_scale + self._target_mean  # type: ignore[no-any-return]
-        if self._task == "binary":
+            out = out * self._target_scale + self._target_mean
+        elif self._task == "binary":
             out = np.exp(np.minimum(out, _CERTAIN))
-            return out / (out + _ONE)
-        out -= np.maximum.reduce(out, -2, keepdims=True)
-        np.exp(out, out)
-        out /= np.add.reduce(out, -2, keepdims=True)
+            out = out / (out + _ONE)
+        else:
+            out = np.exp(out - np.maximum.reduce(out, -2, keepdims=True))
+            out /= np.add.reduce(out, -2, keepdims=True)
         return out
 
 

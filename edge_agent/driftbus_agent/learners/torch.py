@@ -62,7 +62,7 @@ class _Network:
         with torch.no_grad():
             out = self._forward(x)
         if self._task == "regression":
-            return out.numpy() * self._scaling.target_scale + self._scaling.target_mean
+            return (out * self._scaling.target_scale + self._scaling.target_mean).numpy()
         return (out.sigmoid() if self._task == "binary" else out.softmax(1)).numpy()
 
     def _forward(self, x: Array) -> Tensor:
