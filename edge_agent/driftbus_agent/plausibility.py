@@ -11,7 +11,7 @@ import math
 LARGEST = 1e30
 """Anything larger is an overflow or a fill value, and would overflow a model's single precision."""
 
-_CODES = frozenset(
+ERROR_CODES = frozenset(
     sign * code
     for sign in (1.0, -1.0)
     for code in (
@@ -79,7 +79,7 @@ class Channel:
     def _credible(self, value: float) -> bool:
         if not abs(value) < LARGEST:
             return False
-        if value in _CODES or (value in _SMALL_CODES and self._count >= _WARM_UP):
+        if value in ERROR_CODES or (value in _SMALL_CODES and self._count >= _WARM_UP):
             span = self._high - self._low
             return self._low - span / 4 <= value <= self._high + span / 4 if self._count else False
         if self._floor <= value <= self._ceiling:

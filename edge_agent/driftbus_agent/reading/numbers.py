@@ -11,10 +11,10 @@ from typing import NamedTuple
 from driftbus_agent.reading.names import shown
 from driftbus_agent.reading.options import option_hint
 
-BLANKS = frozenset({"", "na", "n/a", "nan", "null", "#n/a", "<na>"})
+BLANKS = frozenset({"", "na", "n/a", "nan", "null", "#n/a", "<na>", "?"})
 """What stands for no value in any column, in lower case."""
 
-_NO_NUMBER = BLANKS | {"-", "--", "–", "—", "?", ".", "none", "nil", "nodata", "no data", "\\n"}
+_NO_NUMBER = BLANKS | {"-", "--", "–", "—", ".", "none", "nil", "nodata", "no data", "\\n"}
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _NUMBER = re.compile(
     r"(?P<sign>[-+]?)(?P<digits>[.,]?\d(?:[\d.,]|[ '’](?=\d{3}))*)(?P<exponent>[eE][-+]?\d+)?"

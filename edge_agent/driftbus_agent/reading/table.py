@@ -65,6 +65,10 @@ class Table:
         finally:
             self.close()
 
+    def cells(self) -> Iterator[dict[str, object]]:
+        """Instead of the rows: their cells as written, to find out what each column holds."""
+        return (cells for _, cells in self._records if not isinstance(cells, str))
+
     def _row(self, line: int, cells: dict[str, object] | str) -> Row:
         if isinstance(cells, str):
             return Row(self.file, line, {}, f"{self.file}, line {line}: {cells}")

@@ -1,0 +1,60 @@
+"""The four public data sets, as plans with default settings and a cold start."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from driftbus_lab.logs import Request, load_logs
+from driftbus_lab.plan import Plan, Stream
+from driftbus_shared.errors import UserError
+from driftbus_shared.spec import FleetSpec
+
+
+class DataSet(NamedTuple):
+    """`files` is a pattern below the data's folder. `deal` devices take the rows in turn."""
+
+    files: str
+    target: str
+    features: tuple[str, ...] = ()
+    device_column: str | None = None
+    deal: int = 0
+
+    def request(self, folder: Path) -> Request:
+        if not (files := tuple(sorted(folder.glob(self.files)))):
+            raise UserError(f"{folder} has no {self.files}. docs/logs.md says where to get it")
+        return Request(files, self.target, self.features, self.device_column)
+
+
+DATA_SETS = {
+    "trucks": DataSet("trucks/*.csv", "fuel (g/s)", ("vel (mph)", "engine (rpm)")),
+    "obd": DataSet(
+        "obd/19drivers.csv",
+        "MAF",
+        ("ENGINE_RPM", "SPEED", "ENGINE_LOAD", "THROTTLE_POS"),
+        "VEHICLE_ID",
+    ),
+    "bmw_i3": DataSet(
+        "bmw_i3/trips_1hz.csv.gz",
+        "power_kw",
+        ("speed_kmh", "throttle_pct", "accel_ms2", "ambient_c"),
+        "trip",
+    ),
+    "insects": DataSet("insects/gradual_balanced.csv.gz", "34", deal=4),
+}
+
+
+def load_plan(folder: Path, name: str, seed: int = 0) -> Plan:
+    data_set = DATA_SETS[name]
+    logs = load_logs(data_set.request(folder))
+    streams = logs.streams
+    if count := data_set.deal:
+        ((x, y),) = streams.values()
+        streams = {f"device-{i + 1}": Stream(x[i::count], y[i::count]) for i in range(count)}
+    return Plan(FleetSpec(fleet=name, data=logs.data), streams, seed)
+
+
+def with_late_labels(plan: Plan, delay: int = 100) -> Plan:
+    """Also without the experts of `guarded` that repeat the last label or the last residual."""
+    values = plan.spec.model_dump()
+    values["policy"]["guarded"]["without"] = ["last-label"]
+    return replace(plan, spec=FleetSpec.model_validate(values), label_delay=delay)

@@ -1,0 +1,132 @@
+"""Reading the samples of each device, and telling what had to be left out or made up for."""
+
+import math
+from array import array
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
+
+import numpy as np
+
+from driftbus_agent.encoding import Counts, Encoder
+from driftbus_agent.reading import Columns
+from driftbus_agent.reading.names import shown
+from driftbus_lab.logs.devices import DeviceNames, stem
+from driftbus_lab.logs.request import Request
+from driftbus_lab.logs.survey import survey
+from driftbus_lab.plan import Stream
+from driftbus_shared.errors import UserError
+from driftbus_shared.spec import DataSpec
+
+MAX_PROBLEMS = 10_000
+_SHOWN = 5
+_COUNTED = {
+    "missing": "Imputed, feature values missing",
+    "implausible": "Imputed, feature values that are error codes or glitches",
+    "unlabelled": "Predicted but not learned, rows without a label",
+    "implausible_labels": "Predicted but not learned, labels that are error codes or glitches",
+    "unknown_labels": "Predicted but not learned, labels outside the classes",
+}
+
+
+@dataclass
+class Logs:
+    """`problems` has a message for each of the first `MAX_PROBLEMS` rejected rows."""
+
+    data: DataSpec
+    left_out: list[str]
+    streams: dict[str, Stream] = field(default_factory=dict)
+    renamed: dict[str, str] = field(default_factory=dict)
+    counts: Counts = field(default_factory=Counts)
+    rejected: int = 0
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def rows(self) -> int:
+        return sum(len(stream.y) for stream in self.streams.values())
+
+    def reject(self, problem: str) -> None:
+        self.rejected += 1
+        if len(self.problems) < MAX_PROBLEMS:
+            self.problems.append(problem)
+
+    def describe(self) -> Iterator[str]:
+        """Lines that let the user check how the files were understood."""
+        data = self.data
+        classes = f", classes {_listing(data.classes)}" if data.classes else ""
+        yield f"Task: {data.task}, target {data.target!r}{classes}"
+        yield f"Features: {_listing(data.features)}"
+        for name, words in data.categories.items():
+            yield f"Categories of {name!r}: {_listing(words)}"
+        if self.left_out:
+            yield f"Left out, not numbers or not in every file: {_listing(self.left_out)}"
+        yield f"Rows: {self.rows:,}. Devices: {len(self.streams):,}"
+        for text, name in list(self.renamed.items())[:_SHOWN]:
+            yield f"  {shown(text)} is the device {name}"
+        for key, count in asdict(self.counts).items():
+            if count and key in _COUNTED:
+                yield f"{_COUNTED[key]}: {count:,}"
+        if self.rejected:
+            yield f"Rejected rows: {self.rejected:,}"
+            yield from (f"  {problem}" for problem in self.problems[:_SHOWN])
+
+
+class _Device:
+    def __init__(self, data: DataSpec) -> None:
+        self.encoder, self._data = Encoder(data), data
+        self._x, self._y = array("d"), array("d")
+
+    def add(self, values: Mapping[str, object]) -> None:
+        self._x.frombytes(self.encoder.features(values).tobytes())
+        label = self.encoder.label(values.get(self._data.target))
+        self._y.append(math.nan if label is None else label)
+
+    def stream(self) -> Stream:
+        return Stream(np.array(self._x).reshape(-1, self._data.inputs), np.array(self._y))
+
+
+def load_logs(request: Request) -> Logs:
+    names, column = DeviceNames(), request.device_column
+    by_file = {} if column else {p: names.claim(stem(p), str(p)) for p in request.files}
+    logs = Logs(*survey(request))
+    columns = Columns.of(logs.data)
+    if column:
+        columns = replace(columns, texts=(*columns.texts, column))
+
+    by_cell: dict[object, str] = {}
+    devices: dict[str, _Device] = {}
+    for path in request.files:
+        accepted, first_problem = 0, ""
+        for row in request.open(path, columns):
+            cell = row.values.get(column) if column else None
+            if row.problem or (column and cell is None):
+                place = f"{row.file}, line {row.line}"
+                problem = row.problem or f"{place}, column {column!r}: no device is named"
+                logs.reject(problem)
+                first_problem = first_problem or f" The first that cannot: {problem}"
+                continue
+            if column and cell not in by_cell:
+                source = f"{shown(cell)} ({row.file}, line {row.line})"
+                by_cell[cell] = names.claim(str(cell), source)
+            name = by_cell[cell] if column else by_file[path]
+            if name not in devices:
+                devices[name] = _Device(logs.data)
+            devices[name].add(row.values)
+            accepted += 1
+        if not accepted:
+            raise UserError(f"{path} has no row that can be read.{first_problem}")
+
+    totals: Counter[str] = Counter()
+    for name, device in devices.items():
+        logs.streams[name] = device.stream()
+        totals.update(asdict(device.encoder.counts))
+    logs.counts, logs.renamed = Counts(**totals), names.renamed
+    if all(np.isnan(stream.y).all() for stream in logs.streams.values()):
+        among = f" among the classes {_listing(request.classes)}" if request.classes else ""
+        raise UserError(f"column {request.target!r} holds no usable label{among}")
+    return logs
+
+
+def _listing(names: tuple[str, ...] | list[str], limit: int = 12) -> str:
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(map(shown, names[:limit])) + more
