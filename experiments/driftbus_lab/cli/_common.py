@@ -1,10 +1,4 @@
-"""The flags that `demo`, `run` and `replay` share.
-
-@click.command()
-@common_options
-def command(common: Common) -> None:
-    spec = common.apply(spec)
-"""
+"""The flags that `demo`, `run` and `replay` share, and single ones for other commands."""
 
 import dataclasses
 import functools
@@ -71,6 +65,18 @@ class Layers(click.ParamType):
         return tuple(map(int, sizes))
 
 
+class Share(click.ParamType):
+    name = "p"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        share: float = click.FLOAT.convert(value, param, ctx)
+        if not 0 <= share <= 1:  # click's FloatRange lets NaN through
+            self.fail(f"expected a share from 0 to 1, such as 0.1, not {value}", param, ctx)
+        return share
+
+
 POLICY = Name("policy", "driftbus_agent.policies", "oracle")
 DETECTOR = Name("detector", "driftbus_agent.detectors", "none")
 LEARNER = Name("learner", "driftbus_agent.learners", "auto")
@@ -87,6 +93,25 @@ out_option = click.option(
     type=click.Path(path_type=Path),
     metavar="DIR",
     help="Where to write. Default: a new folder under runs/.",
+)
+seed_option = click.option(
+    "--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True
+)
+noise_option = click.option(
+    "--noise",
+    type=Share(),
+    help="The share of wrong labels; in regression, noise as a share of the target's spread.",
+)
+thesis_option = click.option(
+    "--thesis",
+    is_flag=True,
+    help="Train as the staggered-drift thesis does: unscaled inputs, batch 1, no replay.",
+)
+window_option = click.option(
+    "--window",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Count an alarm as a hit only within N samples of its drift.",
 )
 
 _OPTIONS = [
@@ -110,7 +135,7 @@ _OPTIONS = [
         help="A real broker, or a repeatable bus in memory.",
     ),
     click.option("--broker", metavar="URL", help="Use this broker instead of a private one."),
-    click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True),
+    seed_option,
     out_option,
     click.option("--overwrite", is_flag=True, help="Replace the run that is in --out."),
 ]

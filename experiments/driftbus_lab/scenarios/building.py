@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-import numpy as np
-
 from driftbus_agent.learners import load_backend
+from driftbus_agent.samples import Sample
+from driftbus_agent.trainer import Trainer
 from driftbus_coordinator.config import CoordinatorSettings
-from driftbus_lab.choices import choose
+from driftbus_lab.choices import ORACLE, choose
+from driftbus_lab.oracle import Oracle
 from driftbus_lab.plan import Plan
 from driftbus_lab.scenarios.schema import Scenario
 from driftbus_lab.scenarios.streams import draw, generate, generator, with_noise
@@ -42,6 +43,7 @@ def build(
         scenario = scenario.model_copy(update={"noise": noise})
     spec = fleet_spec(scenario, policy=policy, detector=detector, hidden=hidden, thesis=thesis)
     streams, truth = generate(scenario, seed)
+    first = truth.concepts.index(scenario.concept_of(scenario.first)) if scenario.pretrain else None
     plan = Plan(
         spec=spec,
         streams=streams,
@@ -51,6 +53,7 @@ def build(
         settings=CoordinatorSettings(clip=0) if thesis else CoordinatorSettings(),
         rate=scenario.rate,
         label_delay=scenario.label_delay,
+        policy=Oracle(truth, first) if spec.policy.name == ORACLE else None,
     )
     return plan, truth
 
@@ -81,22 +84,17 @@ def _under(settings: F, defaults: Mapping[str, object]) -> F:
 
 
 def _pretrain(scenario: Scenario, spec: FleetSpec, learner: str, seed: int) -> Model:
-    """One pass over fresh samples of the first device's first concept, as a device would train."""
+    """One pass over fresh samples of the first concept, as a device would train."""
     rng = generator(seed, "pretrain")
-    first = next(iter(scenario.schedule.timelines().values()))[0][1]
-    x, y = draw(scenario, first, scenario.pretrain, rng)
+    x, y = draw(scenario, scenario.first, scenario.pretrain, rng)
     y = with_noise(scenario, y, rng)
     backend = load_backend(learner, spec)
     scale = scaling.starting_scaling(spec)
-    if spec.rescales:
+    if spec.model.scaling == "auto":
         scale = scaling.scaling_for(spec, scaling.measure(spec, x, y))
-    model = backend.learner(Model(weights=backend.initial_weights(rng), scaling=scale))
-    training = spec.training
-    for start in range(0, len(y), training.batch):
-        end = min(start + training.batch, len(y))
-        replayed = rng.integers(
-            max(end - training.memory, 0), end, training.batch * training.replay
-        )
-        rows = np.concatenate([np.arange(start, end), replayed])
-        model.learn(x[rows], y[rows])
-    return model.model()
+    model = Model(weights=backend.initial_weights(rng), scaling=scale)
+    trainer = Trainer(spec, backend, rng, model)
+    for position, label in enumerate(y.tolist()):
+        trainer.learn(Sample(position, x[position], label))
+    trainer.flush()
+    return trainer.learner.model()

@@ -90,6 +90,11 @@ class Scenario(Frozen):
             features=tuple(self.inputs), target=target.name, task=target.task, classes=classes
         )
 
+    @property
+    def first(self) -> str:
+        """The concept or shift that the first device starts in."""
+        return next(iter(self.schedule.timelines().values()))[0][1]
+
     def concept_of(self, entry: str) -> str:
         """The concept behind a name in the schedule."""
         return self.shifts[entry].concept if entry in self.shifts else entry

@@ -1,0 +1,66 @@
+"""Running FedDrift on the same streams, MLP and learning rate as a Driftbus plan."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from driftbus_agent.learners import load_backend
+from driftbus_lab.feddrift.federation import Effort, Federation
+from driftbus_lab.feddrift.metric import NextStep, frozen_accuracy, prequential
+from driftbus_lab.plan import Plan, Stream, Trace
+from driftbus_lab.scenarios.schema import FedDriftSettings
+from driftbus_lab.truth import Truth
+from driftbus_shared import scaling
+from driftbus_shared.errors import UserError
+from driftbus_shared.model import Model
+
+
+@dataclass(frozen=True)
+class FedDriftResult:
+    """`prequential` covers every sample, so on a cold start it includes a first step answered by
+    an untrained model. Without that step it is `next_step.accuracy`."""
+
+    traces: dict[str, Trace]
+    prequential: float
+    next_step: NextStep
+    clusters: int
+
+
+def run_feddrift(
+    plan: Plan, truth: Truth, settings: FedDriftSettings, effort: Effort | None = None
+) -> FedDriftResult:
+    """Each client answers a step with the model that it was assigned after the step before.
+
+    `truth` is used only to score.
+    """
+    spec, step = plan.spec, settings.step
+    length = min(len(stream.y) for stream in plan.streams.values())
+    if spec.data.task == "regression":
+        raise UserError("FedDrift compares error rates, so it needs a classification scenario")
+    if length <= step:
+        raise UserError(f"FedDrift needs more than one step of {step} samples")
+    rng = np.random.default_rng(plan.seed)
+    backend = load_backend(plan.learner, spec)
+    model = plan.initial
+    if model is None:
+        scale = scaling.starting_scaling(spec)
+        if spec.model.scaling == "auto":
+            moments = [scaling.measure(spec, x[:step], y[:step]) for x, y in plan.streams.values()]
+            scale = scaling.scaling_for(spec, scaling.pool(moments))
+        model = Model(weights=backend.initial_weights(rng), scaling=scale)
+
+    federation = Federation(backend, spec.data.task, model, list(plan.streams), settings.delta, rng)
+    traces = {
+        device: Trace(y[:length], np.empty(length), np.empty(length, int))
+        for device, (_, y) in plan.streams.items()
+    }
+    for start in range(0, length, step):
+        rows = slice(start, min(start + step, length))
+        batches = {device: Stream(x[rows], y[rows]) for device, (x, y) in plan.streams.items()}
+        for device, cluster in federation.assigned.items():
+            traces[device].prediction[rows] = federation.predict(cluster, batches[device].x)
+            traces[device].cluster[rows] = cluster
+        federation.step(batches, effort or Effort())
+    return FedDriftResult(
+        traces, prequential(traces), frozen_accuracy(traces, truth, step), len(federation.models)
+    )

@@ -1,0 +1,74 @@
+"""Timing the `retrain` policy's three steps, which the policy cannot do as it knows no clock."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from time import perf_counter
+
+from driftbus_agent.detectors import Signal
+from driftbus_agent.member import Member
+from driftbus_agent.policies.retrain import Retrain
+from driftbus_agent.samples import Sample
+from driftbus_lab.scoring.costs import DeviceCosts
+from driftbus_lab.scoring.spread import ratio
+
+
+@dataclass(slots=True)
+class _Timer:
+    calls: int = 0
+    seconds: float = 0.0
+
+    def since(self, start: float) -> None:
+        self.seconds += perf_counter() - start
+        self.calls += 1
+
+    @property
+    def mean_ms(self) -> float | None:
+        return ratio(1000 * self.seconds, self.calls)
+
+
+class TimedRetrain(Retrain):
+    def __init__(self, member: Member) -> None:
+        super().__init__(member)
+        self._detecting, self._adapting, self._selecting = _Timer(), _Timer(), _Timer()
+        self._retrained_on = 0
+
+    def detect(self, error: bool) -> Signal:
+        start = perf_counter()
+        signal = super().detect(error)
+        self._detecting.since(start)
+        return signal
+
+    def adapt(self, memory: Sequence[Sample]) -> None:
+        start = perf_counter()
+        super().adapt(memory)
+        self._adapting.since(start)
+        self._retrained_on += len(memory)
+
+    def select(self, index: int) -> None:
+        start = perf_counter()
+        super().select(index)
+        self._selecting.since(start)
+
+    @property
+    def costs(self) -> DeviceCosts:
+        return DeviceCosts(
+            detect_ms=self._detecting.mean_ms,
+            adapt_ms=self._adapting.mean_ms,
+            select_ms=self._selecting.mean_ms,
+            memory=ratio(self._retrained_on, self._adapting.calls),
+        )
+
+
+class Stopwatch:
+    """Serves as `Plan.policy`, and has each device's `costs` afterwards."""
+
+    def __init__(self) -> None:
+        self._policies: dict[str, TimedRetrain] = {}
+
+    def __call__(self, device: str, member: Member) -> TimedRetrain:
+        policy = self._policies[device] = TimedRetrain(member)
+        return policy
+
+    @property
+    def costs(self) -> dict[str, DeviceCosts]:
+        return {device: policy.costs for device, policy in self._policies.items()}
