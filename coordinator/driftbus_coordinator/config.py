@@ -48,7 +48,11 @@ def load_config(path: Path) -> FleetConfig:
     for key, package, name in (
         ("policy.name", "driftbus_agent.policies", config.policy.name),
         ("policy.retrain.detector", "driftbus_agent.detectors", config.policy.retrain.detector),
-        ("coordinator.aggregator", "driftbus_coordinator.aggregators", config.coordinator.aggregator),
+        (
+            "coordinator.aggregator",
+            "driftbus_coordinator.aggregators",
+            config.coordinator.aggregator,
+        ),
     ):
         if name not in (known := plugins.names(package)):
             raise UserError(f"{path}: {key}: {unknown('name', name, known)}")

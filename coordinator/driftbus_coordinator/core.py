@@ -93,7 +93,9 @@ class Coordinator:
             return
         if device is None or not known or message.epoch != fleet.state.epoch:
             fleet.reply(name, message, m.Refusal, reason="stranger")
-            raise BadMessage("stranger", "the device has not said hello since it or the store changed")
+            raise BadMessage(
+                "stranger", "the device has not said hello since it or the store changed"
+            )
         self._membership.heard(device)
         if problem := checks.problem(fleet.spec, message):
             fleet.reply(name, message, m.Refusal, reason="invalid", detail=problem)

@@ -124,7 +124,13 @@ class Fleet:
         self.effects.clusters.add(cluster.id)
         self.effects.versions.append(
             NewVersion(
-                cluster.id, cluster.version, self.now, origin, len(spans), min(samples, 2**53), model
+                cluster.id,
+                cluster.version,
+                self.now,
+                origin,
+                len(spans),
+                min(samples, 2**53),
+                model,
             )
         )
         for name, span in spans.items():

@@ -101,7 +101,9 @@ class Membership:
 
     def on_drift(self, device: Device, drift: m.Drift) -> None:
         if self._is_new(device, drift):
-            self._mirror(device, drift, cluster=device.cluster if drift.seq > device.moved else None)
+            self._mirror(
+                device, drift, cluster=device.cluster if drift.seq > device.moved else None
+            )
             if self._takes_effect(device, drift):
                 self._fleet.place(device, None)
         self._fleet.reply(device.name, drift, m.Ack)
@@ -138,7 +140,13 @@ class Membership:
         device.founded = found.seq
         fleet.place(device, cluster)
         reason_fields = found.reason.model_dump()
-        fleet.event("founded", device=device.name, cluster=cluster.id, index=found.index, reason=reason_fields)
+        fleet.event(
+            "founded",
+            device=device.name,
+            cluster=cluster.id,
+            index=found.index,
+            reason=reason_fields,
+        )
         fleet.add_version(cluster, found.model, "founding", {device.name: found.span})
         fleet.announce(cluster, {device.name: found.span})
         self._library.shelve(cluster)
@@ -148,7 +156,11 @@ class Membership:
         self._fleet.place(device, to)
         if arrives:
             self._fleet.event(
-                "joined", device=device.name, cluster=device.cluster, index=index, reason=why.model_dump()
+                "joined",
+                device=device.name,
+                cluster=device.cluster,
+                index=index,
+                reason=why.model_dump(),
             )
 
     def _assign(self, device: Device, question: m.Up, **fields: object) -> None:
@@ -181,7 +193,9 @@ class Membership:
 
     def _mirror(self, device: Device, report: m.Report, **fields: object) -> None:
         reason = report.reason.model_dump()
-        self._fleet.event(report.kind, device=device.name, index=report.index, **fields, reason=reason)
+        self._fleet.event(
+            report.kind, device=device.name, index=report.index, **fields, reason=reason
+        )
 
     def _set_online(self, device: Device, online: bool) -> None:
         fleet = self._fleet

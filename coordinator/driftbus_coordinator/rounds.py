@@ -92,7 +92,9 @@ class Rounds:
         cluster.requested = False
         cluster.round = Round(cluster.rounds, fleet.now, fleet.now, awaited)
         fleet.effects.clusters.add(cluster.id)
-        fleet.publish(fleet.topics.cluster(cluster.id, "collect"), self._call(cluster, cluster.round))
+        fleet.publish(
+            fleet.topics.cluster(cluster.id, "collect"), self._call(cluster, cluster.round)
+        )
 
     def _close(self, cluster: Cluster, round: Round) -> None:
         fleet = self._fleet
@@ -111,20 +113,26 @@ class Rounds:
         self._track_loss(cluster, list(updates.values()))
         spans = {name: update.span for name, update in updates.items()}
         fleet.add_version(cluster, model, "round", spans)
-        fleet.announce(cluster, spans, round=round.id, seconds=float(f"{fleet.now - round.opened:.4f}"))
+        fleet.announce(
+            cluster, spans, round=round.id, seconds=float(f"{fleet.now - round.opened:.4f}")
+        )
         self._lifecycle.on_round(cluster, updates)
         self._library.refresh()
 
     def _track_loss(self, cluster: Cluster, updates: list[m.Update]) -> None:
         """Members score the base version on samples that it has not seen, each with one vote."""
         own = (cluster.id, cluster.version)
-        votes = (next((s for s in u.scores if (s.cluster, s.version) == own), None) for u in updates)
+        votes = (
+            next((s for s in u.scores if (s.cluster, s.version) == own), None) for u in updates
+        )
         if scores := list(filter(None, votes)):
             loss = median(score.loss for score in scores)
             count = len(scores) * median(score.count for score in scores)
             self._fleet.effects.losses.append((*own, loss))
             before = loss if cluster.loss is None else cluster.loss
-            cluster.loss = min(before + (loss - before) * count / (count + _LOSS_MEMORY), m.MAX_LOSS)
+            cluster.loss = min(
+                before + (loss - before) * count / (count + _LOSS_MEMORY), m.MAX_LOSS
+            )
 
     def _receipt(self, device: Device, update: m.Update, counted: bool, detail: str) -> None:
         self._fleet.reply(device.name, update, m.Receipt, counted=counted, detail=detail)

@@ -118,7 +118,12 @@ class Store:
         with self.db as db:
             db.execute(
                 "UPDATE fleet SET serial = ?, next_cluster = ?, next_event = ?, merged = ?",
-                (state.serial, state.next_cluster, state.next_event, json.dumps([*state.merged.items()])),
+                (
+                    state.serial,
+                    state.next_cluster,
+                    state.next_event,
+                    json.dumps([*state.merged.items()]),
+                ),
             )
             db.executemany(
                 "INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?, NULL, ?)",
@@ -188,4 +193,15 @@ class Store:
 
 def _device_row(d: Device) -> tuple[object, ...]:
     reports = json.dumps(d.reports)
-    return d.name, d.boot, d.stream, d.cluster, d.moved, d.founded, reports, d.spent, d.online, d.heard
+    return (
+        d.name,
+        d.boot,
+        d.stream,
+        d.cluster,
+        d.moved,
+        d.founded,
+        reports,
+        d.spent,
+        d.online,
+        d.heard,
+    )

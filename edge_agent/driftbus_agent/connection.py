@@ -39,6 +39,7 @@ class Connection:
             on_connect=self._on_connect,
             will=agent.farewell(),
         )
+        self.sent = self.bytes_up = self.bytes_down = 0
         self._clock = clock
         self._on_spec = on_spec
         self._spec = agent.spec
@@ -64,6 +65,8 @@ class Connection:
             self.link.subscribe(agent.subscriptions)
         if agent.uplink.outbox:
             for publication in agent.drain():
+                self.sent += 1
+                self.bytes_up += len(publication.topic) + len(publication.payload)
                 self.link.publish(publication)
 
     def _on_connect(self) -> None:
@@ -71,6 +74,7 @@ class Connection:
         self.flush()
 
     def _on_message(self, message: Publication) -> None:
+        self.bytes_down += len(message.topic) + len(message.payload)
         self.agent.receive(message.topic, message.payload, self._clock())
         self.flush()
         if self.agent.published_spec is not self._spec:

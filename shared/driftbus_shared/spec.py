@@ -133,7 +133,7 @@ class PolicySpec(Frozen):
     @property
     def curates(self) -> bool:
         """Whether the coordinator merges and prunes clusters. The baselines stay as published."""
-        return self.name not in ("local", "global", "retrain")
+        return self.name not in ("local", "global", "retrain", "oracle")
 
 
 class RoundSpec(Frozen):

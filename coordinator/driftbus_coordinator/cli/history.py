@@ -25,7 +25,9 @@ def command(cluster: int | None, as_json: bool, config_path: Path) -> None:
     from driftbus_coordinator.config import load_config
     from driftbus_coordinator.store import Store
 
-    with contextlib.closing(Store.existing(load_config(config_path).coordinator.state_dir)) as store:
+    with contextlib.closing(
+        Store.existing(load_config(config_path).coordinator.state_dir)
+    ) as store:
         if cluster is not None:
             store.find(cluster)
         rows = store.history(cluster)

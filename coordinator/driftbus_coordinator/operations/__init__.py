@@ -20,7 +20,9 @@ async def serve_operations(service: Service, state_dir: Path) -> None:
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, ValueError):
             async with asyncio.timeout(30):
-                writer.write(json.dumps(_perform(service, await reader.readline())).encode() + b"\n")
+                writer.write(
+                    json.dumps(_perform(service, await reader.readline())).encode() + b"\n"
+                )
                 await writer.drain()
 
     with control.address(state_dir) as path:
