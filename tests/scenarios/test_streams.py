@@ -103,7 +103,7 @@ def test_a_shift_moves_the_inputs_and_is_no_drift():
         ("sine2-gradual", 45, [4800, 7600, 10400]),
         ("circles", 45, [11300, 17300, 23300]),
         ("mixed", 55, [5750, 14400, 20600, 24200, 33350, 39800]),
-        ("feddrift-sine", 14, [3500]),
+        ("feddrift-sine", 16, [3500]),
         ("stationary", 0, []),
     ],
 )
