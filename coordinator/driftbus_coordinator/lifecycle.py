@@ -56,7 +56,7 @@ class Lifecycle:
                 return
 
     def make_room(self) -> bool:
-        """Whether another cluster may be founded, after pruning the least recently used if need be."""
+        """Whether another cluster may be founded, if need be by pruning the least recently used."""
         fleet = self._fleet
         limit = 1 if fleet.spec.policy.name == "global" else fleet.settings.max_clusters
         while len(fleet.state.clusters) >= limit:

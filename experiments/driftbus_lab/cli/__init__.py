@@ -2,4 +2,4 @@
 
 from driftbus_shared.cli import CommandFolder
 
-main = CommandFolder("driftbus-lab", __name__, help="Run Driftbus experiments, on scenarios or your own logs.")
+main = CommandFolder("driftbus-lab", __name__, help="Run experiments on scenarios or on your logs.")
