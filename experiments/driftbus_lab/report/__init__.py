@@ -1,13 +1,96 @@
-"""`report.html`, with its plots and tables as files of their own."""
+"""`report.html`, with its plots and tables also as files of their own. This is its outline."""
 
-import html
-import json
 from pathlib import Path
 
+from matplotlib.figure import Figure
+
+from driftbus_lab.report import accuracy, canvas, errors, grids, measures, membership, timeline
+from driftbus_lab.report.history import snapshots
+from driftbus_lab.report.page import Plot, Section, write_page
+from driftbus_lab.report.table import Table
 from driftbus_lab.run_folder.run import Run
 
 
 def write_report(folder: Path, run: Run) -> None:
-    summary = html.escape(json.dumps(run.summary, indent=2))
-    page = f"<!doctype html><title>{html.escape(run.title)}</title><pre>{summary}</pre>"
-    (folder / "report.html").write_text(page, encoding="utf-8")
+    with canvas.styled():
+        sections = _sections(run)
+    write_page(
+        folder, run.title, measures.facts(run), measures.headlines(run), sections, run.config
+    )
+
+
+def _plot(name: str, figure: Figure | None, caption: str, data: Table | None = None) -> Plot:
+    return Plot(name, caption, canvas.png(figure) if figure else None, data)
+
+
+def _grid(run: Run, name: str, title: str, grid: grids.Grid | None, caption: str) -> Plot:
+    data = grids.grid_table(run, grid, name, title)
+    return _plot(name, grids.grid_plot(run, grid, title), caption, data)
+
+
+def _sections(run: Run) -> list[Section]:
+    history = snapshots(run)
+    grid = grids.progression(run, history)
+    predictions: list[Plot | Table] = [
+        _plot(
+            "error",
+            errors.error_plot(run),
+            "Each prediction was made before its label was seen. Devices whose data has ended "
+            "drop out, so the right end may rest on few of them.",
+            errors.error_table(run),
+        ),
+        _plot(
+            "device-error",
+            errors.device_error_plot(run),
+            "Brighter is worse. White means that there were no labelled samples.",
+        ),
+        measures.devices(run),
+    ]
+    clusters: list[Plot | Table] = [
+        _plot(
+            "device-clusters",
+            timeline.timeline_plot(run),
+            "A bar's number and colour give the cluster. The table below says why it moved.",
+            timeline.stay_table(run),
+        ),
+        membership.moves(run),
+        measures.clusters(run),
+    ]
+    models: list[Plot | Table] = [
+        _plot(
+            "cluster-accuracy",
+            accuracy.accuracy_plot(run, history),
+            "Every version is tested on unseen data of every concept. A score that worsens, or a "
+            "marker that changes shape, is a sign of poisoning.",
+        ),
+        membership.membership(run, history, full=False),
+        membership.membership(run, history, full=True),
+        membership.versions(run),
+    ]
+    concepts = [
+        _grid(
+            run,
+            "concept-clusters",
+            "Concepts and clusters, summarised",
+            grid and grids.summarised(grid),
+            "The colour is the true concept and the number is the cluster; a dash is none. In a "
+            "right clustering each colour has one number of its own.",
+        ),
+        _grid(
+            run,
+            "concept-progression",
+            "Concept progression",
+            grid,
+            "The same at every aggregation by which some device had drifted or moved.",
+        ),
+    ]
+    verdict = run.comparison.verdict if run.comparison else ""
+    no_clusters = "" if run.scores.by_cluster else "No cluster was founded in this run."
+    return [
+        Section("Comparison", [measures.comparison(run)], verdict),
+        Section("Predictions", predictions),
+        Section("Detection", [measures.detector(run), measures.adaptation(run)]),
+        Section("Clusters", clusters, no_clusters),
+        Section("Models", models),
+        Section("Concepts", concepts),
+    ]

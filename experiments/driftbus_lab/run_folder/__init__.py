@@ -11,6 +11,7 @@ import numpy as np
 
 from driftbus_lab.plan import Plan, Record
 from driftbus_lab.run_folder.claim import claim_folder, release
+from driftbus_lab.run_folder.prediction_log import COLUMNS
 from driftbus_lab.run_folder.run import Run
 from driftbus_lab.run_folder.stored import FORMAT, write_json
 from driftbus_lab.run_folder.truth_file import write_truth
@@ -23,9 +24,8 @@ from driftbus_lab.truth import Truth
 from driftbus_shared.model import Array
 from driftbus_shared.spreadsheet import as_spelt
 
-__all__ = ["COLUMNS", "claim_folder", "save", "write_run", "write_truth"]
+__all__ = ["claim_folder", "save", "write_run", "write_truth"]
 
-COLUMNS = ("device", "index", "label", "prediction", "cluster")
 _FILES = ("summary.json", "predictions.csv", "events.jsonl", "truth.json", "versions.json")
 
 

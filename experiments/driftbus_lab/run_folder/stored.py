@@ -3,11 +3,16 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from pydantic import BaseModel, ValidationError
+
+from driftbus_shared.config import explain
 from driftbus_shared.errors import UserError
 
 FORMAT = 1
+
+M = TypeVar("M", bound=BaseModel)
 
 
 def write_json(path: Path, values: Mapping[str, Any], indent: int | None = 2) -> None:
@@ -15,7 +20,7 @@ def write_json(path: Path, values: Mapping[str, Any], indent: int | None = 2) ->
     path.write_text(f"{text}\n", encoding="utf-8")
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, kind: type[M]) -> M:
     try:
         values = json.loads(path.read_bytes())
     except OSError as error:
@@ -29,4 +34,7 @@ def read_json(path: Path) -> dict[str, Any]:
             f"{path} has format {values['format']}, and this Driftbus reads up to {FORMAT}. "
             "Upgrade Driftbus"
         )
-    return values
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise UserError(f"{path}: {explain(error)}") from None

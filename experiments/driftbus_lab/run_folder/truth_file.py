@@ -1,16 +1,18 @@
 """`truth.json`, in a run folder or beside an exported scenario. It holds no unseen data."""
 
+from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, ValidationError, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 
+from driftbus_lab.plan import Trace
 from driftbus_lab.run_folder.stored import read_json, write_json
 from driftbus_lab.truth import Truth
-from driftbus_shared.config import Frozen, explain
-from driftbus_shared.errors import UserError
+from driftbus_shared.config import Frozen
+from driftbus_shared.errors import UserError, unknown
 
 MAX_SAMPLES = 50_000_000
 
@@ -59,11 +61,17 @@ def write_truth(path: Path, truth: Truth) -> None:
     write_json(path, {"concepts": list(truth.concepts), "devices": devices}, indent=None)
 
 
-def read_truth(path: Path) -> Truth:
-    try:
-        file = _File.model_validate(read_json(path))
-    except ValidationError as error:
-        raise UserError(f"{path}: {explain(error)}") from None
+def read_truth(path: Path, traces: Mapping[str, Trace]) -> Truth:
+    """Refuses a truth that does not cover all of `traces`."""
+    file = read_json(path, _File)
+    for name, trace in traces.items():
+        if name not in file.devices:
+            raise UserError(f"{path}: {unknown('device', name, file.devices)}")
+        if len(trace.label) > (samples := file.devices[name].samples):
+            raise UserError(
+                f"{path} has {samples:,} samples of {name}, but its log reaches index "
+                f"{len(trace.label) - 1:,}. Did the agent start with an empty state folder?"
+            )
     return Truth(
         concepts=file.concepts,
         concept={

@@ -44,7 +44,8 @@ class Curve(Frozen):
 
 def errors(label: Array, prediction: Array, task: Task) -> Array:
     """Each sample's 0/1 or absolute error."""
-    return np.abs(prediction - label) if task == "regression" else 1.0 * (prediction != label)
+    error: Array = np.abs(prediction - label) if task == "regression" else prediction != label
+    return error.astype(float, copy=False)
 
 
 def quality(traces: Iterable[Trace], task: Task) -> Quality:

@@ -85,7 +85,8 @@ def sharing(record: Record, truth: Truth | None, labelled: int) -> Sharing:
             concept=truth.concepts[int(mix.argmax())] if truth and mix.any() else None,
             poisoning=ratio(stray, mix.sum()) if truth else None,
         )
-    participation = ratio(taken.sum(), labelled)
+    # Clusters without a single event: these are agents' logs, and what they shared is not known.
+    participation = ratio(taken.sum(), labelled) if record.events or not clusters else None
     if truth is None:
         return Sharing(participation, None, None, clusters)
     served = [clusters[cluster].concept for cluster in record.clusters]
@@ -95,7 +96,7 @@ def sharing(record: Record, truth: Truth | None, labelled: int) -> Sharing:
 
 def _occurring(record: Record, truth: Truth) -> set[str]:
     return {
-        truth.concepts[position]
+        truth.concepts[int(position)]
         for device, trace in record.traces.items()
         for position in np.flatnonzero(np.bincount(truth.concept[device][: len(trace.label)]))
     }

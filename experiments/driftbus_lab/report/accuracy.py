@@ -1,0 +1,105 @@
+"""The cluster accuracy plot: each version on unseen data of the concept that it does best on."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from driftbus_lab.report import canvas
+from driftbus_lab.report.history import Snapshot, placed
+from driftbus_lab.report.timeline import stays
+from driftbus_lab.run_folder.run import Run
+from driftbus_shared.model import Array
+from driftbus_shared.palette import colour
+
+_MARKERS = "os^DvP*X<>ph"
+_PER_PANEL, _MAX_PANELS = 6, 6
+_MARKERS_ACROSS = 70
+
+
+def occupied(run: Run, cluster: int, at: Array) -> Array:
+    """Whether any device was in `cluster` at each of the indices `at`."""
+    inside = np.zeros(len(at), dtype=bool)
+    for trace in run.record.traces.values():
+        for start, stop, own in stays(trace):
+            if own == cluster:
+                inside |= (start <= at) & (at < stop)
+    return inside
+
+
+def accuracy_plot(run: Run, history: Sequence[Snapshot]) -> Figure | None:
+    series = defaultdict(list)
+    for snapshot in history:
+        if snapshot.score is not None:
+            series[snapshot.cluster].append(snapshot)
+    if not series:
+        return None
+    largest = sorted(series, key=lambda cluster: -run.scores.by_cluster[cluster].samples)
+    shown = sorted(largest[: _PER_PANEL * _MAX_PANELS])
+    groups = np.array_split(shown, -(-len(shown) // _PER_PANEL))
+    measure = "MAE" if run.scores.task == "regression" else "Accuracy"
+    title = f"{measure} of each cluster's model on its best concept"
+    if len(shown) < len(series):
+        title += f" (the {len(shown)} largest clusters of {len(series)})"
+    made = canvas.figure(title, 4.4 if len(groups) == 1 else 0.9 + 2.3 * len(groups))
+    panels = made.subplots(len(groups), sharex=True, sharey=True, squeeze=False)[:, 0]
+    concepts = dict.fromkeys(name for version in run.versions for name in version.scores)
+    markers = {name: _MARKERS[n % len(_MARKERS)] for n, name in enumerate(concepts)}
+    length = canvas.length_of(run)
+    ends = {
+        e["cluster"]: at for at, e in placed(run.record.events) if e["type"] in ("merged", "pruned")
+    }
+    for axes, group in zip(panels, groups, strict=True):
+        for cluster in group.tolist():
+            _draw(axes, run, series[cluster], ends.get(cluster, length - 1), markers)
+        axes.legend(
+            [Line2D([], [], color=colour(cluster), lw=3) for cluster in group.tolist()],
+            [f"Cluster {cluster}" for cluster in group],
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+        )
+        axes.set_ylabel(measure)
+        axes.grid(axis="y")
+        canvas.sample_axis(axes, length, named=axes is panels[-1])
+    entries: list[tuple[Artist, str]] = [
+        (canvas.symbol(marker, canvas.GREY), f"Best on {canvas.label(name)}")
+        for name, marker in markers.items()
+    ]
+    canvas.legend(made, [*entries, (Line2D([], [], color=canvas.GREY, ls=":"), "No members")])
+    return made
+
+
+def _draw(
+    axes: Axes, run: Run, rows: Sequence[Snapshot], end: int, markers: dict[str, str]
+) -> None:
+    """The last version lasts until `end`, where the run ends or the cluster goes."""
+    cluster = rows[0].cluster
+    x, y = np.array([row.at for row in rows]), np.array([row.score for row in rows], dtype=float)
+    fine = np.union1d(x, np.linspace(x[0], max(end, x[-1]), 800))
+    line = np.interp(fine, x, y)
+    inside = occupied(run, cluster, fine)
+    empty = np.convolve(~inside, [1, 1, 1], "full")[1:-1] > 0  # reaches out to the solid parts
+    axes.plot(fine, np.where(empty, line, np.nan), ":", color=colour(cluster), lw=1.5)
+    axes.plot(fine, np.where(inside, line, np.nan), "-", color=colour(cluster), lw=1.5)
+
+    # Where markers would cover each other, only those that show a new best concept are all kept.
+    gap, kept = canvas.length_of(run) / _MARKERS_ACROSS, [0]
+    for n, row in enumerate(rows[1:], 1):
+        if row.best != rows[n - 1].best or row.at - x[kept[-1]] >= gap or n == len(rows) - 1:
+            kept.append(n)
+    for concept, marker in markers.items():
+        if own := [n for n in kept if rows[n].best == concept]:
+            axes.scatter(
+                x[own],
+                y[own],
+                30,
+                colour(cluster),
+                marker=marker,
+                edgecolors=canvas.INK,
+                linewidths=0.4,
+                zorder=3,
+            )

@@ -1,0 +1,186 @@
+"""The scores of a run, as headline figures and tables."""
+
+from typing import Any
+
+from driftbus_lab.report.page import Headline, flatten
+from driftbus_lab.report.table import AMOUNT, COUNT, RATE, SAMPLES, SHARE, Column, Table, show
+from driftbus_lab.run_folder.run import Run
+from driftbus_lab.scoring.detection import alarms_of
+from driftbus_lab.scoring.prediction import NOT_LOGGED, Quality, quality
+
+_OUTCOMES = (Column("tp", "TP", COUNT), Column("fp", "FP", COUNT), Column("fn", "FN", COUNT))
+_RATES = (
+    Column("precision", "Precision", RATE),
+    Column("recall", "Recall", RATE),
+    Column("f1", "F1", RATE),
+    Column("delay", "Delay (samples)", SAMPLES),
+)
+
+
+def facts(run: Run) -> dict[str, str]:
+    settings = dict(flatten(run.config))
+    scores, policy = run.scores, settings.get("spec.policy.name")
+    known = {
+        "Task": scores.task,
+        "Target": settings.get("spec.data.target"),
+        "Policy": policy,
+        "Detector": settings.get("spec.policy.retrain.detector") if policy == "retrain" else None,
+        "Transport": settings.get("transport"),
+        "Seed": settings.get("seed"),
+        "Devices": f"{len(run.record.traces):,}",
+        "Rows": f"{scores.rows:,}",
+        "Unlabelled": f"{scores.rows - scores.labelled:,}"
+        if scores.rows > scores.labelled
+        else None,
+        "Rejected": f"{run.rejected:,}" if run.rejected else None,
+    }
+    return {name: value for name, value in known.items() if value is not None}
+
+
+def headlines(run: Run) -> list[Headline]:
+    scores = run.scores
+    main, second = _quality_columns(run)
+    beside = f"{second.heading} {show(getattr(scores, second.key), second.form)}"
+    tiles = [Headline(main.heading, show(scores.score, main.form), beside)]
+    if found := scores.detection:
+        tiles += [
+            Headline(
+                "Drifts found", f"{found.tp} of {found.tp + found.fn}", f"False alarms {found.fp}"
+            ),
+            Headline("Mean delay", show(found.delay, SAMPLES), "Samples from drift to alarm"),
+            Headline(
+                "Poisoning",
+                show(scores.poisoning, SHARE),
+                f"Participation {show(scores.participation, '.1%')}",
+            ),
+        ]
+    elif scores.participation is not None:
+        rate = f"One per {scores.rows / scores.alarms:,.0f} samples" if scores.alarms else ""
+        tiles += [
+            Headline("Alarms", show(scores.alarms, COUNT), rate),
+            Headline("Participation", show(scores.participation, ".1%"), "Of labelled samples"),
+        ]
+    fit = "One per concept" if scores.one_cluster_per_concept else "Not one per concept"
+    fit = fit if run.truth else f"Of {len(scores.by_cluster)} in all"
+    tiles.append(Headline("Live clusters", str(scores.clusters), fit))
+    if scores.bytes_up or scores.bytes_down:
+        received = f"Received {_size(scores.bytes_down)}"
+        tiles.append(Headline("Sent by devices", _size(scores.bytes_up), received))
+    return tiles
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:,.1f} kB"
+
+
+def _quality_columns(run: Run) -> tuple[Column, Column]:
+    if run.scores.task == "regression":
+        return Column("mae", "MAE", AMOUNT), Column("rmse", "RMSE", AMOUNT)
+    balanced = Column("balanced_accuracy", "Balanced accuracy", SHARE)
+    return Column("accuracy", "Accuracy", SHARE), balanced
+
+
+def _quality_cells(run: Run, figures: Quality) -> list[Any]:
+    return [getattr(figures, column.key) for column in _quality_columns(run)]
+
+
+def comparison(run: Run) -> Table:
+    ranked = run.comparison.ranked if run.comparison else []
+    return Table(
+        "comparison",
+        "Ranking",
+        "Every method predicted the same rows, each before it saw the label.",
+        [
+            Column("rank", "Rank", COUNT),
+            Column("method", "Method"),
+            *_quality_columns(run),
+            Column("clusters", "Clusters", COUNT),
+            Column("alarms", "Alarms", COUNT),
+            Column("note", "What it is"),
+        ],
+        [
+            [rank, c.name, *_quality_cells(run, c.quality), c.clusters, c.alarms, c.note]
+            for rank, c in enumerate(ranked, 1)
+        ],
+    )
+
+
+def devices(run: Run) -> Table:
+    alarms, found = alarms_of(run.record.events), run.scores.detection
+    detected = (*_OUTCOMES, _RATES[-1]) if found else ()
+    rows = []
+    for name, trace in run.record.traces.items():
+        figures = quality([trace], run.scores.task)
+        last = trace.cluster[trace.cluster != NOT_LOGGED][-1:]
+        cluster = int(last[0]) if len(last) and last[0] >= 0 else None
+        row = [name, figures.rows, figures.labelled, *_quality_cells(run, figures)]
+        row += [cluster, len(alarms.get(name, ()))]
+        rows.append(row + [getattr(found and found.devices[name], c.key) for c in detected])
+    columns = [
+        Column("device", "Device"),
+        Column("rows", "Rows", COUNT),
+        Column("labelled", "Labelled", COUNT),
+        *_quality_columns(run),
+        Column("cluster", "Last cluster", "d"),
+        Column("alarms", "Alarms", COUNT),
+        *detected,
+    ]
+    return Table("devices", "Each device", "", columns, rows, folded=len(rows) > 20)
+
+
+def detector(run: Run) -> Table:
+    found, costs = run.scores.detection, run.scores.costs
+    columns = [*_OUTCOMES, *(column._replace(spread=True) for column in _RATES)]
+    note = "TP, FP and FN are totals. The rest is mean ± standard deviation across devices."
+    rows = []
+    if found:
+        rows = [[getattr(found.across_devices if c.spread else found, c.key) for c in columns]]
+        if found.window is not None:
+            note += f" An alarm is a hit only within {found.window:,} samples of its drift."
+        if costs:
+            columns.append(Column("detect_ms", "Time to compute (ms)", ".4f", spread=True))
+            rows[0].append(costs.detect_ms)
+    return Table("detector", "Detector", note, columns, rows)
+
+
+def adaptation(run: Run) -> Table:
+    costs = run.scores.costs
+    return Table(
+        "adaptation",
+        "Adaptation",
+        "Per call, as mean ± standard deviation across devices.",
+        [
+            Column("adapt_ms", "Time to retrain (ms)", ".2f", spread=True),
+            Column("memory", "Adaptor memory (samples)", SAMPLES, spread=True),
+            Column("select_ms", "Time to select a cluster (ms)", ".2f", spread=True),
+        ],
+        [[costs.adapt_ms, costs.memory, costs.select_ms]] if costs else [],
+    )
+
+
+def clusters(run: Run) -> Table:
+    fates = {
+        event["cluster"]: f"merged into {event['into']}" if "into" in event else "pruned"
+        for event in run.record.events
+        if event["type"] in ("merged", "pruned")
+    }
+    columns = [
+        Column("cluster", "Cluster", "d"),
+        Column("state", "At the end"),
+        Column("versions", "Aggregations", COUNT),
+        Column("samples", "Samples", COUNT),
+        Column("concept", "Majority concept"),
+        Column("poisoning", "Poisoning", SHARE),
+    ][: None if run.truth else 4]
+    rows = [
+        [
+            number,
+            "live" if c.live else fates.get(number),
+            c.versions,
+            c.samples,
+            c.concept,
+            c.poisoning,
+        ]
+        for number, c in run.scores.by_cluster.items()
+    ]
+    return Table("clusters", "Each cluster", "", columns, [row[: len(columns)] for row in rows])
