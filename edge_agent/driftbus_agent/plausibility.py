@@ -3,6 +3,7 @@
 A value is taken at once if it lies within a few spans of the range seen so far. One further out is
 doubted, and the range opens only when several such values follow each other and differ: a vehicle
 that drives off does that, while a glitch comes alone and a sensor stuck at a rail does not vary.
+A channel that mostly holds its value, such as a set point, may also step to a new level nearby.
 Well-known error codes never open the range.
 """
 
@@ -37,7 +38,7 @@ class Channel:
 
     __slots__ = (
         "_ceiling", "_count", "_doubted", "_early", "_floor", "_gap", "_high", "_last", "_low",
-        "_mean", "_recent_high", "_recent_low", "_run", "_step", "_variance",
+        "_mean", "_recent_high", "_recent_low", "_repeats", "_run", "_step", "_variance",
     )  # fmt: skip
 
     def __init__(self) -> None:
@@ -49,7 +50,7 @@ class Channel:
         self._high = self._recent_high = -math.inf
         self._floor, self._ceiling = -LARGEST, LARGEST
         self._mean = self._variance = self._step = self._last = 0.0
-        self._count = self._gap = self._run = 0
+        self._count = self._gap = self._run = self._repeats = 0
         self._doubted = math.nan
 
     def accept(self, value: float) -> bool:
@@ -84,16 +85,22 @@ class Channel:
             return self._low - span / 4 <= value <= self._high + span / 4 if self._count else False
         if self._floor <= value <= self._ceiling:
             return True
-        flat = self._low == self._high
-        if flat or value != self._doubted:
+        if value != self._doubted or self._may_rest_at(value):
             self._run += 1
         self._doubted = value
         return self._run >= (_CONFIRM_WILD if self._wild(value) else _CONFIRM)
 
-    def _wild(self, value: float) -> bool:
+    def _may_rest_at(self, value: float) -> bool:
+        """Whether `value`, repeated, is a new level rather than a sensor that is stuck."""
         size = max(-self._low, self._high)
+        if self._repeats > self._count / 2:
+            return self._low == self._high or abs(value) <= 10 * max(size, 1.0)
+        return self._low == self._high or self._low - size / 2 <= value <= self._high + size / 2
+
+    def _wild(self, value: float) -> bool:
+        size = max(-self._low, self._high, 10.0)
         young = self._low == self._high or self._count < _WARM_UP
-        return abs(value) > (1e5 * max(size, 1.0) if young else 1e3 * size)
+        return abs(value) > size * (1e4 if young else 1e3)
 
     def _bound(self, low: float, high: float) -> None:
         """Until a channel has shown its spread, only its size says what is far."""
@@ -109,6 +116,8 @@ class Channel:
         self._variance += rate * (change * (value - self._mean) - self._variance)
         self._step += rate * (step * step - self._step)
         self._last, self._gap = value, 0
+        if not step:
+            self._repeats += 1
         if self._run and self._low < self._high:  # on a flat channel, lone pulses add up
             self._run, self._doubted = 0, math.nan
         if value < self._recent_low:

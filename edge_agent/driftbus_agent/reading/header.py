@@ -65,11 +65,12 @@ def _limited(lines: Iterable[Sequence[Candidate]], file: str) -> Iterator[Sequen
 def _by_name(lines: Iterable[Sequence[Candidate]], columns: Columns, file: str) -> Header:
     required = columns.required
     wanted = {fold(name) for name in required if not is_position(name)}
+    width = min(len(required), 2)
     titles: list[Candidate] = []
     data: list[Candidate] = []
     for splits in lines:
         for split in splits:
-            if wanted <= {fold(cell) for cell in split.cells} and len(split.cells) >= len(required):
+            if wanted <= {fold(cell) for cell in split.cells} and len(split.cells) >= width:
                 return Header(split, named=True)
         split = splits[0]
         if not titles and len(split.cells) == len(columns.inherited) and _has_number(split.cells):

@@ -42,6 +42,21 @@ DATA_SETS = {
     "insects": DataSet("insects/gradual_balanced.csv.gz", "34", deal=4),
 }
 
+_TRIP = (
+    "Velocity [km/h]",
+    "Throttle [%]",
+    "Longitudinal Acceleration [m/s^2]",
+    "Ambient Temperature [°C]",
+)
+RAW_FILES = {
+    "obd": (DATA_SETS["obd"], DATA_SETS["obd"]._replace(files="obd/4drivers.csv")),
+    "bmw_i3": (
+        DataSet("bmw_i3/TripA03.csv", "Battery Current [A]", _TRIP),
+        DataSet("bmw_i3/TripB13.csv", "Battery Current [A]", _TRIP),
+    ),
+}
+"""Files as their loggers wrote them: semicolons, decimal commas, units in cells, Latin-1, CRLF."""
+
 
 def load_plan(folder: Path, name: str, seed: int = 0) -> Plan:
     data_set = DATA_SETS[name]
