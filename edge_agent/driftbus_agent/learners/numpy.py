@@ -77,14 +77,15 @@ class _Forward:
                 np.tanh(units, units)
         return self._outputs(product(self._last, self.padded[-1]))
 
-    def _outputs(self, out: Array) -> Array:
+    def _outputs(self, last: Array) -> Array:
+        out: Array
         if self._task == "regression":
-            out = out * self._target_scale + self._target_mean
+            out = last * self._target_scale + self._target_mean
         elif self._task == "binary":
-            out = np.exp(np.minimum(out, _CERTAIN))
-            out = out / (out + _ONE)
+            odds = np.exp(np.minimum(last, _CERTAIN))
+            out = odds / (odds + _ONE)
         else:
-            out = np.exp(out - np.maximum.reduce(out, -2, keepdims=True))
+            out = np.exp(last - np.maximum.reduce(last, -2, keepdims=True))
             out /= np.add.reduce(out, -2, keepdims=True)
         return out
 
