@@ -21,8 +21,8 @@ NEUTRAL = "#DDDDDD"
 
 
 def colour(number: int | None) -> str:
-    """The colour of a cluster id, or of the n-th of anything else. None or below 0 is neutral."""
-    return NEUTRAL if number is None or number < 0 else COLOURS[number % len(COLOURS)]
+    """The colour of a cluster id, which counts from 1. None or below 0 is neutral."""
+    return NEUTRAL if number is None or number < 0 else COLOURS[(number - 1) % len(COLOURS)]
 
 
 def luminance(rgb: str) -> float:

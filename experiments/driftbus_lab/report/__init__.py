@@ -43,6 +43,7 @@ def _sections(run: Run) -> list[Section]:
             "device-error",
             errors.device_error_plot(run),
             "Brighter is worse. White means that there were no labelled samples.",
+            errors.device_error_table(run),
         ),
         measures.devices(run),
     ]
@@ -50,7 +51,8 @@ def _sections(run: Run) -> list[Section]:
         _plot(
             "device-clusters",
             timeline.timeline_plot(run),
-            "A bar's number and colour give the cluster. The table below says why it moved.",
+            "A bar's number and colour give the cluster. "
+            "The table below says why the device moved.",
             timeline.stay_table(run),
         ),
         membership.moves(run),

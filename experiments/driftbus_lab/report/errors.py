@@ -29,14 +29,17 @@ def _measure(run: Run) -> str:
     return "Mean absolute error" if run.scores.task == "regression" else "Error rate"
 
 
+def _error_columns(run: Run) -> list[Column]:
+    return [Column("index", "From sample", COUNT), Column("error", _measure(run), AMOUNT)]
+
+
 def error_table(run: Run) -> Table:
     rows = [
         [name, n * line.step, error]
         for name, line in _curves(run).items()
         for n, error in enumerate(line.error)
     ]
-    columns = [Column("series", "Series"), Column("index", "From sample", COUNT)]
-    columns.append(Column("error", _measure(run), AMOUNT))
+    columns = [Column("series", "Series"), *_error_columns(run)]
     return Table("error", "Error over time", "", columns, rows if run.scores.labelled else [])
 
 
@@ -95,6 +98,17 @@ def _error_axis(axes: Axes, run: Run, series: list[Array]) -> None:
     axes.grid(axis="y")
     if run.scores.task != "regression":
         axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def device_error_table(run: Run) -> Table:
+    step, sums, counts = binned_errors(run.record.traces, run.scores.task)
+    rows = [
+        [name, n * step, float(sums[row, n] / counts[row, n])]
+        for row, name in enumerate(run.record.traces)
+        for n in np.flatnonzero(counts[row]).tolist()
+    ]
+    columns = [Column("device", "Device"), *_error_columns(run)]
+    return Table("device-error", "Error over time, by device", "", columns, rows)
 
 
 def device_error_plot(run: Run) -> Figure | None:

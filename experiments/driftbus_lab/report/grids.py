@@ -22,7 +22,7 @@ from driftbus_lab.report.table import COUNT, Column, Table
 from driftbus_lab.run_folder.run import Run
 from driftbus_lab.scoring import reached_drifts
 from driftbus_shared.model import Array
-from driftbus_shared.palette import COLOURS, colour, ink
+from driftbus_shared.palette import COLOURS, ink
 
 _ACROSS = 44
 _MAX_ROWS = 130
@@ -112,19 +112,23 @@ def grid_plot(run: Run, grid: Grid | None, title: str) -> Figure | None:
         axes.set_xticks(
             range(len(part.at)), [f"{at:,}" for at in part.at], rotation=turn, fontsize=8
         )
-        axes.set_xlim(-0.5, max(across, 6) - 0.5)
+        axes.set_xlim(-0.5, max(across, 4) - 0.5)
         axes.tick_params(length=0)
         axes.spines["bottom"].set_visible(False)
-    axes.set_xlabel("Sample index", x=min(1, across / 6) / 2)
+    axes.set_xlabel("Sample index", x=min(1, across / 4) / 2)
     entries: list[tuple[Artist, str]] = [
         (
-            Patch(facecolor=colour(n), hatch=_hatch(n), edgecolor="white"),
-            canvas.label(run.truth.concepts[n]),
+            Patch(facecolor=_colour(n), hatch=_hatch(n), edgecolor="white"),
+            f"Concept {canvas.label(run.truth.concepts[n])}",
         )
         for n in np.unique(grid.concept).tolist()
     ]
     canvas.legend(made, entries)
     return made
+
+
+def _colour(concept: int) -> str:
+    return COLOURS[concept % len(COLOURS)]
 
 
 def _hatch(concept: int) -> str:
@@ -137,7 +141,7 @@ def _draw(axes: Axes, concept: Array, cluster: Array, across: int) -> None:
     corners = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
     for n in np.unique(concept).tolist():
         boxes = list(np.argwhere(n == concept.T)[:, None] + corners)
-        cells = PolyCollection(boxes, facecolors=colour(n), edgecolors="white", hatch=_hatch(n))
+        cells = PolyCollection(boxes, facecolors=_colour(n), edgecolors="white", hatch=_hatch(n))
         axes.add_collection(cells, autolim=False)
     points = Affine2D().scale(1 / 72) + axes.figure.dpi_scale_trans
     for number in np.unique(cluster).tolist():
@@ -150,8 +154,9 @@ def _draw(axes: Axes, concept: Array, cluster: Array, across: int) -> None:
             offsets=where,
             offset_transform=axes.transData,
             transform=points,
-            facecolors=[ink(colour(n)) for n in concept.T[number == cluster.T].tolist()],
+            facecolors=[ink(_colour(n)) for n in concept.T[number == cluster.T].tolist()],
             linewidths=0,
             in_layout=False,
+            snap=False,
         )
         axes.add_collection(numbers, autolim=False)

@@ -40,14 +40,15 @@ def facts(run: Run) -> dict[str, str]:
 def headlines(run: Run) -> list[Headline]:
     scores = run.scores
     main, second = _quality_columns(run)
-    beside = f"{second.heading} {show(getattr(scores, second.key), second.form)}"
+    short = second.heading.removesuffix(" accuracy")
+    beside = f"{short} {show(getattr(scores, second.key), second.form)}"
     tiles = [Headline(main.heading, show(scores.score, main.form), beside)]
     if found := scores.detection:
         tiles += [
             Headline(
                 "Drifts found", f"{found.tp} of {found.tp + found.fn}", f"False alarms {found.fp}"
             ),
-            Headline("Mean delay", show(found.delay, SAMPLES), "Samples from drift to alarm"),
+            Headline("Mean delay", show(found.delay, SAMPLES), "In samples"),
             Headline(
                 "Poisoning",
                 show(scores.poisoning, SHARE),
@@ -125,7 +126,7 @@ def devices(run: Run) -> Table:
         Column("alarms", "Alarms", COUNT),
         *detected,
     ]
-    return Table("devices", "Each device", "", columns, rows, folded=len(rows) > 20)
+    return Table("devices", "Each device", "", columns, rows, folded=len(rows) > 15)
 
 
 def detector(run: Run) -> Table:

@@ -12,7 +12,7 @@ from driftbus_lab.scoring import reached_drifts
 from driftbus_lab.scoring.detection import alarms_of, hits
 
 _CLUSTER, _VERSION = Column("cluster", "Cluster", "d"), Column("version", "Version", "d")
-_INDEX = Column("index", "Sample", COUNT)
+_INDEX = Column("index", "At sample", COUNT)
 _WORDS = {
     "drift": "raised an alarm",
     "stable": "became stable",
@@ -49,7 +49,7 @@ def membership(run: Run, history: Sequence[Snapshot], *, full: bool) -> Table:
         _VERSION,
         _INDEX,
         Column("true", "True concepts of the members"),
-        Column("samples", "Samples", COUNT),
+        Column("samples", "Samples taken", COUNT),
         Column("foreign", "Of another concept", COUNT),
         _score_column(run),
         Column("best", "Best concept"),
@@ -98,6 +98,8 @@ def moves(run: Run) -> Table:
     rows = []
     for at, event in placed(run.record.events):
         if event["type"] not in _WORDS:
+            continue
+        if event["type"] == "joined" and at == 0:  # the start of the run, not a move
             continue
         words, reason = _WORDS[event["type"]], event.get("reason") or {}
         if event["type"] == "merged":

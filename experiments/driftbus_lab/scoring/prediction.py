@@ -79,6 +79,7 @@ def binned_errors(traces: Mapping[str, Trace], task: Task) -> tuple[int, Array, 
     """A step, and for each device and stretch of that many indices: summed error, and labels."""
     length = max((len(trace.label) for trace in traces.values()), default=0)
     step = max(_MIN_STEP, math.ceil(length / CURVE_POINTS))
+    step += -step % 10 ** (len(str(step)) - 1)  # up to a round number
     bins = math.ceil(length / step)
     sums, counts = np.zeros((len(traces), bins)), np.zeros((len(traces), bins))
     for row, trace in enumerate(traces.values()):
