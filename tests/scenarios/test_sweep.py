@@ -101,17 +101,19 @@ def test_ctrl_c_keeps_what_is_done(tmp_path):
     assert f"{done} already done" in first and later > done
 
 
-def test_dask_gives_the_same_figures(sweep, tmp_path):
+@pytest.mark.parametrize("threads", [1, 2])
+def test_dask_gives_the_same_figures(threads, sweep, tmp_path):
     from distributed import LocalCluster
 
     arguments = ["--policies", "global", "--seeds", 1]
     with LocalCluster(
-        n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        n_workers=1, threads_per_worker=threads, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ) as cluster:
-        result = sweep(*arguments, "--reports", "--dask", cluster.scheduler_address, out="dask")
+        remote = ["--dask", cluster.scheduler_address, *["--reports"] * (threads > 1)]
+        result = sweep(*arguments, *remote, out="dask")
         assert result.exit_code == 0, result.output
         assert cluster.scheduler.n_tasks > 0
     assert sweep(*arguments).exit_code == 0
     (row,) = table(tmp_path / "dask/trials.csv")
     assert [row] == table(tmp_path / "out/trials.csv")
-    assert (tmp_path / "dask/runs" / row["trial"] / "report.html").is_file()
+    assert (tmp_path / "dask/runs" / row["trial"] / "report.html").is_file() == (threads > 1)

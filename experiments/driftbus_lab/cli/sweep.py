@@ -88,7 +88,8 @@ def command(
     bases = [Trial(load_scenario(name), **choices) for name in names]
     trials = expand(bases, policies or (), detectors or (), range(seeds))
     if not dask:  # A missing extra is reported once, here, instead of by every trial.
-        load_backend(bases[0].learner, bases[0].spec())
+        first = next(iter(trials.values()))
+        load_backend(first.learner, first.spec())
     folder = SweepFolder(out, trials, overwrite)
     results = {name: done for name in trials if (done := folder.load(name, reports))}
     click.echo(f"{len(trials)} trials, {len(results)} already done, in {folder.path}")

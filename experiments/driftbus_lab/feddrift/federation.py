@@ -3,6 +3,9 @@
 Losses are error rates. Where the published algorithm is silent this follows its authors' program:
 a new model starts from the client's best one and stays out of merging for a step, merging uses
 complete linkage, and merged models are averaged by the amount of data behind them.
+
+One change is in FedDrift's favour. A model that is wrong more often than right is no start: its
+ReLUs die while it unlearns. New models then start from one shared set of random weights.
 """
 
 from collections.abc import Mapping, Sequence
@@ -42,6 +45,7 @@ class Federation:
     ) -> None:
         self._backend, self._task, self._delta, self._rng = backend, task, delta, rng
         self._ids = count(1)
+        self._fresh = Model(weights=backend.initial_weights(rng), scaling=model.scaling)
         self.models = {0: model}
         self.assigned = dict.fromkeys(clients, 0)
         self._data: dict[int, dict[str, list[Stream]]] = {0: {}}
@@ -65,7 +69,8 @@ class Federation:
     def _assign(self, client: str, batch: Stream, known: Sequence[int]) -> None:
         loss, cluster = min((self._loss(cluster, batch), cluster) for cluster in known)
         if loss > self._best[client] + self._delta:
-            start, cluster = self.models[cluster], next(self._ids)
+            start = self._fresh if loss > 0.5 else self.models[cluster]
+            cluster = next(self._ids)
             self.models[cluster], self._data[cluster] = start, {}
         self.assigned[client], self._best[client] = cluster, loss
 

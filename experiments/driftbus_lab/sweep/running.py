@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import joblib
 
@@ -31,10 +31,21 @@ def run_trials(
     """Yields each trial as it ends. Workers write nothing, so they need no shared file system."""
     if not trials:
         return
-    with _workers(dask):
-        count = -1 if dask else min(jobs or joblib.cpu_count(), len(trials))
-        parallel = joblib.Parallel(n_jobs=count, batch_size=1, return_as="generator_unordered")
-        yield from parallel(joblib.delayed(_run)(n, trial, reports) for n, trial in trials.items())
+    calls = [joblib.delayed(_run)(name, trial, reports) for name, trial in trials.items()]
+    each = {"batch_size": 1, "pre_dispatch": "all", "return_as": "generator_unordered"}
+    if dask is None:
+        with joblib.parallel_config(backend="loky", inner_max_num_threads=1):
+            yield from joblib.Parallel(min(jobs or joblib.cpu_count(), len(calls)), **each)(calls)
+        return
+    with _dask_client(dask) as client:
+        if sum(client.nthreads().values()) > 1:
+            with joblib.parallel_config(backend="dask"):
+                yield from joblib.Parallel(-1, **each)(calls)
+        else:  # Given a single thread, joblib would run everything here instead of there.
+            from distributed import as_completed
+
+            futures = [client.submit(call, *arguments, pure=False) for call, arguments, _ in calls]
+            yield from (future.result() for future in as_completed(futures))
 
 
 def _run(name: str, trial: Trial, with_report: bool) -> Finished:
@@ -53,11 +64,7 @@ def _run(name: str, trial: Trial, with_report: bool) -> Finished:
 
 
 @contextmanager
-def _workers(dask: str | None) -> Iterator[None]:
-    if dask is None:
-        with joblib.parallel_config(backend="loky", inner_max_num_threads=1):
-            yield
-        return
+def _dask_client(dask: str) -> Iterator[Any]:
     from distributed import Client
 
     try:
@@ -71,5 +78,4 @@ def _workers(dask: str | None) -> Iterator[None]:
             client.wait_for_workers(1, timeout=6 * _CONNECT_SECONDS)
         except TimeoutError:
             raise DriftbusError(f"the Dask scheduler at {dask} has no workers") from None
-        with joblib.parallel_config(backend="dask"):
-            yield
+        yield client
