@@ -86,7 +86,7 @@ class _Forward:
             out = odds / (odds + _ONE)
         else:
             out = np.exp(last - np.maximum.reduce(last, -2, keepdims=True))
-            out /= np.add.reduce(out, -2, keepdims=True)
+            np.divide(out, np.add.reduce(out, -2, keepdims=True), out)
         return out
 
 
