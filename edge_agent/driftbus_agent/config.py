@@ -23,15 +23,16 @@ class LearnerSettings(Frozen):
 
 
 class OutputSettings(Frozen):
-    """`answers`: print one line of JSON per answer. `log`: a CSV file of scored predictions."""
+    """`answers` gets a line of JSON per answer ("-" is standard output). `log` is a CSV file."""
 
-    answers: bool = False
+    answers: Literal["-"] | ConfigPath | None = None
     log: ConfigPath | None = None
 
 
 class LabelSettings(Frozen):
-    """How many answers wait for a late label. Beyond that, the oldest stops waiting."""
+    """A late label names its sample in the column `id`, and joins one of the last `pending`."""
 
+    id: str = Field("id", min_length=1)
     pending: int = Field(4096, ge=1, le=1_000_000)
 
 

@@ -8,7 +8,7 @@ from driftbus_shared.config import parse, read_toml
 from driftbus_shared.errors import UserError
 from driftbus_shared.spec import FleetSpec
 
-_NOT_SPEC = ("format", "broker", "coordinator", "web")
+_NOT_SPEC = ("format", "broker", "watch", "coordinator", "web")
 
 
 def read_spec(path: Path) -> FleetSpec:

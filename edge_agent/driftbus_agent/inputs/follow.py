@@ -1,20 +1,140 @@
-"""A file that another program keeps appending to, and may rotate or truncate."""
+"""A file that another program keeps appending to, and may rotate or truncate.
 
-from driftbus_agent.inputs import Input
+One rule covers a restart, a rename and logrotate's `copytruncate`: find the file that was being
+read, by its first bytes, under whichever name it has now; finish it; then start on `path`.
+"""
+
+import contextlib
+import glob
+import logging
+import os
+import threading
+import zlib
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from driftbus_agent.desk import Desk
+from driftbus_agent.inputs import Origin, Position
+from driftbus_agent.inputs._tables import HEAD, Rows, TableInput, continues
 from driftbus_shared.config import ConfigPath
 from driftbus_shared.errors import UserError
 from driftbus_shared.spec import DataSpec
 
+log = logging.getLogger(__name__)
 
-class FollowInput(Input):
+_POLL = 0.05
+_OVERLAP = 1024
+
+
+class _Cut(Exception):
+    """The stream has no proper end, so the unfinished line in the reader must not become a row."""
+
+
+class _Tail:
+    """Reads a file, and waits for more until a successor at `path` has been written to."""
+
+    def __init__(self, file: BinaryIO, path: Path, stop: threading.Event) -> None:
+        self._file, self._path, self._stop = file.fileno(), path, stop
+        self._inode = os.fstat(self._file).st_ino
+        self._offset = 0
+        self._head = self._last = b""
+        self.origin = Origin(self._inode, 0, 0, 0)
+
+    def read(self, size: int) -> bytes:
+        while True:
+            superseded = self._superseded()  # asked first, so that no last line slips in between
+            if chunk := self._next(size):
+                return chunk
+            if superseded and self._offset:
+                return b""
+            if superseded or self._stop.wait(_POLL):
+                raise _Cut
+
+    def _next(self, size: int) -> bytes:
+        """Reads the last bytes again, as a truncated file may have grown past the offset since."""
+        again = len(self._last)
+        data = os.pread(self._file, again + size, self._offset - again)
+        if not data.startswith(self._last):
+            raise _Cut
+        if chunk := data[again:]:
+            self._offset += len(chunk)
+            self._head, self._last = (self._head + chunk)[:HEAD], data[-_OVERLAP:]
+            self.origin = self.origin._replace(
+                size=self._offset, head=len(self._head), crc=zlib.crc32(self._head)
+            )
+        return chunk
+
+    def _superseded(self) -> bool:
+        try:
+            found = self._path.stat()
+        except OSError:
+            return False
+        return found.st_ino != self._inode and found.st_size > 0
+
+
+class FollowInput(TableInput):
     path: ConfigPath
 
     def check(self, data: DataSpec | None = None) -> str:
         try:
-            self.path.open("rb").close()
+            if not self.path.exists():
+                return f"{self.path} does not exist yet; the agent waits for it"
         except OSError as error:
-            raise UserError(f"cannot read {self.path}: {error.strerror}") from None
-        return f"{self.path} is readable"
+            raise UserError(f"input.path: cannot read {self.path}: {error.strerror}") from None
+        if not self.path.is_file() and not self.path.is_dir():
+            raise UserError(f'input.path: {self.path} is a pipe or a device; use kind = "file"')
+        return self.check_file(self.path, data)
+
+    def rows(self, desk: Desk, stop: threading.Event) -> Rows:
+        position = desk.position
+        header = position.origin.columns if position else ()
+        while not stop.is_set():
+            file = position and self._find(position)
+            after = position.line if position and file else 0
+            if not (file := file or self._await_file(stop)):
+                return
+            log.info("following %s from line %d", file.name, after + 1)
+            tail, position = _Tail(file, self.path, stop), position if after else None
+            with file, contextlib.suppress(_Cut):
+                stream = cast(BinaryIO, tail)
+                table = self.open(stream, file.name, desk, after=after, inherited=header)
+                header = table.columns
+                tail.origin = tail.origin._replace(columns=header)
+                for row in table:
+                    position = Position(tail.origin, row.line)
+                    yield row, tail.origin
+                position = None
+
+    def _find(self, position: Position) -> BinaryIO | None:
+        """The file that `position` lies in: the same inode if possible, else a copy."""
+        origin, ranked = position.origin, []
+        for path in self.path.parent.glob(f"{glob.escape(self.path.stem)}*"):
+            with contextlib.suppress(OSError):
+                if path.is_file():
+                    ranked.append((path.stat().st_ino != origin.inode, path == self.path, path))
+        for *_, path in sorted(ranked):
+            with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+                file = stack.enter_context(path.open("rb"))
+                if continues(file, origin):
+                    stack.pop_all()
+                    return file
+        log.warning(
+            "%s was truncated or replaced; any rows that it had after line %d are lost",
+            *(self.path, position.line),
+        )
+        return None
+
+    def _await_file(self, stop: threading.Event) -> BinaryIO | None:
+        if not self.path.exists():
+            log.info("waiting for %s to appear", self.path)
+        while not stop.is_set():
+            try:
+                return self.path.open("rb")
+            except FileNotFoundError:
+                stop.wait(_POLL)
+            except OSError as error:
+                raise UserError(f"input.path: cannot read {self.path}: {error.strerror}") from None
+        return None
 
 
 INPUT = FollowInput

@@ -1,12 +1,55 @@
-"""Standard input."""
+"""Standard input. Its answers go to standard output, so the agent works as a filter."""
 
-from driftbus_agent.inputs import Input
+import os
+import threading
+from typing import BinaryIO, ClassVar, cast
+
+from driftbus_agent.desk import Desk
+from driftbus_agent.inputs._tables import Rows, TableInput
 from driftbus_shared.spec import DataSpec
 
 
-class StdinInput(Input):
+class _Stdin:
+    """Unbuffered, since a thread that waits inside `sys.stdin` makes the interpreter's exit fail.
+
+    Standard input cannot be read again. So when the spec's columns change, this pretends to end at
+    the next line break, and what follows is read as a new table under the old header.
+    """
+
+    def __init__(self, desk: Desk) -> None:
+        self.ended = False
+        self._desk = desk
+        self._columns = desk.columns
+        self._held = b""
+        self._between_lines = False
+
+    def read(self, size: int) -> bytes:
+        chunk, self._held = self._held or os.read(0, size), b""
+        self.ended = not chunk
+        if chunk and self._desk.columns is not self._columns:
+            if self._between_lines:
+                self._columns, self._held = self._desk.columns, chunk
+                return b""
+            line, newline, self._held = chunk.partition(b"\n")
+            chunk = line + newline
+        self._between_lines = chunk.endswith(b"\n")
+        return chunk
+
+
+class StdinInput(TableInput):
+    default_answers: ClassVar[str | None] = "-"
+
     def check(self, data: DataSpec | None = None) -> str:
         return "standard input is read when the agent runs"
+
+    def rows(self, desk: Desk, stop: threading.Event) -> Rows:
+        stream = _Stdin(desk)
+        header: tuple[str, ...] = ()
+        while not stream.ended:
+            table = self.open(cast(BinaryIO, stream), "standard input", desk, inherited=header)
+            header = table.columns
+            for row in table:
+                yield row, None
 
 
 INPUT = StdinInput

@@ -1,0 +1,124 @@
+"""The running agent: a desk, its link to the broker, and its checkpoints, on one event loop."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+from driftbus_agent.config import AgentConfig
+from driftbus_agent.connection import Connection, fetch_spec
+from driftbus_agent.desk import Desk
+from driftbus_agent.learners import Backend, load_backend
+from driftbus_agent.storage.keeper import Keeper
+from driftbus_agent.storage.state_dir import claim
+from driftbus_shared.broker import BrokerSettings
+from driftbus_shared.errors import UserError
+from driftbus_shared.messages import Up
+from driftbus_shared.spec import FleetSpec
+
+log = logging.getLogger(__name__)
+
+_LINGER = 3.0
+
+
+class Service:
+    """`report` hears, in a few words, when the service starts to wait for a spec or to predict."""
+
+    def __init__(
+        self, config: AgentConfig, report: Callable[[str], None] = lambda state: None
+    ) -> None:
+        self._config = config
+        self._report = report
+        self._connection: Connection | None = None
+
+    async def run(self, work: Callable[[Desk], Awaitable[None]]) -> None:
+        """Keep a desk open for `work`, until that returns or this is cancelled. Then save."""
+        if broker := self._config.broker:  # a wrong path should not pass for a broker that is away
+            broker.secret()
+            broker.tls_context()
+        with claim(self._config.state_dir):
+            keeper, desk = Keeper(self._config), None
+            try:
+                desk = await self._open(keeper)
+                async with asyncio.TaskGroup() as tasks:
+                    chores = [tasks.create_task(keeper.keep(desk))]
+                    if broker:
+                        chores.append(tasks.create_task(self._connect(keeper, desk, broker)))
+                    await work(desk)
+                    await self._linger()
+                    for chore in chores:
+                        chore.cancel()
+            except ExceptionGroup as group:
+                raise _first(group) from None
+            finally:
+                keeper.close(desk)
+                if desk:
+                    counts = (f"{key} {value}" for key, value in desk.status().items() if value)
+                    log.info("stopped: %s", ", ".join(counts).replace("_", " "))
+
+    async def _open(self, keeper: Keeper) -> Desk:
+        config, spec = self._config, keeper.known_spec()
+        fetched = spec is None
+        if spec is None:
+            assert config.broker, "load_config demands a broker or a spec file"
+            waiting = f"waiting for the spec of fleet {config.fleet} from {config.broker.address}"
+            log.info("%s", waiting)
+            self._report(waiting)
+            spec = await fetch_spec(config.broker, config.fleet, config.device)
+        elif config.broker is None:
+            spec = spec.model_copy(
+                update={"policy": spec.policy.model_copy(update={"name": "local"})}
+            )
+        desk = keeper.open_desk(spec, await self._backend(spec))
+        if fetched:
+            keeper.cache_spec(spec)
+        log.info(
+            "%s of fleet %s predicts %r under the policy %s",
+            *(config.device, config.fleet, spec.data.target, spec.policy.name),
+        )
+        self._report("predicting")
+        return desk
+
+    async def _backend(self, spec: FleetSpec) -> Backend:
+        """Importing torch or compiling with numba takes seconds."""
+        learner = self._config.learner
+        return await asyncio.to_thread(load_backend, learner.name, spec, learner.module)
+
+    async def _connect(self, keeper: Keeper, desk: Desk, broker: BrokerSettings) -> None:
+        """One connection for each core, and a new core for each spec that this device can follow."""
+        offered: asyncio.Queue[FleetSpec] = asyncio.Queue()
+        while True:
+            self._connection = Connection(desk.agent, broker, on_spec=offered.put_nowait)
+            desk.flush = self._connection.flush
+            async with asyncio.TaskGroup() as tasks:
+                running = tasks.create_task(self._connection.run())
+                while not await self._follow(keeper, desk, offered):
+                    pass
+                running.cancel()
+
+    async def _follow(self, keeper: Keeper, desk: Desk, offered: asyncio.Queue[FleetSpec]) -> bool:
+        """Wait for another spec, and say whether it was taken up."""
+        spec = await offered.get()
+        if not offered.empty() or spec == desk.agent.spec:
+            return False
+        try:
+            keeper.change_spec(desk, spec, await self._backend(spec))
+        except UserError as error:
+            log.error("cannot follow the fleet's new spec, and keeps the old one: %s", error)
+            return False
+        return True
+
+    async def _linger(self) -> None:
+        """The input has ended. Give a reachable coordinator a moment to hear the last reports."""
+        deadline = time.monotonic() + _LINGER
+        while self._config.broker and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+            if self._connection:
+                link, uplink = self._connection.link, self._connection.agent.uplink
+                if link.problem or (uplink.welcomed and link.idle and not uplink.open(Up)):
+                    return
+
+
+def _first(group: ExceptionGroup[Exception]) -> Exception:
+    error = group.exceptions[0]
+    return _first(error) if isinstance(error, ExceptionGroup) else error

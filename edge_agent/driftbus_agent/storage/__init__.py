@@ -1,0 +1,1 @@
+"""What an agent keeps on disk. A failed write is reported, and never stops the predictions."""
