@@ -30,6 +30,8 @@ class Device:
     network, and any thread or coroutine may make one. Close it, or use `with` or `async with`.
     """
 
+    _last: tuple[Features, str, Answer, Served] | None = None
+
     def __init__(
         self, config: str | os.PathLike[str] = "agent.toml", *, timeout: float | None = 60.0
     ) -> None:
@@ -47,7 +49,7 @@ class Device:
         learner: str = "numpy",
         seed: int = 0,
     ) -> Self:
-        """A model in memory, with no broker, thread or file. Without `classes` it is a regressor."""
+        """A model in memory, with no broker, thread or file. Without `classes`, a regressor."""
         if isinstance(features, str) or isinstance(classes, str):
             raise UserError("Device.standalone: features and classes are lists, not strings")
         names = [str(name) for name in features]
@@ -152,7 +154,6 @@ class Device:
         self._call, self._close = call, close
         self._lock = threading.Lock()
         self._spelling: dict[str, Hashable] = {}
-        self._last: tuple[Features, str, Answer, Served] | None = None
 
     def _on_desk(self, action: Callable[[Desk], T]) -> T:
         def counted(desk: Desk) -> T:

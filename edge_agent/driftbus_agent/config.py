@@ -1,5 +1,6 @@
 """`agent.toml`: who the device is, where its broker is, and where its samples come from."""
 
+import itertools
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -87,4 +88,12 @@ def load_config(path: Path) -> AgentConfig:
         raise UserError(f"{path}: learner.name: {unknown('learner', config.learner.name, known)}")
     if config.broker is None and config.spec is None:
         raise UserError(f"{path}: add a [broker] table, or name a spec file to run without one")
+    files = {
+        "output.log": config.output.log,
+        "output.answers": config.output.answers,
+        "input.path": getattr(config.input, "path", None),
+    }
+    for (key, file), (other_key, other) in itertools.combinations(files.items(), 2):
+        if isinstance(file, Path) and isinstance(other, Path) and file.resolve() == other.resolve():
+            raise UserError(f"{path}: {key} and {other_key} are the same file")
     return config

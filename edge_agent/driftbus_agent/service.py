@@ -44,8 +44,7 @@ class Service:
                     chores = [tasks.create_task(keeper.keep(desk))]
                     if broker:
                         chores.append(tasks.create_task(self._connect(keeper, desk, broker)))
-                    await work(desk)
-                    await self._linger()
+                    await self._work(work, desk)
                     for chore in chores:
                         chore.cancel()
             except ExceptionGroup as group:
@@ -55,6 +54,19 @@ class Service:
                 if desk:
                     counts = (f"{key} {value}" for key, value in desk.status().items() if value)
                     log.info("stopped: %s", ", ".join(counts).replace("_", " "))
+
+    async def _work(self, work: Callable[[Desk], Awaitable[None]], desk: Desk) -> None:
+        """An input that does not fit the cached spec may fit the one that the broker holds."""
+        while True:
+            data = desk.data
+            try:
+                await work(desk)
+            except UserError:
+                await self._linger()
+                if desk.data == data:
+                    raise
+            else:
+                return await self._linger()
 
     async def _open(self, keeper: Keeper) -> Desk:
         config, spec = self._config, keeper.known_spec()
@@ -85,7 +97,7 @@ class Service:
         return await asyncio.to_thread(load_backend, learner.name, spec, learner.module)
 
     async def _connect(self, keeper: Keeper, desk: Desk, broker: BrokerSettings) -> None:
-        """One connection for each core, and a new core for each spec that this device can follow."""
+        """A connection for each core, and a new core for each spec that the device can follow."""
         offered: asyncio.Queue[FleetSpec] = asyncio.Queue()
         while True:
             self._connection = Connection(desk.agent, broker, on_spec=offered.put_nowait)
@@ -114,8 +126,9 @@ class Service:
         while self._config.broker and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
             if self._connection:
-                link, uplink = self._connection.link, self._connection.agent.uplink
-                if link.problem or (uplink.welcomed and link.idle and not uplink.open(Up)):
+                link, agent = self._connection.link, self._connection.agent
+                heard = agent.uplink.welcomed and link.idle and not agent.uplink.open(Up)
+                if link.problem or (heard and agent.published_spec == agent.spec):
                     return
 
 

@@ -16,6 +16,7 @@ from typing import BinaryIO, cast
 from driftbus_agent.desk import Desk
 from driftbus_agent.inputs import Origin, Position
 from driftbus_agent.inputs._tables import HEAD, Rows, TableInput, continues
+from driftbus_agent.reading import Table
 from driftbus_shared.config import ConfigPath
 from driftbus_shared.errors import UserError
 from driftbus_shared.spec import DataSpec
@@ -31,12 +32,19 @@ class _Cut(Exception):
 
 
 class _Tail:
-    """Reads a file, and waits for more until a successor at `path` has been written to."""
+    """Reads a file, and waits for more until a successor at `path` has been written to.
 
-    def __init__(self, file: BinaryIO, path: Path, stop: threading.Event) -> None:
+    If `inode` is another file's, this is a copy, which may end in the middle of a line.
+    """
+
+    def __init__(
+        self, file: BinaryIO, path: Path, stop: threading.Event, inode: int | None
+    ) -> None:
         self._file, self._path, self._stop = file.fileno(), path, stop
         self._inode = os.fstat(self._file).st_ino
+        self._copy = inode not in (None, self._inode)
         self._offset = 0
+        self.finished = False
         self._head = self._last = b""
         self.origin = Origin(self._inode, 0, 0, 0)
 
@@ -45,10 +53,14 @@ class _Tail:
             superseded = self._superseded()  # asked first, so that no last line slips in between
             if chunk := self._next(size):
                 return chunk
-            if superseded and self._offset:
+            self.finished = superseded
+            if superseded and self._offset and not self._copy:
                 return b""
             if superseded or self._stop.wait(_POLL):
                 raise _Cut
+
+    def rewind(self) -> None:
+        self._offset, self._head, self._last = 0, b"", b""
 
     def _next(self, size: int) -> bytes:
         """Reads the last bytes again, as a truncated file may have grown past the offset since."""
@@ -94,16 +106,35 @@ class FollowInput(TableInput):
             if not (file := file or self._await_file(stop)):
                 return
             log.info("following %s from line %d", file.name, after + 1)
-            tail, position = _Tail(file, self.path, stop), position if after else None
+            position = position if after else None
+            tail = _Tail(file, self.path, stop, position.origin.inode if position else None)
             with file, contextlib.suppress(_Cut):
-                stream = cast(BinaryIO, tail)
-                table = self.open(stream, file.name, desk, after=after, inherited=header)
+                table = self._open_tail(tail, file.name, desk, after, header)
                 header = table.columns
                 tail.origin = tail.origin._replace(columns=header)
                 for row in table:
                     position = Position(tail.origin, row.line)
                     yield row, tail.origin
+            if tail.finished:
                 position = None
+
+    def _open_tail(
+        self, tail: _Tail, name: str, desk: Desk, after: int, header: tuple[str, ...]
+    ) -> Table:
+        stream = cast(BinaryIO, tail)
+        try:
+            return self.open(stream, name, desk, after=after, inherited=header)
+        except UserError as error:
+            if not header:
+                raise
+            tail.rewind()  # A file that was truncated under its writer may start with half a row.
+            try:
+                patient = self.model_copy(update={"skip": 1})
+                table = patient.open(stream, name, desk, after=after, inherited=header)
+            except UserError:
+                raise error from None
+            log.warning("%s, line 1: not a whole row", name)
+            return table
 
     def _find(self, position: Position) -> BinaryIO | None:
         """The file that `position` lies in: the same inode if possible, else a copy."""

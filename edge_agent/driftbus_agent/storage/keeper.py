@@ -59,7 +59,7 @@ class Keeper:
         saved, self._saved = self._saved, None
         problem = saved.core.problem(spec) if saved else None
         kept = None if problem else saved
-        desk = Desk(self._agent(spec, backend, kept and kept.core), self._config.labels)
+        desk = Desk(self._agent(spec, backend, kept.core if kept else None), self._config.labels)
         if problem:
             set_aside(self._path, f"does not fit the spec, as {problem}")
         desk.position = saved.position if saved else None
