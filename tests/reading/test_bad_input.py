@@ -80,6 +80,17 @@ def test_a_bad_file_is_refused_with_its_cause(read, data, message):
         read(data)
 
 
+def test_json_lines_may_start_in_the_middle_of_an_object(read):
+    torn, whole = read('ed": 1, "fuel": 2}\n{"speed": 3, "fuel": 4}\n')
+    assert "line 1: not valid JSON" in torn.problem
+    assert whole.values == {"speed": 3, "fuel": 4}
+
+
+def test_total_is_a_word_like_another_in_a_full_row(read):
+    rows = read("loss,x,y\ntotal,1,a\nTotal,1,\n", Columns(("x",), ("loss", "y")))
+    assert [bool(row.problem) for row in rows] == [False, True]
+
+
 def test_an_ambiguous_number_names_the_option_that_settles_it(read):
     text = "speed;fuel\n1,234;5\n"
     with pytest.raises(UserError, match=r"line 2, column 'speed': '1,234' may .*--decimal"):

@@ -40,13 +40,14 @@ TEXTS = {
     "separator line": f"sep=;\n{GERMAN}",
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n  \n"),
     "comments": f"# logger 7\n{HEADER}\n# restart\n" + "\n".join(ROWS),
+    "header as a comment": "# speed,air °C,state\n" + "\n".join(row[2:] for row in ROWS),
     "header again": f"{HEADER}\n{ROWS[0]}\n\ufeff{HEADER}\n{ROWS[1]}\n{ROWS[2]}\n",
     "other case": CLEAN.replace("speed,air °C", " SPEED ,Air  °c"),
     "spaces": CLEAN.replace(",", ", "),
     "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "empty last column": CLEAN.replace("\n", ",\n"),
     "json lines": (
-        '{"speed": 1.5, "air °C": 20.25, "state": "ok", "gps": [1, 2]}\n\n'
+        '// exported\n{"speed": 1.5, "air °C": 20.25, "state": "ok", "gps": [1, 2]}\n\n'
         '{"Speed": "1200", "air °C": -3.5, "state": "défaut"}\n'
         '{"speed": 0.25, "air °C": null, "state": "ok"}\n'
     ),

@@ -9,7 +9,7 @@ from driftbus_agent.reading.grid import Records, under_header
 from driftbus_agent.reading.header import Candidate, find_header
 from driftbus_agent.reading.lines import TOO_LONG, Line
 from driftbus_agent.reading.numbers import take_apart
-from driftbus_agent.reading.options import Columns, ReadOptions
+from driftbus_agent.reading.options import COMMENTS, Columns, ReadOptions
 from driftbus_shared.errors import UserError
 
 _DELIMITERS = "\t;,|"
@@ -29,7 +29,11 @@ def read_delimited(
                 raise UserError(f"{file} is not a text file: line {number} holds a zero byte")
             if text.strip(f' "{_DELIMITERS}'):
                 recent.append((number, text))
-                yield _splits(number, text, options.delimiter or _DELIMITERS)
+                delimiters = options.delimiter or _DELIMITERS
+                splits = _splits(number, text, delimiters)
+                if text.startswith("#"):  # as numpy.savetxt writes a header
+                    splits += _splits(number, text[1:], delimiters)
+                yield splits
 
     header = find_header(candidates(), columns, options.header, file)
     unread = [line for line in recent if not header.named or line[0] > header.start.line]
@@ -74,7 +78,7 @@ def _rows(
         if text is None:
             yield number, TOO_LONG
         elif (cells := _split(text, start.delimiter)) is not None:
-            if not text.startswith("```") and not (text.startswith("#") and len(cells) == 1):
+            if len(cells) == len(start.cells) or not text.startswith(COMMENTS):
                 yield number, cells
         else:
             ahead.extend(itertools.islice(lines, span - 1 - len(ahead)))

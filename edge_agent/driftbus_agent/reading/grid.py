@@ -56,7 +56,9 @@ def _select(
             continue  # a header comes again where logs were concatenated or a logger restarted
         elif len(cells) < needed or any(map(_filled, cells[width:])):
             yield line, f"expected {width} cells, found {len(cells)}"
-        elif not first_is_text and str(cells[0]).strip().lower() in _TOTALS:
+        elif str(cells[0]).strip().lower() in _TOTALS and not (
+            first_is_text and all(_filled(cells[position]) for position in positions.values())
+        ):
             yield line, "a row of totals is not a sample"
         else:
             yield line, {name: cells[position] for name, position in positions.items()}

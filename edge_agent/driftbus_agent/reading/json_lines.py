@@ -7,12 +7,16 @@ from collections.abc import Iterator, Mapping
 from driftbus_agent.reading.grid import Record, Records
 from driftbus_agent.reading.lines import TOO_LONG, Line
 from driftbus_agent.reading.names import fold, nearest, no_such_column
-from driftbus_agent.reading.options import MAX_COLUMNS, Columns
+from driftbus_agent.reading.options import COMMENTS, MAX_COLUMNS, Columns
 
 
 def read_json_lines(lines: Iterator[Line], columns: Columns, file: str, look_ahead: int) -> Records:
     """The columns are the keys of the first object, and of the `look_ahead` lines after it."""
-    objects = ((n, parse_object(text)) for n, text in lines if text is None or text.strip())
+    objects = (
+        (number, parse_object(text))
+        for number, text in lines
+        if text is None or (text.strip() and not text.lstrip().startswith(COMMENTS))
+    )
     first = list(itertools.islice(objects, 1 + look_ahead))
     keys = {key: None for _, found in first if not isinstance(found, str) for key in found}
     present, wanted = {fold(key) for key in keys}, {fold(name) for name in columns.names}

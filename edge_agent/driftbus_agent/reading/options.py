@@ -14,6 +14,8 @@ MAX_LINE = 2**20
 MAX_COLUMNS = 10_000
 MAX_PREAMBLE = 100
 """Lines above the header, unless `skip` passes over them."""
+COMMENTS = ("#", "//", "```")
+"""A line that starts so, and is not a row, is passed over like a blank one."""
 
 
 class ReadOptions(Frozen):

@@ -13,7 +13,7 @@ from driftbus_agent.reading.grid import Record, Records
 from driftbus_agent.reading.json_lines import read_json_lines
 from driftbus_agent.reading.lines import Line, read_lines
 from driftbus_agent.reading.numbers import AmbiguousError, UnreadableError
-from driftbus_agent.reading.options import Columns, ReadOptions
+from driftbus_agent.reading.options import COMMENTS, MAX_PREAMBLE, Columns, ReadOptions
 from driftbus_shared.errors import UserError
 
 LOOK_AHEAD = 1000
@@ -116,11 +116,19 @@ def read_table(
 def _records(
     lines: Iterator[Line], options: ReadOptions, columns: Columns, file: str, live: bool
 ) -> Records:
-    first = next((line for line in lines if line[1] is None or line[1].strip()), None)
-    if first is None:
-        raise UserError(f"{file} is empty")
-    text, lines = (first[1] or "").strip(), itertools.chain([first], lines)
-    if re.match(r'\{\s*("|\}$)', text):
+    start: list[Line] = []
+    text = ""
+    for line in lines:
+        if line[1] is None or line[1].strip():
+            start.append(line)
+            text = (line[1] or "").strip()
+            if not text.startswith(COMMENTS) or len(start) > MAX_PREAMBLE:
+                break
+    lines = itertools.chain(start, lines)
+    # A log that was cut by size starts in the middle of an object.
+    if re.match(r'\{\s*("|\}$)', text) or (
+        text.endswith("}") and '":' in text and '""' not in text
+    ):
         return read_json_lines(lines, columns, file, 0 if live else LOOK_AHEAD)
     if re.match(r"\{$|\[\s*(\{|$)", text):
         raise UserError(
