@@ -122,7 +122,7 @@ def test_an_export_is_the_run_in_files(tmp_path):
     assert fleet.spec == plan.spec
     model = read_model(fleet.coordinator.initial_model, plan.spec)
     assert np.array_equal(model.weights["w0"], plan.initial.weights["w0"])
-    assert read_truth(out / "truth.json").drifts == truth.drifts
+    assert read_truth(out / "truth.json", {}).drifts == truth.drifts
     for device, (x, y) in plan.streams.items():
         agent = load_agent(out / "devices" / device / "agent.toml")
         header, *rows = csv.reader(agent.input.path.read_text().splitlines())

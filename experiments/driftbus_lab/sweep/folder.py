@@ -9,10 +9,20 @@ from pathlib import Path
 from driftbus_lab.run_folder import claim_folder
 from driftbus_lab.run_folder.stored import FORMAT, read_json, write_json
 from driftbus_lab.sweep.figures import Figures
+from driftbus_shared.config import Frozen
 from driftbus_shared.errors import UserError
 from driftbus_shared.files import write_atomically
 
 _MARKER = "sweep.json"
+
+
+class _Marker(Frozen):
+    trials: list[str]
+
+
+class _Result(Frozen):
+    figures: Figures
+    report: bool
 
 
 class SweepFolder:
@@ -23,8 +33,8 @@ class SweepFolder:
         self.path = claim_folder(out, "sweep", overwrite or resuming)
         self._results = self.path / "results"
         if resuming:
-            earlier = read_json(self.path / _MARKER).get("trials")
-            if not isinstance(earlier, list) or not all(name in trials for name in earlier):
+            earlier = read_json(self.path / _MARKER, _Marker).trials
+            if not all(name in trials for name in earlier):
                 raise UserError(
                     f"{self.path} holds a sweep with other scenarios or flags. Repeat its command "
                     "to resume it, choose another --out, or add --overwrite to start again"
@@ -39,10 +49,8 @@ class SweepFolder:
         """None for a trial that is still to be run."""
         if not self._result(name).is_file():
             return None
-        stored = read_json(self._result(name))
-        if not isinstance(figures := stored.get("figures"), dict):
-            raise UserError(f"{self._result(name)} has no figures. Delete it to run it again")
-        return figures if stored.get("report") or not with_report else None
+        stored = read_json(self._result(name), _Result)
+        return stored.figures if stored.report or not with_report else None
 
     def store(self, name: str, figures: Figures, report: bytes | None) -> None:
         """`report` is the trial's run folder as a zip file."""
