@@ -85,6 +85,11 @@ def test_the_stored_spec_counts_not_an_edited_configuration(here):
     assert_array_equal(vector(read_model(here / "m.safetensors", SPEC)), vector(MODELS[2]))
 
 
+def test_a_model_that_the_stored_spec_would_misdescribe_is_refused(here):
+    make_fleet(here, make_spec("regression", hidden=(16,)))
+    assert "does not fit the spec" in export("4", exit_code=2)
+
+
 def test_replaces_a_file_only_when_told_to(here):
     make_fleet(here)
     existing = here / "test-cluster4-v2.onnx"

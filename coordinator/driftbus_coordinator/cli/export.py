@@ -33,6 +33,7 @@ def command(
     from driftbus_coordinator.model_file import Origin, write_model
     from driftbus_coordinator.onnx_file import write_onnx
     from driftbus_coordinator.store import Store
+    from driftbus_shared.model import model_problem
 
     config = load_config(config_path)
     with contextlib.closing(Store.existing(config.coordinator.state_dir)) as store:
@@ -40,6 +41,8 @@ def command(
         version = store.find(cluster, version).version
         model = store.model(cluster, version)
         spec = store.spec() or config.spec  # fleet.toml may have been edited since
+    if problem := model_problem(spec, model):
+        raise UserError(f"cluster {cluster} does not fit the spec that was last served: {problem}")
     paths = _paths(out, f"{spec.fleet}-cluster{cluster}-v{version}", bool(spec.model.tensors))
     for path in paths:
         if path.exists() and not overwrite:

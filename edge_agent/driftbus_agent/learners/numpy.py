@@ -78,7 +78,6 @@ class _Forward:
         return self._outputs(product(self._last, self.padded[-1]))
 
     def _outputs(self, last: Array) -> Array:
-        out: Array
         if self._task == "regression":
             out = last * self._target_scale + self._target_mean
         elif self._task == "binary":
@@ -87,7 +86,7 @@ class _Forward:
         else:
             out = np.exp(last - np.maximum.reduce(last, -2, keepdims=True))
             np.divide(out, np.add.reduce(out, -2, keepdims=True), out)
-        return out
+        return out  # type: ignore[no-any-return]
 
 
 class NumpyLearner:
