@@ -62,11 +62,11 @@ class Service:
             try:
                 await work(desk)
             except UserError:
-                await self._linger()
+                await self._linger(desk)
                 if desk.data == data:
                     raise
             else:
-                return await self._linger()
+                return await self._linger(desk)
 
     async def _open(self, keeper: Keeper) -> Desk:
         config, spec = self._config, keeper.known_spec()
@@ -120,10 +120,10 @@ class Service:
             return False
         return True
 
-    async def _linger(self) -> None:
-        """The input has ended. Give a reachable coordinator a moment to hear the last reports."""
-        deadline = time.monotonic() + _LINGER
-        while self._config.broker and time.monotonic() < deadline:
+    async def _linger(self, desk: Desk) -> None:
+        """The input has ended. Give a reachable coordinator a moment to hear and be heard."""
+        deadline, data = time.monotonic() + _LINGER, desk.data
+        while self._config.broker and desk.data == data and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
             if self._connection:
                 link, agent = self._connection.link, self._connection.agent

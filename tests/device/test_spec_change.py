@@ -1,0 +1,79 @@
+"""The spec on the broker changes under a running agent."""
+
+import json
+import logging
+import subprocess
+from asyncio import to_thread
+
+import aiomqtt
+import pytest
+
+from driftbus_agent.spec_file import read_spec
+from driftbus_shared import codec
+from driftbus_shared.messages import Spec
+from driftbus_shared.spec import FleetSpec
+from tests.device.kit import DATA, HEADER, SPEC, accuracy, agent_toml, append, logged, rows, running
+from tests.processes import wait_until
+
+FOLLOW = {"kind": "follow", "path": "in.csv"}
+
+
+@pytest.fixture
+async def announce(broker, caplog):
+    caplog.set_level(logging.INFO)
+    async with aiomqtt.Client(broker.host, broker.port) as client:
+
+        async def publish(**changes):
+            spec = FleetSpec(**SPEC | changes)
+            payload = codec.encode(Spec(epoch=1, spec=spec))
+            await client.publish("driftbus/plant/spec", payload, qos=1, retain=True)
+            return spec
+
+        yield publish
+
+
+async def test_the_model_is_kept_while_it_fits(tmp_path, broker, announce, caplog):
+    source, cache = tmp_path / "in.csv", tmp_path / "d1.state" / "spec.json"
+    source.write_text(HEADER + rows(800))
+    await announce()
+    async with running(agent_toml(tmp_path, FOLLOW, broker=broker.url, spec=None)) as agent:
+        await agent.has(800)
+        kept = await announce(training={"learning_rate": 0.005})
+        await agent.until(lambda: agent.desk.agent.spec == kept)
+        await announce(policy={"name": "not-installed"})
+        await agent.until(lambda: "keeps the old one: unknown policy" in caplog.text)
+        append(source, rows(30, seed=1))
+        await agent.has(830)
+        await agent.until(lambda: read_spec(cache) == kept)
+
+        other = await announce(data=DATA | {"features": ["b"]})
+        await agent.until(lambda: agent.desk.agent.spec == other)
+        append(source, "not read any more,1,no\n" * 7)
+        await agent.has(7)
+    assert read_spec(cache) == other and len(logged(tmp_path)) == 7
+    (tmp_path / "d1.log.csv.1").rename(tmp_path / "old.log.csv")
+    old = logged(tmp_path, "old")
+    assert len(old) == 830 and accuracy(old[:30]) < 0.9 <= accuracy(old[800:])
+
+
+async def test_an_input_that_fits_only_the_brokers_spec_is_read(tmp_path, broker, announce):
+    (tmp_path / "in.csv").write_text("speed,load,label\n" + rows(9))
+    await announce(data=DATA | {"features": ["speed", "load"]})
+    async with running(agent_toml(tmp_path, FOLLOW, broker=broker.url)) as agent:
+        await agent.has(9)
+
+
+async def test_standard_input_goes_on_under_its_old_header(tmp_path, broker, announce, processes):
+    config = agent_toml(tmp_path, {"kind": "stdin"}, broker=broker.url)
+    agent = processes.agent(config, stdin=subprocess.PIPE, bufsize=0)
+    agent.popen.stdin.write(b"a,b,c,label\n1,2,3,no\n")
+    await to_thread(wait_until, lambda: agent.lines)
+    await announce(
+        data=DATA | {"features": ["c"], "classes": ["no", "yes", "both"], "task": "multiclass"}
+    )
+    await to_thread(agent.wait_for, "starts afresh")
+    agent.popen.stdin.write(b"x,x,4,both\nx,x,5,no\n")
+    await to_thread(wait_until, lambda: len(agent.lines) == 3)
+    assert agent.stop() == 0 and "imputed" not in agent.log
+    assert len(json.loads(agent.lines[-1])["probabilities"]) == 3
+    assert [row["label"] for row in logged(tmp_path)] == ["both", "no"]
