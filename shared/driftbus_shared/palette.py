@@ -1,7 +1,7 @@
 """The colours of every plot and page, so that a cluster looks the same wherever it is shown.
 
 The first seven are Masataka Okabe and Kei Ito's set for colour-blind readers, and the rest come
-from Paul Tol's muted scheme. Colours repeat, so always show the cluster's number as well.
+from Paul Tol's schemes. Colours repeat, so always show the cluster's number as well.
 """
 
 COLOURS = (
@@ -14,7 +14,7 @@ COLOURS = (
     "#F0E442",  # yellow
     "#332288",  # indigo
     "#882255",  # wine
-    "#999933",  # olive
+    "#666633",  # dark olive
 )
 NEUTRAL = "#DDDDDD"
 """A device that is in no cluster."""

@@ -33,7 +33,7 @@ def aggregation(cluster, version, *parts):
 
 def truth_of(**devices):
     """Each device's concepts as one letter per sample. A drift starts where the letter changes."""
-    names = sorted(set("".join(devices.values())))
-    concept = {d: np.array([names.index(c) for c in text]) for d, text in devices.items()}
+    names = sorted(set("".join(devices.values()))) or ["A"]
+    concept = {d: np.array([names.index(c) for c in text], int) for d, text in devices.items()}
     drifts = {d: (np.flatnonzero(np.diff(c)) + 1).tolist() for d, c in concept.items()}
     return Truth(names, concept, drifts)

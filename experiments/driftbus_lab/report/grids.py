@@ -147,7 +147,7 @@ def _draw(axes: Axes, concept: Array, cluster: Array, across: int) -> None:
     for number in np.unique(cluster).tolist():
         text = "–" if number < 0 else str(number)
         outline = TextPath((0, 0), text, size=9 if across <= 25 else 8 if len(text) < 3 else 6.5)
-        centre = (outline.vertices.min(axis=0) + outline.vertices.max(axis=0)) / 2
+        centre = outline.get_extents().get_points().mean(axis=0)
         where = np.argwhere(number == cluster.T)
         numbers = PathCollection(
             [outline.transformed(Affine2D().translate(*-centre))],
@@ -155,7 +155,8 @@ def _draw(axes: Axes, concept: Array, cluster: Array, across: int) -> None:
             offset_transform=axes.transData,
             transform=points,
             facecolors=[ink(_colour(n)) for n in concept.T[number == cluster.T].tolist()],
-            linewidths=0,
+            edgecolors="face",
+            linewidths=0.2,
             in_layout=False,
             snap=False,
         )

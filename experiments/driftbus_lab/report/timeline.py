@@ -17,7 +17,7 @@ from driftbus_lab.scoring.detection import alarms_of, hits
 from driftbus_lab.scoring.prediction import NOT_LOGGED
 from driftbus_shared.palette import COLOURS, NEUTRAL, colour, ink
 
-_DIGIT = 0.0095
+_DIGIT = 0.008
 """The share of the axis that one digit takes."""
 _TOP, _BOTTOM = -0.27, 0.42
 
@@ -78,6 +78,7 @@ def timeline_plot(run: Run) -> Figure | None:
             x, y = np.array(points).T
             style = canvas.symbol(marker)
             if marker == "|":
+                axes.vlines(x, y + _TOP, y + _BOTTOM, "white", lw=2.6)
                 axes.vlines(x, y + _TOP, y + _BOTTOM, canvas.INK, lw=1.3)
             else:
                 axes.plot(

@@ -105,7 +105,8 @@ def _write_predictions(path: Path, run: Run) -> None:
         return list(column)
 
     with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
+        # The csv module quotes a carriage return only if the lines end in one.
+        writer = csv.writer(file, lineterminator="\r\n" if "\r" in "".join(classes) else "\n")
         writer.writerow(COLUMNS)
         for device, trace in run.record.traces.items():
             at = np.flatnonzero(trace.cluster != NOT_LOGGED)

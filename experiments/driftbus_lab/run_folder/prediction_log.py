@@ -60,17 +60,9 @@ def read_logs(
     *,
     rebase: bool = False,
 ) -> Logs:
-    """Of rows with the same device and index, the last one read counts.
-
-    An agent that crashed goes on from its checkpoint, so the later row is the one that its model
-    and the coordinator know of. With `rebase`, a log that starts far from 0 is moved there.
-    """
-    skipped, repeated = Skipped(), 0
-    rows: dict[str, dict[int, _Row]] = defaultdict(dict)
-    for path in paths:
-        for device, index, row in _rows(path, skipped):
-            repeated += index in rows[device]
-            rows[device][index] = row
+    """With `rebase`, a log that starts far from index 0 is moved there."""
+    skipped = Skipped()
+    rows = _collect(paths, skipped, note)
     labels = {row.label for own in rows.values() for row in own.values()} - {""}
     predictions = {row.prediction for own in rows.values() for row in own.values()}
     task = task or _infer(labels, predictions)
@@ -96,11 +88,34 @@ def read_logs(
         )
     traces = {d: _trace(own, origins.get(d, 0), value, skipped) for d, own in rows.items()}
     skipped.tell(note)
-    if repeated:
-        note(f"rows that repeat a device's index, of which the last counts: {repeated:,}")
     if any(gaps.values()):
         note(f"indices without a row, which are not scored: {sum(gaps.values()):,}")
     return Logs(task, classes, traces, origins)
+
+
+def _collect(paths: Sequence[Path], skipped: Skipped, note: Note) -> dict[str, dict[int, _Row]]:
+    """Of rows with the same device and index, the last one read counts.
+
+    An agent that crashed goes on from its checkpoint, so the later row is the one that its model
+    and the coordinator know of. A file in which a device starts again from 0 replaces the files
+    before it.
+    """
+    repeated = 0
+    rows: dict[str, dict[int, _Row]] = defaultdict(dict)
+    for path in paths:
+        found: dict[str, dict[int, _Row]] = defaultdict(dict)
+        for device, index, row in _rows(path, skipped):
+            repeated += index in found[device]
+            found[device][index] = row
+        for device, own in found.items():
+            if 0 in own and 0 in rows[device]:
+                note(f"{device} starts again in {path}, so {rows[device][0].path} is left out")
+                rows[device].clear()
+            repeated += len(own.keys() & rows[device].keys())
+            rows[device] |= own
+    if repeated:
+        note(f"rows that repeat a device's index, of which the last counts: {repeated:,}")
+    return rows
 
 
 def _rows(path: Path, skipped: Skipped) -> Iterator[tuple[str, int, _Row]]:
