@@ -6,6 +6,8 @@ The broker allows one connection per account. A device therefore has a second ac
 with the same password and rights, which `edge-agent doctor` can use beside a running agent.
 Revoking deletes the first and leaves the probe without any rights. MQTT gives one answer for a
 wrong password and a deleted account; that the probe still logs in is what tells them apart.
+
+A coordinator has a probe too, with which it can look for a running one without disconnecting it.
 """
 
 from typing import Literal
@@ -18,8 +20,10 @@ def account(fleet: str, role: Role, name: str | None = None) -> str:
 
 
 def probe_of(username: str | None) -> str | None:
-    """The probe that belongs to an enrolled device's account; None for any other account."""
+    """The probe of an enrolled device or a coordinator; None for any other account."""
     match (username or "").split("."):
         case [fleet, "device", name]:
             return account(fleet, "probe", name)
+        case [fleet, "coordinator"]:
+            return account(fleet, "probe")
     return None

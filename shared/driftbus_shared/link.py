@@ -343,7 +343,8 @@ class Link:
             await asyncio.sleep(0.005)
 
     async def _probe_logs_in(self) -> bool:
-        if (probe := probe_of(self.broker.username)) is None:
+        username = self.broker.username or ""
+        if ".device." not in username or (probe := probe_of(username)) is None:
             return False
         try:
             session = _Session(self, probe, probe, will=False)

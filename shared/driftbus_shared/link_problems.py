@@ -5,7 +5,7 @@ import ssl
 from typing import Literal
 
 from driftbus_shared.broker import BrokerSettings
-from driftbus_shared.errors import UserError
+from driftbus_shared.errors import DriftbusError, UserError
 
 Stage = Literal["settings", "lookup", "network", "tls", "login", "revoked", "rights", "lost"]
 
@@ -13,10 +13,11 @@ _WRONG_NAME = {62, 64}  # OpenSSL's X509_V_ERR_HOSTNAME_MISMATCH and _IP_ADDRESS
 _WRONG_TIME = {9, 10}  # X509_V_ERR_CERT_NOT_YET_VALID and _CERT_HAS_EXPIRED
 
 
-class LinkProblem(Exception):
+class LinkProblem(DriftbusError):
     def __init__(self, stage: Stage, text: str) -> None:
         super().__init__(text)
         self.stage = stage
+        self.exit_code = 2 if self.lasting else 1
 
     @property
     def lasting(self) -> bool:

@@ -1,0 +1,1 @@
+"""Setting up a server: its certificates, its broker's configuration, and who may connect."""

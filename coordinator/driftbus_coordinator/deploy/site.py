@@ -1,0 +1,122 @@
+"""A site: one broker, and the `secrets` folder beside the configuration of each fleet it serves."""
+
+import fcntl
+import ipaddress
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+import tomli_w
+from pydantic import Field
+
+from driftbus_shared.broker import Address, BrokerSettings
+from driftbus_shared.config import ConfigPath, Frozen, parse, read_toml
+from driftbus_shared.errors import UserError
+from driftbus_shared.files import write_atomically
+
+_LABEL = re.compile(r"[a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9_])?")
+
+
+def host_name(text: str) -> str:
+    """A host name or IP address as a certificate spells it."""
+    try:
+        return str(ipaddress.ip_address(text.strip("[]").partition("%")[0]))
+    except ValueError:
+        pass
+    try:
+        name = text.encode("idna").decode().lower().removesuffix(".")
+    except UnicodeError:
+        name = ""
+    labels = name.split(".")
+    if len(name) > 253 or labels[-1].isdigit() or not all(map(_LABEL.fullmatch, labels)):
+        raise UserError(
+            f"{text!r} is not a host name or an IP address. Give it without a scheme or a port, "
+            "as in hub.example.org"
+        )
+    return name
+
+
+class SiteSettings(Frozen):
+    """What `init` was told, kept so that later runs need no flags. Bundles name `hosts[0]`."""
+
+    format: Literal[1] = 1
+    hosts: tuple[str, ...] = Field(min_length=1)
+    port: int = Field(8883, ge=1, le=65535)
+    bind: str | None = None
+    internal_host: str | None = None
+    broker_dir: ConfigPath = Field(Path("mosquitto"), validate_default=True)
+    plugin: Path
+
+    @property
+    def public(self) -> Address:
+        return Address(self.hosts[0], self.port, tls=True)
+
+    @property
+    def local(self) -> Address:
+        """The broker as seen from its own machine or container."""
+        anywhere = self.bind in (None, "0.0.0.0", "::")
+        return Address("localhost" if anywhere else str(self.bind), self.port, tls=True)
+
+    @property
+    def internal(self) -> Address:
+        """The broker as the coordinator and the operator's commands see it."""
+        return self.local._replace(host=self.internal_host or self.local.host)
+
+
+class Site:
+    def __init__(self, config: Path) -> None:
+        self.folder = config.absolute().parent
+        self.secrets = self.folder / "secrets"
+        self.ca_file = self.secrets / "ca.crt"
+        self.ca_key = self.secrets / "ca.key"
+        self.settings_file = self.secrets / "site.toml"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Commands take turns: they share files, and the administrator's one connection."""
+        with (self.secrets / ".lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def settings(self) -> SiteSettings:
+        if not self.settings_file.exists():
+            raise UserError(f"there is no {self.settings_file}: run `driftbus init` first")
+        values = read_toml(self.settings_file)
+        if values.get("format") != 1:
+            raise UserError(f"{self.settings_file} is not in format 1: upgrade Driftbus")
+        return parse(values, SiteSettings, str(self.settings_file), self.folder)
+
+    def save(self, settings: SiteSettings) -> None:
+        values = settings.model_dump(mode="json", exclude_none=True)
+        if settings.broker_dir.is_relative_to(self.folder):  # so that the folder can be moved
+            values["broker_dir"] = str(settings.broker_dir.relative_to(self.folder))
+        write_atomically(self.settings_file, tomli_w.dumps(values).encode())
+
+    def password_file(self, username: str) -> Path:
+        return self.secrets / f"{username}.password"
+
+    def password(self, username: str) -> str:
+        """The account's password, made up and stored on first use."""
+        path = self.password_file(username)
+        if not path.exists():
+            write_atomically(path, f"{secrets.token_hex(24)}\n".encode())
+        return path.read_text().strip()
+
+    def login(self, username: str, settings: SiteSettings) -> BrokerSettings:
+        return BrokerSettings(
+            url=str(settings.internal),
+            username=username,
+            password_file=self.password_file(username),
+            ca_file=self.ca_file,
+        )
+
+
+def private_folder(path: Path) -> None:
+    """Make a folder that other users cannot enter, and that git leaves alone."""
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.chmod(0o700)
+    if not (path / ".gitignore").exists():
+        write_atomically(path / ".gitignore", b"*\n")

@@ -1,0 +1,217 @@
+"""`edge-agent doctor`: each thing that an agent needs, tried without disturbing a running one."""
+
+import asyncio
+import os
+import shutil
+import socket
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from driftbus_agent.config import AgentConfig
+from driftbus_agent.spec_file import read_spec
+from driftbus_shared import codec, link_problems, messages
+from driftbus_shared.accounts import probe_of
+from driftbus_shared.broker import BrokerSettings
+from driftbus_shared.errors import DriftbusError, UserError
+from driftbus_shared.link_problems import LinkProblem
+from driftbus_shared.spec import FleetSpec
+from driftbus_shared.topics import Publication, Topics
+from driftbus_shared.visit import Visit, visit
+
+Verdict = Literal["ok", "warn", "FAIL", "skip"]
+
+PATIENCE = 5.0
+_MIN_FREE = 16 * 2**20
+_BROKER_CHECKS = ("name lookup", "connection", "TLS", "login", "topic rights")
+
+
+class Finding(NamedTuple):
+    check: str
+    verdict: Verdict
+    text: str
+
+
+class Doctor:
+    def __init__(self, config: AgentConfig, report: Callable[[Finding], None]) -> None:
+        self._config, self._report = config, report
+        self._topics = Topics(config.fleet)
+        self._pending = list(_BROKER_CHECKS)
+        self._published: bytes | None = None
+        self._listened = False
+        self._spec: FleetSpec | None = None
+
+    def examine(self) -> None:
+        reason = "there is no [broker]: this device runs alone"
+        if self._config.broker:
+            reason = asyncio.run(self._broker(self._config.broker))
+        for check in self._pending:
+            self._report(Finding(check, "skip", reason))
+        for check, method in (
+            ("spec", self._check_spec),
+            ("input", self._check_input),
+            ("state directory", self._check_state),
+            ("secrets", self._check_secrets),
+        ):
+            try:
+                self._report(Finding(check, *method()))
+            except (DriftbusError, OSError) as error:
+                self._report(Finding(check, "FAIL", str(error)))
+
+    def _note(self, check: str, verdict: Verdict, text: str) -> None:
+        self._pending.remove(check)
+        self._report(Finding(check, verdict, text))
+
+    async def _broker(self, broker: BrokerSettings) -> str:
+        """Returns why the remaining checks, if any, were left out."""
+        try:
+            await self._reach(broker)
+            # The broker admits one connection per account, and the agent may be using this one.
+            probe = probe_of(broker.username)
+            if broker.username and not probe and _agent_runs(self._config):
+                return "this account is not from `driftbus enroll`; stop the agent to try it"
+            login = broker.model_copy(update={"username": probe or broker.username})
+            async with visit(login, f"{self._config.fleet}.probe.{self._config.device}") as session:
+                await self._rights(session, broker)
+        except LinkProblem as problem:
+            text = str(link_problems.refused(broker) if problem.stage == "login" else problem)
+            self._note(self._pending[0], "FAIL", text)
+        return "not reached"
+
+    async def _reach(self, broker: BrokerSettings) -> None:
+        host, port, _ = broker.address
+        loop = asyncio.get_running_loop()
+        try:
+            found = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+            self._note("name lookup", "ok", f"{host} is {found[0][4][0]}")
+            with socket.create_connection((host, port), timeout=2 * PATIENCE) as plain:
+                self._note("connection", "ok", f"port {port} answers")
+                if (context := broker.tls_context()) is None:
+                    self._note("TLS", "warn", "mqtt:// is not encrypted; use mqtts://")
+                    return
+                with context.wrap_socket(plain, server_hostname=host) as secure:
+                    self._note("TLS", "ok", f"{secure.version()}; the certificate is trusted")
+        except (OSError, UserError) as error:
+            raise link_problems.unreachable(error, broker) from None
+
+    async def _rights(self, session: Visit, broker: BrokerSettings) -> None:
+        topics, device = self._topics, self._config.device
+        try:
+            # Even a device under a wrong name may read its own fleet's spec, unless it was revoked.
+            await session.subscribe([topics.spec])
+        except LinkProblem as problem:
+            enrolled_here = (broker.username or "").startswith(f"{self._config.fleet}.device.")
+            if problem.stage == "rights" and enrolled_here:
+                raise link_problems.revoked(broker) from None
+            if problem.stage == "rights":
+                self._note("login", "ok", f"as {broker.username}")
+            raise
+        self._note("login", "ok", f"as {broker.username or 'an anonymous client'}")
+        echo = topics.up(device, "doctor")
+        needed = [topics.spec, topics.catalog, topics.library("+"), topics.cluster("+", "+")]
+        await session.subscribe([*needed, topics.down(device, "+"), echo])
+        session.link.publish(Publication(echo, b"?"))  # a denied publication is acknowledged too
+        if await session.receive(echo, PATIENCE) is None:
+            raise LinkProblem("rights", f"the broker drops what is sent to {echo}; enrol again")
+        self._note("topic rights", "ok", "it can send and receive on its topics")
+        self._published = await session.receive(topics.spec, 1.0)
+        self._listened = True
+
+    def _check_spec(self) -> tuple[Verdict, str]:
+        config, cached = self._config, self._config.state_dir / "spec.json"
+        if path := config.spec or (cached if cached.exists() else None):
+            self._spec = read_spec(path)
+            if self._spec.fleet != config.fleet:
+                return "FAIL", f"{path} is for the fleet {self._spec.fleet}, not {config.fleet}"
+        if self._published:
+            try:
+                local, self._spec = self._spec, codec.decode(self._published, messages.Spec).spec
+            except codec.BadMessage as error:
+                return "FAIL", f"cannot use the coordinator's ({error}); run the same release"
+            older = f"; it replaces the different one in {path}" if local != self._spec else ""
+            return "ok", f"the coordinator has published it{older if local else ''}"
+        silent = "the broker has none; is `driftbus serve` running for this fleet?"
+        if self._spec is None:
+            return "FAIL", f"no spec file, and {silent if self._listened else 'no broker to ask'}"
+        return ("warn", f"using {path}, as {silent}") if self._listened else ("ok", f"from {path}")
+
+    def _check_input(self) -> tuple[Verdict, str]:
+        if (source := self._config.input) is None:
+            return "warn", "there is no [input], so only the Python API can supply samples"
+        data = self._spec.data if self._spec else None
+        source.check(data)  # also loads whatever code the check needs
+        with _as_service_user(self._config) as user:
+            try:
+                return "ok", source.check(data)
+            except UserError as error:
+                return "FAIL", f"{error}{user}"
+
+    def _check_state(self) -> tuple[Verdict, str]:
+        folder = self._config.state_dir
+        nearest = next(path for path in (folder, *folder.parents) if path.exists())
+        with _as_service_user(self._config) as user:
+            try:
+                tempfile.TemporaryFile(dir=nearest).close()
+                closed = [p for p in folder.glob("*") if not _readable(p)]
+            except OSError as error:
+                return "FAIL", f"cannot write in {nearest}{user}: {error.strerror}"
+        if closed:
+            return "FAIL", f"cannot read {closed[0]}{user}; correct its owner with chown"
+        if (free := shutil.disk_usage(nearest).free) < _MIN_FREE:
+            return "FAIL", f"only {free // 1024} KiB are free in {nearest}; make room"
+        return "ok", f"{folder} {'is writable' if nearest == folder else 'can be created'}"
+
+    def _check_secrets(self) -> tuple[Verdict, str]:
+        if (path := _password_file(self._config)) is None:
+            return "skip", "there is no password file"
+        if os.name == "posix" and path.stat().st_mode & 0o006:
+            return "warn", f"{path} is open to all users; run chmod 600 on it"
+        return "ok", f"{path} is private"
+
+
+def _password_file(config: AgentConfig) -> Path | None:
+    return config.broker.password_file if config.broker else None
+
+
+def _readable(path: Path) -> bool:
+    return os.access(path, os.R_OK, effective_ids=os.access in os.supports_effective_ids)
+
+
+def _agent_runs(config: AgentConfig) -> bool:
+    """An agent locks its state directory. Where that cannot be seen, assume that one runs."""
+    try:
+        import fcntl
+
+        handle = os.open(config.state_dir, os.O_RDONLY)
+        try:
+            fcntl.flock(handle, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        finally:
+            os.close(handle)
+    except (OSError, ImportError) as error:
+        return not isinstance(error, FileNotFoundError)
+    return False
+
+
+@contextmanager
+def _as_service_user(config: AgentConfig) -> Iterator[str]:
+    """Root can open anything, so under sudo, try as the user that owns the password."""
+    secret = _password_file(config)
+    owner = secret.stat() if secret and secret.exists() else None
+    if os.name != "posix" or os.geteuid() != 0 or owner is None or owner.st_uid == 0:
+        yield ""
+        return
+    import pwd
+
+    name = next((u.pw_name for u in pwd.getpwall() if u.pw_uid == owner.st_uid), None)
+    groups, gid = os.getgroups(), os.getegid()
+    try:
+        os.setgroups(os.getgrouplist(name, owner.st_gid) if name else [])
+        os.setegid(owner.st_gid)
+        os.seteuid(owner.st_uid)
+        yield f" (as the user {name or owner.st_uid})"
+    finally:
+        os.seteuid(0)
+        os.setegid(gid)
+        os.setgroups(groups)

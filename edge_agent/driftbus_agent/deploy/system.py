@@ -1,0 +1,116 @@
+"""The agent as a systemd service: its user, its folders and its unit."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from importlib import resources
+from pathlib import Path
+
+from driftbus_agent.deploy.configuration import CONFIG, PASSWORD
+from driftbus_shared.errors import DriftbusError, UserError
+from driftbus_shared.files import write_atomically
+
+USER = "edge-agent"
+UNIT = "edge-agent.service"
+CONFIG_DIR = Path("/etc/edge-agent")
+STATE_DIR = Path("/var/lib/edge-agent")
+SAMPLES = Path("/var/spool/edge-agent/samples.csv")
+
+
+def unit_text(python: str) -> str:
+    """The shipped unit, started by this interpreter, since a virtual environment is on no PATH."""
+    program = re.sub(r'["\\]', r"\\\g<0>", python).replace("%", "%%")
+    shipped = resources.files(__package__).joinpath(UNIT).read_text()
+    return shipped.replace("/usr/bin/env edge-agent", f'"{program}" -m driftbus_agent')
+
+
+class System:
+    """The running system, or with another `root` an image that is yet to boot."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root.resolve()
+        self.live = self._root == Path("/")
+        self.config_dir = self._inside(CONFIG_DIR)
+        instead = "To set up a plain folder instead, give --dir"
+        if not (shutil.which("systemctl") and shutil.which("systemd-sysusers")):
+            raise UserError(f"this machine has no systemd. {instead}")
+        if os.geteuid() != 0:
+            raise UserError(f"installing the service needs root: use sudo. {instead}")
+
+    @property
+    def booted(self) -> bool:
+        return self.live and Path("/run/systemd/system").is_dir()
+
+    def add_user(self) -> None:
+        entry = f'u {USER} - "Driftbus edge agent" {STATE_DIR}\n'
+        self._put(Path("/etc/sysusers.d/edge-agent.conf"), entry)
+        self._run("systemd-sysusers", f"--root={self._root}", "-", text=entry)
+        if self.live:
+            check_runnable(*self._ids())
+
+    def install(self, samples: Path) -> None:
+        """The service may read its configuration, but not change it."""
+        uid, gid = self._ids()
+        os.chown(self.config_dir, 0, gid)
+        self.config_dir.chmod(0o750)
+        os.chown(self.config_dir / PASSWORD, uid, gid)
+        if not (state := self._inside(STATE_DIR)).exists():
+            state.mkdir(mode=0o700, parents=True)
+            os.chown(state, uid, gid)
+        if samples == SAMPLES and not (spool := self._inside(SAMPLES.parent)).exists():
+            spool.mkdir(parents=True)
+            os.chown(spool, 0, gid)
+            spool.chmod(0o2770)  # whoever produces the samples joins the group
+        self._put(Path("/etc/systemd/system", UNIT), unit_text(sys.executable))
+        self._run("systemctl", f"--root={self._root}", "enable", UNIT)
+        if self.booted:
+            self._run("systemctl", "daemon-reload")
+
+    def start(self) -> None:
+        try:
+            self._run("systemctl", "restart", UNIT)
+        except DriftbusError:
+            raise DriftbusError(
+                "the service is installed, but did not start. See `journalctl -u edge-agent`, "
+                f"or run `sudo edge-agent doctor --config {CONFIG_DIR / CONFIG}`"
+            ) from None
+
+    def _inside(self, path: Path) -> Path:
+        return self._root / path.relative_to("/")
+
+    def _put(self, path: Path, text: str) -> None:
+        self._inside(path).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(self._inside(path), text.encode(), 0o644)
+
+    def _ids(self) -> tuple[int, int]:
+        for line in self._inside(Path("/etc/passwd")).read_text().splitlines():
+            if (fields := line.split(":"))[0] == USER:
+                return int(fields[2]), int(fields[3])
+        raise DriftbusError(f"systemd-sysusers did not add {USER} to /etc/passwd")
+
+    @staticmethod
+    def _run(*command: str, text: str = "") -> None:
+        result = subprocess.run(command, input=text, capture_output=True, text=True)
+        if result.returncode:
+            raise DriftbusError(f"{' '.join(command)} failed: {result.stderr.strip()}")
+
+
+def check_runnable(uid: int, gid: int) -> None:
+    """An installation under someone's home folder is out of the service's reach."""
+    try:
+        subprocess.run(
+            [sys.executable, "-I", "-c", "import driftbus_agent"],
+            user=uid,
+            group=gid,
+            extra_groups=[],
+            cwd="/",
+            capture_output=True,
+            check=True,
+        )
+    except (OSError, subprocess.CalledProcessError):
+        raise UserError(
+            f"the user {USER} cannot run Driftbus with {sys.executable}. Install it where every "
+            "user can read it, such as a virtual environment in /opt/driftbus"
+        ) from None
