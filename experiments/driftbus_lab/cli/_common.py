@@ -38,7 +38,11 @@ class Common:
         return choose(spec, self.policy, self.detector, self.hidden)
 
 
-class Name(click.ParamType):
+class Parser(click.ParamType):  # type: ignore[type-arg]
+    """Only the newest click lets `ParamType` take a type argument."""
+
+
+class Name(Parser):
     """One of the modules of a package, or of `extra`."""
 
     name = "name"
@@ -53,7 +57,7 @@ class Name(click.ParamType):
         return str(value)
 
 
-class Layers(click.ParamType):
+class Layers(Parser):
     name = "sizes"
 
     def convert(
@@ -65,7 +69,7 @@ class Layers(click.ParamType):
         return tuple(map(int, sizes))
 
 
-class Share(click.ParamType):
+class Share(Parser):
     name = "p"
 
     def convert(

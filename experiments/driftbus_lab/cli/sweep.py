@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _EXPERIMENTS = ("sine1-abrupt", "sine2-recurring", "sine2-gradual", "circles", "mixed")
 
 
-class Names(click.ParamType):
+class Names(_common.Parser):
     """Names with commas between them, or `all`."""
 
     name = "names"
