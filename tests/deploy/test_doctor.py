@@ -72,7 +72,7 @@ async def test_all_is_well_and_the_running_agent_stays_connected(server):
 @pytest.mark.parametrize(("fault", "check", "words"), FAULTS)
 def test_each_fault_has_its_own_message_and_the_agent_carries_on(server, fault, check, words):
     config = server.device("pi")
-    config.write_text(config.read_text() + "\n[output]\nanswers = true\n")
+    config.write_text(config.read_text() + '\n[output]\nanswers = "-"\n')
     fault(server, config)
     ((name, text),) = failures(config).items()
     assert name == check and text.startswith(words)
