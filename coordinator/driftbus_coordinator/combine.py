@@ -6,27 +6,28 @@ from statistics import median_low
 import numpy as np
 
 from driftbus_coordinator.aggregators import load_aggregator
-from driftbus_coordinator.config import CoordinatorSettings
+from driftbus_coordinator.fleet import Fleet
 from driftbus_coordinator.state import Cluster
 from driftbus_shared import scaling
 from driftbus_shared.messages import Update
 from driftbus_shared.model import Model, Weights, add
 from driftbus_shared.scaling import Moments
-from driftbus_shared.spec import FleetSpec
 
-_MAX_ROUNDS_CLAIMED = 2
+_COUNT_RATIO = 2
 _OUTLIERS = 5
+_FEW_SLACK = 3.0
 
 
-def combine(
-    spec: FleetSpec, settings: CoordinatorSettings, cluster: Cluster, updates: Sequence[Update]
-) -> tuple[Model, Moments]:
+def combine(fleet: Fleet, cluster: Cluster, updates: Sequence[Update]) -> tuple[Model, Moments]:
     """Average the updates into the cluster's model, then let its scaling follow their samples."""
-    most = _MAX_ROUNDS_CLAIMED * spec.rounds.samples
-    counts = [min(update.span.count, most) for update in updates]
+    spec, settings = fleet.spec, fleet.settings
+    counts: list[float] = [fleet.believed(update.span.count) for update in updates]
     deltas = [update.delta for update in updates]
     if settings.clip:
         deltas = _clip(deltas, settings.clip)
+        if len(counts) >= 3:
+            most = _COUNT_RATIO * median_low(counts)
+            counts = [min(count, most) for count in counts]
     step = load_aggregator(settings.aggregator)(deltas, counts)
     model = Model(weights=add(cluster.model.weights, step), scaling=cluster.model.scaling)
     if not spec.rescales:
@@ -49,11 +50,17 @@ def _clip(deltas: list[Weights], factor: float) -> list[Weights]:
     ]
 
 
-def _moments(parts: Sequence[Moments], counts: Sequence[int]) -> Moments:
-    """Pool them, after pulling the outer fifth at each end of each column in to the rest."""
-    outer = len(parts) // _OUTLIERS
-    tables = []
-    for table in (np.array([p.mean for p in parts]), np.array([p.variance for p in parts])):
-        ranked = np.sort(table, axis=0)
-        tables.append(np.clip(table, ranked[outer], ranked[-1 - outer]))
-    return scaling.pool_columns(np.array(counts, dtype=float), *tables)
+def _moments(parts: Sequence[Moments], counts: Sequence[float]) -> Moments:
+    """Pool them, after pulling the outer fifth at each end of each column in to the rest.
+
+    Of three or four, the rest says little, so one part may lie three spreads beyond it. Of two,
+    neither is the outlier.
+    """
+    means, variances = np.array([p.mean for p in parts]), np.array([p.variance for p in parts])
+    if len(parts) >= 3:
+        outer = max(1, len(parts) // _OUTLIERS)
+        ranked, widest = np.sort(means, axis=0), np.sort(variances, axis=0)[-1 - outer]
+        slack = 0.0 if len(parts) >= _OUTLIERS else _FEW_SLACK * np.sqrt(widest)
+        means = np.clip(means, ranked[outer] - slack, ranked[-1 - outer] + slack)
+        variances = np.minimum(variances, widest + slack**2)
+    return scaling.pool_columns(np.array(counts, dtype=float), means, variances)

@@ -19,6 +19,10 @@ class CoordinatorSettings(Frozen):
     aggregator: str = "fedavg"
     clip: float = Field(2.0, ge=0)
     max_clusters: int = Field(64, ge=1, le=MAX_CLUSTERS)
+    max_devices: PositiveInt = 10_000
+    messages_per_second: PositiveFloat = 50.0
+    foundings_per_hour: PositiveFloat = 20.0
+    keep_devices_days: PositiveFloat = 90.0
     keep_versions: PositiveInt = 32
     keep_events: PositiveInt = 100_000
     library_interval: PositiveFloat = 300.0

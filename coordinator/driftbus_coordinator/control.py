@@ -46,6 +46,8 @@ def call(state_dir: Path, operation: str, **arguments: object) -> Any:
             raise NotRunning(
                 f"no coordinator is running on {state_dir}. Start it with `driftbus serve`"
             ) from None
+        except PermissionError:
+            raise UserError(f"only the coordinator's user may operate {state_dir}") from None
         request = {"operation": operation, "arguments": arguments}
         connection.sendall(json.dumps(request).encode() + b"\n")
         with connection.makefile("rb") as lines:

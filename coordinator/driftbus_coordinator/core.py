@@ -1,6 +1,7 @@
 """The coordinator without I/O: messages and clock ticks go in, effects come out."""
 
 import logging
+import re
 from typing import cast
 
 from driftbus_coordinator import checks
@@ -10,6 +11,7 @@ from driftbus_coordinator.fleet import Fleet
 from driftbus_coordinator.library import Library
 from driftbus_coordinator.lifecycle import Lifecycle
 from driftbus_coordinator.membership import Membership
+from driftbus_coordinator.roster import Roster
 from driftbus_coordinator.rounds import Rounds
 from driftbus_coordinator.state import Device, FleetState
 from driftbus_shared import codec
@@ -21,6 +23,9 @@ from driftbus_shared.tally import Tally
 from driftbus_shared.topics import Publication
 
 log = logging.getLogger(__name__)
+
+_BURST_SECONDS = 10
+_ID = re.compile(r"[0-9]{1,16}")
 
 
 class Coordinator:
@@ -40,8 +45,15 @@ class Coordinator:
         self.lifecycle = Lifecycle(fleet, self._library)
         self._rounds = Rounds(fleet, self._library, self.lifecycle)
         self._membership = Membership(fleet, self._library, self.lifecycle, initial)
+        self._largest = checks.largest_message(spec)
         fleet.now = now
+        self._roster = Roster(fleet)
         self._membership.start()
+
+    @property
+    def subscriptions(self) -> frozenset[str]:
+        topics = self.fleet.topics
+        return frozenset([f"{topics.root}up/#", topics.library("+")])
 
     def drain(self) -> Effects:
         effects, self.fleet.effects = self.fleet.effects, Effects()
@@ -59,7 +71,7 @@ class Coordinator:
 
     def tick(self, now: float) -> None:
         self.fleet.now = now
-        self._membership.tick()
+        self._roster.tick()
         self._rounds.tick()
         self._library.refresh()
 
@@ -73,36 +85,50 @@ class Coordinator:
                 case ["up", *_] if publication.retain:
                     raise BadMessage("retained", "a device's message is only good when it is new")
                 case ["up", name, _]:
-                    kind = codec.kind_on(fleet.topics, publication.topic)
-                    self._admit(name, cast(m.Up, codec.decode(publication.payload, kind)))
+                    self._admit(name, self._read(name, publication))
+                case ["library", cluster]:
+                    self._sweep(cluster, publication)
                 case _:
                     raise BadMessage("misaddressed", "it is not for the coordinator")
         except BadMessage as bad:
             self.refused.add(bad.reason, f"{publication.topic[:200]!a}: {bad.detail}")
 
+    def _read(self, name: str, publication: Publication) -> m.Up:
+        """A device over its rate limit gets no answer, so it repeats what matters."""
+        fleet, rate = self.fleet, self.fleet.settings.messages_per_second
+        device = fleet.state.devices.get(name)
+        if device and not device.messages.take(fleet.now, rate, _BURST_SECONDS * rate):
+            raise BadMessage("busy", f"over {rate:g} messages a second (messages_per_second)")
+        kind = codec.kind_on(fleet.topics, publication.topic)
+        return cast(m.Up, codec.decode(publication.payload, kind, self._largest))
+
     def _admit(self, name: str, message: m.Up) -> None:
         fleet = self.fleet
         if isinstance(message, m.Hello):
-            self._membership.on_hello(name, message)
+            self._membership.on_hello(self._roster.admit(name, message), message)
             return
         device = fleet.state.devices.get(name)
         known = device is not None and device.boot == message.boot
         if isinstance(message, m.Offline):  # A will is written before the epoch is known.
             if device and known:
-                self._membership.on_offline(device)
+                self._roster.set_online(device, False)
             return
         if device is None or not known or message.epoch != fleet.state.epoch:
-            fleet.reply(name, message, m.Refusal, reason="stranger")
-            raise BadMessage(
-                "stranger", "the device has not said hello since it or the store changed"
-            )
-        self._membership.heard(device)
+            detail = "the device has not said hello since it or the store changed"
+            raise fleet.refuse(name, message, "stranger", detail)
+        self._roster.heard(device)
         if problem := checks.problem(fleet.spec, message):
-            fleet.reply(name, message, m.Refusal, reason="invalid", detail=problem)
+            refused = fleet.refuse(name, message, "invalid", problem)
             if isinstance(message, m.Update):
                 self._rounds.excuse(device, message.cluster, message.round)
-            raise BadMessage("invalid", problem)
+            raise refused
         self._handle(device, message)
+
+    def _sweep(self, cluster: str, publication: Publication) -> None:
+        """Clear a dead cluster's model, which a crashed broker or an earlier store left behind."""
+        stale = publication.retain and publication.payload and _ID.fullmatch(cluster)
+        if stale and int(cluster) not in self.fleet.state.clusters:
+            self.fleet.clear_retained(int(cluster))
 
     def _handle(self, device: Device, message: m.Up) -> None:
         match message:

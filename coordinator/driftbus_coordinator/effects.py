@@ -23,7 +23,7 @@ class NewVersion(NamedTuple):
 
 @dataclass(slots=True)
 class Effects:
-    """`devices` and `clusters` name the records that changed, including clusters that are gone.
+    """`devices` and `clusters` name the records that changed, including those that are gone.
 
     `losses` holds cluster, version and the loss that its members reported for it.
     """

@@ -1,6 +1,7 @@
 """The fleet's state, and the few ways to change it and tell the world."""
 
 import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,11 +10,14 @@ from driftbus_coordinator.effects import Effects, NewVersion
 from driftbus_coordinator.state import Cluster, Device, FleetState
 from driftbus_shared import codec
 from driftbus_shared import messages as m
+from driftbus_shared.codec import BadMessage
 from driftbus_shared.model import Model, for_wire
 from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import FleetSpec
 from driftbus_shared.topics import Publication, Topics
 
+_HEARTBEATS_MISSED = 3.5
+_ROUNDS_CLAIMED = 2
 
 _FORWARDS = 128
 """A device that comes back after more merges than this finds its cluster by testing them all."""
@@ -28,6 +32,14 @@ class Fleet:
         self.now = 0.0
         self.effects = Effects()
 
+    def lately(self, time: float) -> bool:
+        """Whether a device that was last heard at `time` would still count as online."""
+        return self.now - time <= _HEARTBEATS_MISSED * self.spec.rounds.heartbeat
+
+    def believed(self, count: int) -> int:
+        """As much of a device's claimed number of samples as one message may weigh."""
+        return min(count, _ROUNDS_CLAIMED * self.spec.rounds.samples)
+
     # Telling
 
     def publish(self, topic: str, message: m.Message, retain: bool = False) -> None:
@@ -38,6 +50,11 @@ class Fleet:
 
     def reply(self, device: str, to: m.Up, kind: type[m.Reply], **fields: Any) -> None:
         self.send(device, kind(epoch=self.state.epoch, boot=to.boot, seq=to.seq, **fields))
+
+    def refuse(self, device: str, message: m.Up, reason: str, detail: str) -> BadMessage:
+        """Tell the device. The caller raises the result, so that the message is counted."""
+        self.reply(device, message, m.Refusal, reason=reason, detail=detail)
+        return BadMessage(reason, detail)
 
     def event(self, kind: str, **fields: Any) -> None:
         event = {"type": kind, **fields, "id": self.state.next_event, "time": round(self.now, 3)}
@@ -102,7 +119,7 @@ class Fleet:
         for cluster in filter(None, (old, new)):
             cluster.used = self.now
             self.effects.clusters.add(cluster.id)
-        device.cluster = new.id if new else None
+        device.cluster, device.contributed = new.id if new else None, -math.inf
 
     def add_cluster(self, model: Model, moments: Moments, loss: float | None) -> Cluster:
         """A cluster with no version yet: follow this with `add_version`."""
@@ -117,24 +134,17 @@ class Fleet:
         self, cluster: Cluster, model: Model, origin: str, spans: Mapping[str, m.Span]
     ) -> None:
         """Make `model` the next version. `spans` are the samples behind it, by device."""
-        samples = sum(span.count for span in spans.values())
+        samples = min(sum(span.count for span in spans.values()), 2**53)
         cluster.version += 1
         cluster.model = model
-        cluster.samples = min(cluster.samples + samples, 2**53)
+        cluster.samples += sum(self.believed(span.count) for span in spans.values())
         self.effects.clusters.add(cluster.id)
         self.effects.versions.append(
-            NewVersion(
-                cluster.id,
-                cluster.version,
-                self.now,
-                origin,
-                len(spans),
-                min(samples, 2**53),
-                model,
-            )
+            NewVersion(cluster.id, cluster.version, self.now, origin, len(spans), samples, model)
         )
         for name, span in spans.items():
-            self.state.devices[name].spent = min(span.last + 1, 2**53 - 1)
+            device = self.state.devices[name]
+            device.spent, device.contributed = min(span.last + 1, 2**53 - 1), self.now
         self.effects.devices.update(spans)
         self.publish_model(cluster)
 

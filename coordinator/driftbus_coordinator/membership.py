@@ -1,4 +1,4 @@
-"""Who is here and in which cluster. Every change of a device's standing is in this file.
+"""Which cluster each device is in. Every move that a device makes is in this file.
 
 A device numbers its messages within a boot. A move takes effect only if it is newer than the last
 one applied, and every move is answered with where the device stands now. So moves may be lost,
@@ -14,7 +14,7 @@ from driftbus_shared import scaling
 from driftbus_shared.model import Model
 
 _REPORTS_KEPT = 64
-_HEARTBEATS_MISSED = 3.5
+_HOUR = 3600.0
 
 
 class Membership:
@@ -25,14 +25,10 @@ class Membership:
         self._library = library
         self._lifecycle = lifecycle
         self._initial = initial
-        self._next_roll_call = 0.0
 
     def start(self) -> None:
-        """Devices could not be heard while the coordinator was down, so their silence starts now."""
+        """An empty fleet that has an initial model starts with it as cluster 1."""
         fleet = self._fleet
-        for device in fleet.state.devices.values():
-            if device.online:
-                device.heard = fleet.now
         if self._initial and fleet.spec.policy.shares and fleet.state.next_cluster == 1:
             moments = scaling.moments_of(fleet.spec, self._initial.scaling, 1000)
             cluster = fleet.add_cluster(self._initial, moments, None)
@@ -41,24 +37,9 @@ class Membership:
             fleet.add_version(cluster, self._initial, "initial", {})
             fleet.announce(cluster, {})
 
-    def heard(self, device: Device) -> None:
-        device.heard, device.missed_round = self._fleet.now, False
-        if not device.online:
-            self._set_online(device, True)
-
-    def tick(self) -> None:
-        fleet, interval = self._fleet, self._fleet.spec.rounds.heartbeat
-        if fleet.now >= self._next_roll_call:
-            self._next_roll_call = fleet.now + interval / 4
-            for device in fleet.state.devices.values():
-                if device.online and fleet.now - device.heard > _HEARTBEATS_MISSED * interval:
-                    self._set_online(device, False)
-
-    def on_hello(self, name: str, hello: m.Hello) -> None:
+    def on_hello(self, device: Device, hello: m.Hello) -> None:
         fleet, state = self._fleet, self._fleet.state
-        newcomer = name not in state.devices
-        device = state.devices.setdefault(name, Device(name))
-        self.heard(device)
+        newcomer = device.stream is None
         if hello.boot != device.boot:
             cluster = fleet.resolve(hello.cluster) if hello.epoch == state.epoch else None
             test = "resumed"
@@ -72,10 +53,6 @@ class Membership:
             self._move(device, cluster, None, m.Reason(test=test))
         alone = hello.epoch == 0 and not fleet.spec.policy.shares
         self._assign(device, hello, initial=self._initial if alone else None)
-
-    def on_offline(self, device: Device) -> None:
-        if device.online:
-            self._set_online(device, False)
 
     def on_heartbeat(self, device: Device, beat: m.Heartbeat) -> None:
         """Send again whatever the heartbeat shows to have been lost."""
@@ -97,6 +74,7 @@ class Membership:
         fleet.reply(device.name, fetch, m.Listing, catalog=fleet.catalog(), versions=versions)
         for cluster in wanted:
             if held.get(cluster.id, -1) < cluster.version:
+                device.messages.used += 1
                 fleet.send(device.name, fleet.current(cluster))
 
     def on_drift(self, device: Device, drift: m.Drift) -> None:
@@ -122,20 +100,26 @@ class Membership:
         """Founding is serialised: it needs a test of every cluster that is live at this moment."""
         fleet = self._fleet
         untested = tuple(sorted(fleet.state.clusters.keys() - set(found.tested)))
+        in_order = found.seq > device.moved and not untested and found.span.first >= device.spent
+        limit = fleet.settings.foundings_per_hour
+        if in_order and not device.foundings.take(fleet.now, limit / _HOUR, limit):
+            detail = f"a device may found {limit:g} clusters an hour (foundings_per_hour)"
+            raise fleet.refuse(device.name, found, "busy", detail)
         if self._takes_effect(device, found):
             fleet.place(device, None)
-            if not untested and found.span.first >= device.spent:
+            if in_order:
                 self._found(device, found)
         self._assign(device, found, untested=untested if device.cluster is None else ())
 
     def _found(self, device: Device, found: m.Found) -> None:
         fleet = self._fleet
         if not self._lifecycle.make_room():
+            device.foundings.used -= 1
             best = fleet.resolve(found.best) or next(iter(fleet.state.clusters.values()))
             reason = m.Reason(test="cluster limit", values=found.reason.values)
             self._move(device, best, found.index, reason)
             return
-        moments = scaling.pool([found.moments])
+        moments = found.moments.model_copy(update={"count": fleet.believed(found.moments.count)})
         cluster = fleet.add_cluster(found.model, moments, found.loss)
         device.founded = found.seq
         fleet.place(device, cluster)
@@ -196,11 +180,3 @@ class Membership:
         self._fleet.event(
             report.kind, device=device.name, index=report.index, **fields, reason=reason
         )
-
-    def _set_online(self, device: Device, online: bool) -> None:
-        fleet = self._fleet
-        device.online = online
-        fleet.effects.devices.add(device.name)
-        fleet.event("online" if online else "offline", device=device.name)
-        if not online and (cluster := fleet.resolve(device.cluster)) and cluster.round:
-            cluster.round.silent.discard(device.name)

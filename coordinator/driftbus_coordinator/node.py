@@ -29,13 +29,16 @@ class Node:
         self.listeners: list[Callable[[Effects], None]] = []
 
     def flush(self) -> list[Publication]:
-        """Store what the core has done, and return what may now be published."""
+        """Store what the core has done, and return what may now be published.
+
+        If the store cannot be written, this raises and the effects stay with the core.
+        """
         fleet = self.core.fleet
         if not (fleet.effects.publications or fleet.effects.changes_state):
             return []
+        if fleet.effects.changes_state:
+            self.store.commit(fleet.state, fleet.effects, fleet.settings)
         effects = self.core.drain()
-        if effects.changes_state:
-            self.store.commit(fleet.state, effects, fleet.settings)
         for listener in self.listeners:
             listener(effects)
         return effects.publications

@@ -1,17 +1,18 @@
-"""Each cluster's rounds: requested, opened, answered, closed. Clusters do not wait for each other."""
+"""Each cluster's rounds: requested, opened, answered, closed. No cluster waits for another."""
 
 import logging
 from statistics import median
 
 import numpy as np
 
+from driftbus_coordinator.checks import version_problem
 from driftbus_coordinator.combine import combine
 from driftbus_coordinator.fleet import Fleet
 from driftbus_coordinator.library import Library
 from driftbus_coordinator.lifecycle import Lifecycle
 from driftbus_coordinator.state import Cluster, Device, Round
 from driftbus_shared import messages as m
-from driftbus_shared.model import model_problem
+from driftbus_shared.tally import Tally
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ class Rounds:
         self._fleet = fleet
         self._library = library
         self._lifecycle = lifecycle
+        self._void = Tally(log, "a round is void")
 
     def on_request(self, device: Device, request: m.Request) -> None:
         cluster = self._fleet.resolve(device.cluster)
@@ -88,6 +90,8 @@ class Rounds:
         fleet = self._fleet
         members = (fleet.state.devices[name] for name in cluster.members)
         awaited = {device.name for device in members if device.online and not device.missed_round}
+        for name in awaited:  # However fast the rounds are, they cost a member nothing.
+            fleet.state.devices[name].messages.used -= 2
         cluster.rounds += 1
         cluster.requested = False
         cluster.round = Round(cluster.rounds, fleet.now, fleet.now, awaited)
@@ -101,13 +105,15 @@ class Rounds:
         cluster.round, cluster.last_round = None, fleet.now
         for name in round.silent:
             fleet.state.devices[name].missed_round = True
-        if not round.updates:
-            return
         updates = dict(sorted(round.updates.items()))
+        if not updates or not self._has_quorum(cluster, round):
+            self._turn_down(updates, "too few members took part")
+            return
         with np.errstate(all="ignore"):
-            model, moments = combine(fleet.spec, fleet.settings, cluster, list(updates.values()))
-        if problem := model_problem(fleet.spec, model):
-            log.warning("cluster %d: round %d is void: %s", cluster.id, round.id, problem)
+            model, moments = combine(fleet, cluster, list(updates.values()))
+        if problem := version_problem(fleet.spec, model):
+            self._void.add("unusable", f"cluster {cluster.id}, round {round.id}: {problem}")
+            self._turn_down(updates, f"the round gave an unusable model: {problem}")
             return
         cluster.moments = moments
         self._track_loss(cluster, list(updates.values()))
@@ -119,6 +125,23 @@ class Rounds:
         self._lifecycle.on_round(cluster, updates)
         self._library.refresh()
 
+    def _has_quorum(self, cluster: Cluster, round: Round) -> bool:
+        """Whether no more of the members that are at work abstained than took part.
+
+        Clipping needs a majority to compare with. Without this, one device could call rounds before
+        the others have enough samples, and make every version alone.
+        """
+        fleet = self._fleet
+        others = (fleet.state.devices[name] for name in cluster.members - round.updates.keys())
+        working = sum(
+            d.online and not d.missed_round and fleet.lately(d.contributed) for d in others
+        )
+        return len(round.updates) >= working
+
+    def _turn_down(self, updates: dict[str, m.Update], why: str) -> None:
+        for name, update in updates.items():
+            self._receipt(self._fleet.state.devices[name], update, False, why)
+
     def _track_loss(self, cluster: Cluster, updates: list[m.Update]) -> None:
         """Members score the base version on samples that it has not seen, each with one vote."""
         own = (cluster.id, cluster.version)
@@ -127,7 +150,7 @@ class Rounds:
         )
         if scores := list(filter(None, votes)):
             loss = median(score.loss for score in scores)
-            count = len(scores) * median(score.count for score in scores)
+            count = len(scores) * median(self._fleet.believed(score.count) for score in scores)
             self._fleet.effects.losses.append((*own, loss))
             before = loss if cluster.loss is None else cluster.loss
             cluster.loss = min(
@@ -135,4 +158,6 @@ class Rounds:
             )
 
     def _receipt(self, device: Device, update: m.Update, counted: bool, detail: str) -> None:
-        self._fleet.reply(device.name, update, m.Receipt, counted=counted, detail=detail)
+        self._fleet.reply(
+            device.name, update, m.Receipt, counted=counted, spent=device.spent, detail=detail
+        )

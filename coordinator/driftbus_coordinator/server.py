@@ -3,30 +3,35 @@
 import asyncio
 import contextlib
 import logging
-import secrets
 import signal
 
+from driftbus_coordinator import lock
 from driftbus_coordinator.config import FleetConfig
 from driftbus_coordinator.effects import Effects
 from driftbus_coordinator.model_file import read_model
 from driftbus_coordinator.node import Node
 from driftbus_coordinator.operations import serve_operations
-from driftbus_coordinator.service import Service, steady_wall_clock
-from driftbus_coordinator.store import FILE_NAME, Store
+from driftbus_coordinator.service import Service, first_of, steady_wall_clock
+from driftbus_coordinator.store import FILE_NAME, Store, new_epoch
+from driftbus_shared.errors import DriftbusError
 
 log = logging.getLogger(__name__)
 
 
-def new_epoch() -> int:
-    return 1 + secrets.randbelow(2**32 - 1)
-
-
 async def serve(config: FleetConfig) -> None:
+    advice = "Stop it first, or name another coordinator.state_dir"
+    try:
+        with lock.exclusive(config.coordinator.state_dir, advice):
+            await _serve(config)
+    except* (DriftbusError, OSError) as failures:
+        raise first_of(failures) from None
+
+
+async def _serve(config: FleetConfig) -> None:
     spec, settings = config.spec, config.coordinator
     config.broker.secret()
     config.broker.tls_context()
     initial = read_model(settings.initial_model, spec) if settings.initial_model else None
-    settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     clock = steady_wall_clock()
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
+from driftbus_coordinator.allowance import Allowance
 from driftbus_shared.messages import Update
 from driftbus_shared.model import Model
 from driftbus_shared.scaling import Moments
@@ -23,7 +24,13 @@ class Device:
     online: bool = False
     heard: float = 0.0
     # Not stored
+    booted: float = -math.inf
+    former_boots: dict[int, bool] = field(default_factory=dict)
+    """Boots that a later one replaced, and whether each has been reported as a clone."""
+    messages: Allowance = field(default_factory=Allowance)
+    foundings: Allowance = field(default_factory=Allowance)
     missed_round: bool = False
+    contributed: float = -math.inf
     rows: int = 0
     rejected: int = 0
     loss: float | None = None

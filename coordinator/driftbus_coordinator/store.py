@@ -1,15 +1,19 @@
 """The coordinator's state in SQLite. It is the truth; the broker only holds copies."""
 
+import contextlib
 import json
+import secrets
 import sqlite3
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from driftbus_coordinator.config import CoordinatorSettings
 from driftbus_coordinator.effects import Effects, Event
+from driftbus_coordinator.fit import check_fit
 from driftbus_coordinator.state import Cluster, Device, FleetState
 from driftbus_shared import codec
-from driftbus_shared.errors import UserError
+from driftbus_shared.errors import DriftbusError, UserError
 from driftbus_shared.model import Model
 from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import FleetSpec
@@ -44,6 +48,10 @@ COMMIT;
 """
 
 
+def new_epoch() -> int:
+    return 1 + secrets.randbelow(2**32 - 1)
+
+
 class HistoryRow(NamedTuple):
     """`loss` is what members reported for the version, which they do in the round after it."""
 
@@ -57,25 +65,29 @@ class HistoryRow(NamedTuple):
 
 
 class Store:
-    """With no path, the store lives in memory. Readers may open a store that is in use."""
+    """With no path, the store lives in memory. Readers may open a store that is in use.
 
-    def __init__(self, path: Path | None) -> None:
+    Messages call it by `name`, if it is a working copy of that file.
+    """
+
+    def __init__(self, path: Path | None, name: Path | None = None) -> None:
+        self.path = name or path
         try:
             self.db = sqlite3.connect(path or ":memory:")
             (version,) = self.db.execute("PRAGMA user_version").fetchone()
             if version > SCHEMA_VERSION:
                 raise UserError(
-                    f"{path} has schema version {version}, and this release reads up to "
+                    f"{self.path} has schema version {version}, and this release reads up to "
                     f"{SCHEMA_VERSION}. Upgrade Driftbus."
                 )
             if version == 0:
                 if self.db.execute("SELECT 1 FROM sqlite_master").fetchone():
-                    raise UserError(f"{path} is a database, but not a Driftbus store")
+                    raise UserError(f"{self.path} is a database, but not a Driftbus store")
                 self.db.executescript(_SCHEMA)
             self.db.execute("PRAGMA journal_mode = WAL")
             self.db.execute("PRAGMA synchronous = FULL")
         except sqlite3.Error as error:
-            raise UserError(f"cannot open the store {path}: {error}") from None
+            raise self._failure(error) from None
 
     @classmethod
     def existing(cls, state_dir: Path) -> "Store":
@@ -93,12 +105,24 @@ class Store:
 
     def load(self, spec: FleetSpec, new_epoch: int) -> FleetState:
         """The stored state, to be run under `spec`. An empty store starts `new_epoch`."""
-        with self.db:
+        try:
+            self._adopt(spec, new_epoch)
+            return self._read_state()
+        except (sqlite3.Error, codec.BadMessage, ValueError, LookupError, TypeError) as error:
+            raise self._failure(error) from None
+
+    def _adopt(self, spec: FleetSpec, new_epoch: int) -> None:
+        (clusters,) = self.db.execute("SELECT count(*) FROM clusters").fetchone()
+        if clusters and (stored := self.spec()):
+            check_fit(stored, spec, clusters, self.path)
+        with self.writing():
             self.db.execute(
                 "INSERT INTO fleet VALUES (1, ?, ?, 0, 1, 1, '[]') "
                 "ON CONFLICT (id) DO UPDATE SET spec = excluded.spec",
                 (spec.model_dump_json(), new_epoch),
             )
+
+    def _read_state(self) -> FleetState:
         epoch, serial, next_cluster, next_event, merged = self.db.execute(
             "SELECT epoch, serial, next_cluster, next_event, merged FROM fleet"
         ).fetchone()
@@ -115,7 +139,7 @@ class Store:
 
     def commit(self, state: FleetState, effects: Effects, keep: CoordinatorSettings) -> None:
         """Write all that `effects` names in one transaction, and drop what is past retention."""
-        with self.db as db:
+        with self.writing() as db:
             db.execute(
                 "UPDATE fleet SET serial = ?, next_cluster = ?, next_event = ?, merged = ?",
                 (
@@ -137,7 +161,11 @@ class Store:
                 self._write_cluster(id, state.clusters.get(id), keep.keep_versions)
             db.executemany(
                 "REPLACE INTO devices VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                [_device_row(state.devices[name]) for name in effects.devices],
+                [_device_row(state.devices[n]) for n in effects.devices if n in state.devices],
+            )
+            db.executemany(
+                "DELETE FROM devices WHERE name = ?",
+                [(name,) for name in effects.devices if name not in state.devices],
             )
             db.executemany(
                 "INSERT INTO events VALUES (?, ?, ?)",
@@ -175,6 +203,25 @@ class Store:
         rows = self.db.execute("SELECT event FROM events WHERE id > ? ORDER BY id", (after,))
         return [json.loads(text) for (text,) in rows]
 
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self.db:
+                yield self.db
+        except sqlite3.Error as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: Exception) -> DriftbusError:
+        if isinstance(error, sqlite3.OperationalError):
+            return DriftbusError(
+                f"cannot write the store {self.path}: {error}. Check that its disk has room and "
+                "that this user may write there. Nothing that was published is lost"
+            )
+        return UserError(
+            f"the store {self.path} is damaged: {error}. Bring back a backup with "
+            "`driftbus restore`, or move the file away to start afresh"
+        )
+
     def _write_cluster(self, id: int, cluster: Cluster | None, keep_versions: int) -> None:
         if cluster is None:
             self.db.execute("DELETE FROM clusters WHERE id = ?", (id,))
@@ -192,16 +239,5 @@ class Store:
 
 
 def _device_row(d: Device) -> tuple[object, ...]:
-    reports = json.dumps(d.reports)
-    return (
-        d.name,
-        d.boot,
-        d.stream,
-        d.cluster,
-        d.moved,
-        d.founded,
-        reports,
-        d.spent,
-        d.online,
-        d.heard,
-    )
+    standing = d.cluster, d.moved, d.founded, json.dumps(d.reports)
+    return d.name, d.boot, d.stream, *standing, d.spent, d.online, d.heard

@@ -47,7 +47,8 @@ class Member:
         self._seat: Seat | None = None
         self._ledger = Ledger(self.new_trainer(None), floor=0)
         self._spent = 0
-        self._hello_is_final = False
+        self._final = 0
+        """The `seq` whose answer says where the device stands."""
         self._resumed = False
         self._listing: m.Listing | None = None
 
@@ -138,8 +139,10 @@ class Member:
 
     def hello(self) -> None:
         if not self._uplink.open(m.Hello):
-            self._hello_is_final = not self._uplink.open(*_MOVES)
-            self._uplink.ask(self._uplink.make(m.Hello, stream=self.stream, cluster=self.cluster))
+            hello = self._uplink.make(m.Hello, stream=self.stream, cluster=self.cluster)
+            if not self._uplink.open(*_MOVES):
+                self._final = hello.seq
+            self._uplink.ask(hello)
 
     def repair(self) -> None:
         """Ask for what the catalog shows to be missing, or changed behind the device's back."""
@@ -171,8 +174,9 @@ class Member:
             self.refresh(only=call.cluster)
 
     def on_receipt(self, receipt: m.Receipt) -> None:
-        if self._seat and not receipt.counted:
-            self._seat.not_counted(receipt.seq)
+        if self._seat and not receipt.counted and self._ledger.was_sent(receipt.seq):
+            self._ledger.sent = None  # Its work may go into a later update.
+            self._note_spent(receipt.spent)
 
     def on_refusal(self, refusal: m.Refusal) -> None:
         if refusal.reason == "stranger":
@@ -181,6 +185,8 @@ class Member:
             self._uplink.settle(refusal.seq)
             if isinstance(question, m.Found):  # Offering the same model again would fail again.
                 self.start_over()
+        elif refusal.reason == "invalid" and self._seat and self._ledger.was_sent(refusal.seq):
+            self._adopt(self._seat.base)  # The live model has diverged.
 
     def on_assignment(self, answer: m.Assignment) -> None:
         uplink = self._uplink
@@ -188,18 +194,14 @@ class Member:
         if question is None or not (answer.epoch == uplink.epoch or isinstance(question, m.Hello)):
             return
         uplink.settle(answer.seq)
-        final = not uplink.open(*_MOVES)
         if isinstance(question, m.Hello):
-            final = self._hello_is_final
             self._welcome(answer)
-        self._spent = max(self._spent, answer.spent)
         self.library.take_catalog(answer.catalog)
         if answer.current:
             self.library.take_version(answer.current)
-        if final:
+        if answer.seq == self._final:
             self._obey(answer, question)
-        if self._resumed or (self._ledger.work.count and self._ledger.work.first < answer.spent):
-            self._drop_claim()
+        self._note_spent(answer.spent)
         if answer.untested:
             self.refresh()
         self.repair()
@@ -238,17 +240,23 @@ class Member:
         if self.cluster is not None and self.cluster not in self.library.clusters:
             self.hello()  # It was merged or pruned. The answer says where to go.
 
-    def _drop_claim(self) -> None:
-        """The live model holds training that may already have counted, before a crash."""
-        self._resumed = False
-        if self._seat:
-            self._ledger.restart_from(self._seat.base.model, None)
-        if not self._ledger.sent:
-            self._ledger.work = Work(max(self._spent, self._ledger.spent))
+    def _note_spent(self, spent: int) -> None:
+        """Samples below `spent` have counted. Drop training that may hold some, as after a crash.
+
+        Work that has been sent is settled by the answer to it, or by the next version.
+        """
+        ledger, self._spent = self._ledger, max(self._spent, spent)
+        if ledger.sent:
+            return
+        if self._resumed or (ledger.work.count and ledger.work.first < spent):
+            if self._seat:
+                ledger.restart_from(self._seat.base.model, None)
+            ledger.work = Work(ledger.spent)
+        ledger.work.floor, self._resumed = max(ledger.work.floor, self._spent), False
 
     def _move(self, message: m.Report) -> None:
         self._uplink.withdraw(m.Found)
-        self._hello_is_final = False
+        self._final = message.seq
         self._uplink.ask(message)
 
     def _adopt(self, version: m.Version) -> None:

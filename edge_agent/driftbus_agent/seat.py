@@ -58,6 +58,10 @@ class Ledger:
     def mark_sent(self, seq: int, model: Model) -> None:
         self.sent = Sent(seq, model, Work(self.work.last + 1))
 
+    def was_sent(self, seq: int) -> bool:
+        """Whether `seq` is the newest message that offered this work."""
+        return self.sent is not None and self.sent.seq == seq
+
     def restart_from(self, new: Model, carry_since: Model | None) -> None:
         """Continue from `new`, plus what has been learned since `carry_since`."""
         if carry_since is None:
@@ -105,11 +109,6 @@ class Seat:
             self._quiet_until = self._uplink.now + self._spec.rounds.retry
         if call.round == self._answer.round:
             self._uplink.send(self._answer)
-
-    def not_counted(self, seq: int) -> None:
-        """The update `seq` was turned down, so its work may go into a later one."""
-        if self._ledger.sent and self._ledger.sent.seq == seq:
-            self._ledger.sent = None
 
     def advance(self, new: Version) -> None:
         """Move to a later version. Work is dropped once the cluster has left it far behind."""

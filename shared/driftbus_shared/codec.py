@@ -1,7 +1,8 @@
 """Messages to msgpack and back. The topic says which kind of message a payload holds."""
 
 import re
-from typing import TypeVar
+from collections.abc import Sized
+from typing import Any, TypeVar
 
 import msgpack
 from pydantic import BaseModel, ValidationError
@@ -14,6 +15,8 @@ PROTOCOL = 1
 
 M = TypeVar("M", bound=BaseModel)
 _NAME = re.compile(NAME_PATTERN)
+_LONGEST = 8192
+_SPARE_VALUES = 50_000
 
 
 class BadMessage(Exception):
@@ -31,13 +34,10 @@ def encode(message: BaseModel) -> bytes:
     return payload
 
 
-def decode(payload: bytes, kind: type[M]) -> M:
-    if len(payload) > MAX_PAYLOAD:
-        raise BadMessage("oversized", f"{len(payload)} bytes; the limit is {MAX_PAYLOAD}")
-    try:
-        fields = msgpack.unpackb(payload, max_array_len=8192, max_map_len=8192, max_ext_len=0)
-    except (ValueError, msgpack.UnpackException) as error:
-        raise BadMessage("malformed", f"not msgpack ({type(error).__name__})") from None
+def decode(payload: bytes, kind: type[M], limit: int = MAX_PAYLOAD) -> M:
+    if len(payload) > limit:
+        raise BadMessage("oversized", f"{len(payload)} bytes; the limit is {limit}")
+    fields = _unpack(payload)
     if not isinstance(fields, dict):
         raise BadMessage("malformed", "not a msgpack map")
     if fields.get("v") != PROTOCOL:
@@ -46,6 +46,30 @@ def decode(payload: bytes, kind: type[M]) -> M:
         return kind.model_validate(fields)
     except ValidationError as error:
         raise BadMessage("malformed", ascii(explain(error))[1:-1][:300]) from None
+
+
+def _unpack(payload: bytes) -> Any:
+    """One byte on the wire can be seventy in memory, so the number of values is bounded too."""
+    room = _SPARE_VALUES + len(payload) // 8
+
+    def count(container: Sized) -> Sized:
+        nonlocal room
+        room -= 8 + len(container)
+        if room < 0:
+            raise BadMessage("oversized", "it holds too many values")
+        return container
+
+    try:
+        return msgpack.unpackb(
+            payload,
+            list_hook=count,
+            object_hook=count,
+            max_array_len=_LONGEST,
+            max_map_len=_LONGEST,
+            max_ext_len=0,
+        )
+    except (ValueError, msgpack.UnpackException) as error:
+        raise BadMessage("malformed", f"not msgpack ({type(error).__name__})") from None
 
 
 def kind_on(topics: Topics, topic: str) -> type[messages.Message]:

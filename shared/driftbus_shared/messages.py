@@ -20,8 +20,8 @@ Count = Annotated[int, Field(ge=0, lt=2**53)]
 """Fits SQLite's integers and JSON's numbers."""
 Loss = Annotated[float, Field(ge=0, le=MAX_LOSS)]
 Word = Annotated[str, StringConstraints(max_length=64)]
-ClusterIds = Annotated[tuple[Count, ...], Field(max_length=MAX_CLUSTERS)]
-Held = Annotated[tuple[tuple[Count, Count], ...], Field(max_length=MAX_CLUSTERS)]
+ClusterIds = Annotated[tuple[Count, ...], Field(max_length=MAX_CLUSTERS, fail_fast=True)]
+Held = Annotated[tuple[tuple[Count, Count], ...], Field(max_length=MAX_CLUSTERS, fail_fast=True)]
 """Pairs of cluster and version."""
 
 
@@ -239,15 +239,22 @@ class Listing(Reply):
 
 
 class Receipt(Reply):
-    """Whether an update counted. One that counts at once is answered by the new version alone."""
+    """Whether an update counted. One that counts at once is answered by the new version alone.
+
+    `spent` is as in an assignment.
+    """
 
     kind = "receipt"
     counted: bool
+    spent: Count = 0
     detail: str = ""
 
 
 class Refusal(Reply):
-    """`stranger`: say hello first. `invalid`: it will never be taken. `busy`: try again later."""
+    """`stranger`: say hello first. `invalid`: it will never be taken.
+
+    After any other reason, such as `busy` or `cloned`, the message is repeated as if unanswered.
+    """
 
     kind = "refusal"
     reason: Word

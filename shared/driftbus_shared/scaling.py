@@ -12,7 +12,11 @@ from driftbus_shared.spec import FleetSpec, Scaling
 HORIZON = 50_000
 """Running moments weigh their past as at most this many samples, so they follow a slow change."""
 
+LARGEST = 1e30
+"""No mean or spread is larger than this."""
+
 _MAX_GAIN = 2.0
+_WILD = 20.0
 
 
 class Moments(Frozen):
@@ -29,7 +33,14 @@ def columns(spec: FleetSpec) -> int:
 
 
 def measure(spec: FleetSpec, x: Array, y: Array) -> Moments:
+    """A wild value counts as if it lay 20 times its column's usual range outside that range."""
     values = np.column_stack([x, y]) if spec.data.task == "regression" else x
+    values = np.clip(values, -LARGEST / 2, LARGEST / 2)
+    if len(values) >= 4:
+        outer, ranked = max(1, len(values) // 20), np.sort(values, axis=0)
+        low, high = ranked[outer], ranked[-1 - outer]
+        margin = np.where(high > low, _WILD * (high - low), np.inf)
+        values = np.clip(values, low - margin, high + margin)
     return Moments(
         count=len(values), mean=values.mean(axis=0).tolist(), variance=values.var(axis=0).tolist()
     )
@@ -67,7 +78,7 @@ def scaling_for(spec: FleetSpec, moments: Moments) -> Scaling:
     """Standardise. A column that has not moved yet is scaled by its size, for want of a spread."""
     mean, spread = np.array(moments.mean), np.sqrt(moments.variance)
     size = np.where(mean == 0, 1.0, np.abs(mean))
-    scale = np.where(spread > 1e-9 * size, spread, size).tolist()
+    scale = np.where(spread > 1e-9 * size, spread, size).clip(2 / LARGEST, LARGEST).tolist()
     inputs = spec.data.inputs
     regression = spec.data.task == "regression"
     return Scaling(

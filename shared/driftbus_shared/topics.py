@@ -34,6 +34,10 @@ class Topics:
     def catalog(self) -> str:
         return f"{self.root}catalog"
 
+    @property
+    def coordinator(self) -> str:
+        return f"{self.root}coordinator"
+
     def up(self, device: str, kind: str) -> str:
         return f"{self.root}up/{device}/{kind}"
 

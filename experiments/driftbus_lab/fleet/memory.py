@@ -67,7 +67,7 @@ class MemoryFleet:
 
     def connect_coordinator(self) -> None:
         core, now = self.stage.node.core, self.stage.now
-        self.bus.subscribe(COORDINATOR, frozenset([f"{core.fleet.topics.root}up/#"]), now)
+        self.bus.subscribe(COORDINATOR, core.subscriptions, now)
         core.connected(now)
         self._flush_coordinator()
 

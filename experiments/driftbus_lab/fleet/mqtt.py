@@ -13,13 +13,14 @@ from collections.abc import Callable, Iterator
 
 from driftbus_agent.connection import Connection
 from driftbus_agent.core import Agent
-from driftbus_coordinator.service import Service
+from driftbus_coordinator.service import Service, first_of
 from driftbus_lab.broker import private_broker
 from driftbus_lab.fleet.stage import Stage
 from driftbus_lab.plan import Observer, Plan, Record
 from driftbus_shared import config
 from driftbus_shared.broker import BrokerSettings
 from driftbus_shared.errors import DriftbusError
+from driftbus_shared.link import Link
 from driftbus_shared.messages import Up
 
 _CONNECT_WAIT = 30.0
@@ -58,7 +59,7 @@ class MqttFleet:
                 for task in tasks:
                     task.cancel()
         except* DriftbusError as failures:
-            raise failures.exceptions[0] from None
+            raise first_of(failures) from None
         for connection in self._connections:
             self.stage.record.bytes_up += connection.bytes_up
             self.stage.record.bytes_down += connection.bytes_down
@@ -119,9 +120,9 @@ class MqttFleet:
 
     async def _require(self, condition: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _CONNECT_WAIT
-        links = [self.service.link, *(connection.link for connection in self._connections)]
+        parts: list[Service | Link] = [self.service, *(c.link for c in self._connections)]
         while not condition():
-            problem = next(filter(None, (link.problem for link in links)), None)
-            if self.service.link.problem or time.monotonic() > deadline:
+            problem = next(filter(None, (part.problem for part in parts)), None)
+            if self.service.problem or time.monotonic() > deadline:
                 raise DriftbusError(f"the fleet cannot connect: {problem or 'no answer in time'}")
             await asyncio.sleep(0.01)
