@@ -16,6 +16,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.deploy.servers import driftbus
 from tests.processes import Processes, free_port, wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -91,10 +92,10 @@ class Stack:
     def operate(self, *arguments):
         process = self.start("coordinator", "driftbus", *arguments)
         assert process.wait() == 0
-        return process.lines
 
     def rounds(self):
-        versions = map(json.loads, self.operate("history", "--json"))
+        history = driftbus("history", "--json", "--config", self.folder / "fleet/fleet.toml")
+        versions = map(json.loads, history.stdout.splitlines())
         return [version for version in versions if version["version"] > 0]
 
 
