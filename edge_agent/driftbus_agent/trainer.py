@@ -53,6 +53,7 @@ class Trainer:
         self.seen = 0
         self.free = False
         self._spec = spec
+        self._backend = backend
         self._rng = rng
         self._batch = spec.training.batch
         self._replay = spec.training.batch * spec.training.replay
@@ -79,6 +80,13 @@ class Trainer:
         trainer._untrained = True
         trainer.set_free(trust=0 if like is None else 100)
         return trainer
+
+    def fork(self) -> "Trainer":
+        """A free trainer that starts from this one's model, with an empty memory."""
+        twin = Trainer(self._spec, self._backend, self._rng, self.learner.model())
+        twin._untrained = self._untrained and not self.seen
+        twin.set_free(trust=0 if twin._untrained and not self._moments else 1000)
+        return twin
 
     def set_free(self, trust: int = 1000) -> None:
         """From here on, scale by the samples. The present scaling weighs as `trust` of them."""

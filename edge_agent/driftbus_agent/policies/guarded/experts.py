@@ -1,0 +1,94 @@
+"""The models that see every sample, and the blend of them that is served."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from driftbus_agent.member import Member
+from driftbus_agent.policies.guarded.evidence import Evidence
+from driftbus_agent.policies.guarded.mixture import Mixture
+from driftbus_agent.samples import Sample
+from driftbus_agent.trainer import Trainer
+from driftbus_shared.model import Array
+
+_CLASS_RATE = 1.0
+_VALUE_RATE = 0.3
+_USUAL_HORIZON = 100
+
+
+class Experts:
+    """The rows of `outputs`, in order:
+
+    1. the model of the device's cluster as last received, if it is in one;
+    2. those of the other clusters that it watches;
+    3. at `frozen_own`, a frozen copy of the personal model, or in probation of the challenger;
+    4. the live model;
+    5. the personal model, which learns every sample at once and is never shared or replaced.
+    """
+
+    def __init__(self, member: Member, evidence: Evidence) -> None:
+        self.roster: tuple[Hashable, ...] = ()
+        self.frozen_own = 0
+        self._member = member
+        self._evidence = evidence
+        self._settings = member.spec.policy.guarded
+        self._regression = member.spec.data.task == "regression"
+        self._mixture = Mixture(_VALUE_RATE if self._regression else _CLASS_RATE)
+        self._mixes = "mixture" not in self._settings.without
+        self._personal: Trainer | None = None
+        self._usual = 0.0
+        self._count = 0
+        self._turn = 0
+
+    def seat(self, ranking: Sequence[int] | None) -> None:
+        """Take up the library's present models. `ranking`, best first, is given in probation."""
+        member = self._member
+        if self._personal is None or (member.base and not self._personal.seen):
+            self._personal = member.live.fork()
+        member.watched = self._choose(ranking or ())
+        versions = [member.library.models[cluster] for cluster in member.watched]
+        if member.base:
+            versions.insert(0, member.base)
+        own = member.live if ranking is not None else self._personal
+        self._panel = member.backend.panel([*(v.model for v in versions), own.learner.model()])
+        self._learners = member.live.learner, self._personal.learner
+        self.frozen_own = len(versions)
+        roster = (*(v.cluster for v in versions), ("frozen", id(own)), id(member.live), "personal")
+        if roster != self.roster:
+            self.roster = roster
+            self._mixture.seat(roster)
+
+    def outputs(self, x: Array) -> Array:
+        outputs = np.empty((self.frozen_own + 3, self._member.spec.data.outputs))
+        outputs[:-2] = self._panel.predict(x)
+        outputs[-2] = self._member.live.learner.predict(x)
+        outputs[-1] = self._learners[1].predict(x)
+        return outputs
+
+    def blend(self, outputs: Array) -> Array:
+        return self._mixture.blend(outputs) if self._mixes else outputs[-2]
+
+    def learn(
+        self, sample: Sample, outputs: Array, blend: Array, surprises: list[float] | None
+    ) -> None:
+        """`surprises` saves work in classification, where they do not depend on a usual loss."""
+        assert self._personal is not None
+        self._personal.learn(sample)
+        if self._regression:
+            self._count += self._count < _USUAL_HORIZON
+            self._usual += (abs(sample.y - blend.item()) - self._usual) / self._count
+        if self._regression or surprises is None:
+            surprises = self._evidence.surprises(outputs, sample.y, self._usual or 1.0)
+        self._mixture.update(surprises)
+
+    def _choose(self, ranking: Sequence[int]) -> list[int]:
+        """The most promising clusters, with one place left for the others to take in turn."""
+        member, places = self._member, self._settings.watched
+        others = [cluster for cluster in member.library.models if cluster != member.cluster]
+        if len(others) <= places or not places:
+            return others[:places]
+        rank = {cluster: place for place, cluster in enumerate(ranking)}
+        others.sort(key=lambda c: (rank.get(c, len(rank)), -self._mixture.weight(c), c))
+        rest = sorted(others[places - 1 :])
+        self._turn = next((cluster for cluster in rest if cluster > self._turn), rest[0])
+        return [*sorted(others[: places - 1]), self._turn]
