@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from driftbus_lab.cli._common import Common, common_options
+from driftbus_lab.cli._common import Common, Parser, common_options
 
 
-class Names(click.ParamType):
+class Names(Parser):
     """A list with commas, in which a name that holds a comma stands in double quotes."""
 
     name = "a,b"

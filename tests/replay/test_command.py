@@ -1,0 +1,102 @@
+"""`driftbus-lab replay`, from files to the run's folder."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from driftbus_lab.cli import main
+
+QUICK = ("--transport", "memory", "--learner", "numpy")
+
+
+def replay(out, *arguments):
+    result = CliRunner().invoke(main, ["replay", *map(str, arguments), "--out", str(out)])
+    assert result.exit_code == 0, result.output or result.exception
+    with (out / "predictions.csv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    return result.output, json.loads((out / "summary.json").read_text()), rows
+
+
+def truck(seed, count=1500):
+    """Stands still at first, and then drives. Rows of speed, rpm and fuel."""
+    random = np.random.default_rng(seed)
+    speed = np.concatenate([np.zeros(300), random.uniform(0, 90, count - 300)])
+    rpm = 650 + 12 * speed + random.normal(0, 20, count)
+    fuel = 1 + speed / 10 + random.normal(0, 0.1, count)
+    return np.column_stack([speed, rpm, fuel]).round(2).tolist()
+
+
+def write(path, rows, header="speed,rpm,fuel"):
+    path.write_text("\n".join([header, *(",".join(map(str, row)) for row in rows)]) + "\n")
+    return path
+
+
+def test_a_fleet_learns_from_logs_over_mqtt(tmp_path):
+    files = [write(tmp_path / f"truck {i}.csv", truck(i)) for i in range(2)]
+    output, summary, rows = replay(
+        tmp_path / "run", *files, "--target", "Fuel", "--policy", "global", "--learner", "numpy"
+    )
+    assert "Task: regression" in output and "RMSE" in output
+    assert (summary["rows"], summary["clusters"]) == (3000, 1)
+    assert summary["score"] < 0.8  # a constant scores 2.6
+    assert {row["device"] for row in rows} == {"truck-0", "truck-1"}
+
+
+def test_bad_rows_are_counted_and_bad_values_do_no_harm(tmp_path):
+    arguments = ("--target", "fuel", "--policy", "global", *QUICK)
+    clean = truck(0, 2500)
+    _, _, expected = replay(tmp_path / "clean", write(tmp_path / "a.csv", clean), *arguments)
+
+    dirty = [list(row) for row in clean]
+    dirty[0][1], dirty[400][0], dirty[410][2], dirty[420][2] = 65535, "inf", 65535, ""
+    dirty[430][0], dirty[440][1], dirty[450][2] = "", 3e12, -1e9
+    for row in dirty[500:700]:
+        row[1] = 65535
+    dirty[10:10] = [["fast", 1, 1], [1]]
+    out = tmp_path / "dirty"
+    output, summary, rows = replay(out, write(tmp_path / "a.csv", dirty), *arguments)
+
+    assert (summary["rows"], summary["rejected"]) == (2500, 2)
+    assert summary["unlabelled"] == 3 + sum(not row["label"] for row in expected)
+    assert [int(row["index"]) for row in rows] == list(range(2500))
+    assert "a.csv, line 12, column 'speed'" in output
+    assert len((out / "rejected.txt").read_text().splitlines()) == 2
+
+    def late_error(rows):
+        return np.mean([abs(float(r["label"]) - float(r["prediction"])) for r in rows[-700:]])
+
+    assert late_error(rows) < 1.5 * late_error(expected)
+
+
+def test_a_label_is_not_used_before_it_arrives(tmp_path):
+    def predictions(name, labels):
+        log = write(tmp_path / "a.csv", [(i % 7, y) for i, y in enumerate(labels)], "x,state")
+        arguments = ("--target", "state", "--policy", "local", "--label-delay", 100, *QUICK)
+        return [row["prediction"] for row in replay(tmp_path / name, log, *arguments)[2]]
+
+    same = predictions("same", ["worn"] + ["fine"] * 599)
+    changed = predictions("changed", ["worn"] + ["fine"] * 149 + ["worn"] * 450)
+    assert same[:251] == changed[:251]
+    assert (same[-1], changed[-1]) == ("fine", "worn")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("a.csv", "--target", "feul"), "Did you mean 'fuel'?"),
+        (("a.csv", "--target", "fuel", "--features", "speed,rmp"), "Did you mean 'rpm'?"),
+        (("b.csv", "--target", "fuel"), "cannot read b.csv"),
+        ((".", "--target", "fuel"), "is a folder"),
+        (("a.csv", "--target", "fuel", "--decimal", "x"), "decimal: Input should be"),
+        (("a.csv", "--target", "fuel", "--encoding", "hex"), "expected a text encoding"),
+    ],
+)
+def test_a_mistake_exits_2_with_its_cause(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "a.csv", [(1, 2, 3)])
+    result = CliRunner().invoke(main, ["replay", *arguments])
+    assert result.exit_code == 2
+    assert message in result.output
