@@ -7,6 +7,8 @@ from pathlib import Path
 import click
 
 from driftbus_lab.cli._common import Common
+from driftbus_lab.compare import compare
+from driftbus_lab.compare.ranking import measures, ranking
 from driftbus_lab.console import watching
 from driftbus_lab.fleet import run_fleet
 from driftbus_lab.logs import Logs, Request, load_logs
@@ -19,9 +21,6 @@ FLEET = "replay"
 
 
 def replay(request: Request, common: Common, label_delay: int, comparing: bool) -> None:
-    from driftbus_lab.compare import compare
-    from driftbus_lab.compare.ranking import measures, ranking
-
     folder = claim_folder(common.out, FLEET, common.overwrite)
     logs = load_logs(request)
     for line in logs.describe():
@@ -35,7 +34,6 @@ def replay(request: Request, common: Common, label_delay: int, comparing: bool) 
 
     record = run(spec.policy.name, plan, events=True)
     comparison = compare(plan, run, record) if comparing else None
-    _write_rejected(folder / "rejected.txt", logs)
     names = [path.name for path in request.files]
     write_run(
         folder,
@@ -53,6 +51,7 @@ def replay(request: Request, common: Common, label_delay: int, comparing: bool) 
             "encoding": asdict(logs.counts),
         },
     )
+    _write_rejected(folder / "rejected.txt", logs)
 
     task = spec.data.task
     if comparison:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from driftbus_lab.choices import choose
-from driftbus_lab.compare.baselines import BASELINES
 from driftbus_lab.compare.verdict import verdict
 from driftbus_lab.plan import Plan, Record
 from driftbus_lab.scoring.comparison import Comparison, Contender
@@ -26,6 +25,8 @@ def compare(plan: Plan, run: Runner, done: Record | None = None) -> Comparison:
     `guarded` differs from `global` in more than clustering. So if it made several clusters, it runs
     once more, held to one, and the verdict rests on the difference between those two runs.
     """
+    from driftbus_lab.compare.baselines import BASELINES  # river is slow to import
+
     task = plan.spec.data.task
     contenders, control = [], None
     for name, note in POLICIES.items():

@@ -127,6 +127,6 @@ def load_logs(request: Request) -> Logs:
     return logs
 
 
-def _listing(names: tuple[str, ...] | list[str], limit: int = 12) -> str:
+def _listing(names: tuple[str, ...] | list[str], limit: int = 40) -> str:
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(map(shown, names[:limit])) + more
