@@ -59,7 +59,7 @@ class Backbone:
         std = torch.tensor(_IMAGENET_STD, device=device).view(3, 1, 1)
         images = (transforms.apply(transform, pixels, seed, device) - mean) / std
         rows = []
-        for batch in images.split(_CPU_BATCH if device.type == "cpu" else len(images)):
+        for batch in torch.split(images, _CPU_BATCH if device.type == "cpu" else len(images)):
             batch = functional.interpolate(batch, (_SIDE, _SIDE), mode="bilinear")
             maps = self._model(batch.to(dtype, memory_format=torch.channels_last)).last_hidden_state
             rows.append(maps.float().mean((2, 3)))

@@ -72,7 +72,7 @@ def train_federated(
 def predict(model: nn.Module, x: Tensor) -> Array:
     """Each row's class. A model with one output gives the logit of class 1."""
     model.eval()
-    logits = torch.cat([model(batch) for batch in x.split(256)])
+    logits = torch.cat([model(batch) for batch in torch.split(x, 256)])
     classes = (logits[:, 0] > 0).long() if logits.shape[1] == 1 else logits.argmax(dim=1)
     return classes.cpu().numpy()
 
