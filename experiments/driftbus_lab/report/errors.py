@@ -48,7 +48,9 @@ def error_plot(run: Run) -> Figure | None:
         return None
     curves, length = _curves(run), canvas.length_of(run)
     step = next(iter(curves.values())).step
-    made = canvas.figure(f"Error over time, all devices, per {step:,} samples", 4.0)
+    made = canvas.figure(
+        f"Error over time, all devices, per {step:,} samples", 4.8 if run.comparison else 4.0
+    )
     marks = {"Alarms": alarms_of(run.record.events)}
     if run.truth:
         marks = {"True drifts": reached_drifts(run.record, run.truth), **marks}
@@ -57,7 +59,9 @@ def error_plot(run: Run) -> Figure | None:
         strip.vlines(
             [i for own in indices.values() for i in own], row - 0.35, row + 0.35, canvas.INK, lw=0.8
         )
-    canvas.device_axis(strip, list(marks))
+    canvas.device_axis(
+        strip, [f"{name}: {sum(map(len, own.values())):,}" for name, own in marks.items()]
+    )
     strip.tick_params(bottom=False)
     strip.spines["bottom"].set_visible(False)
 

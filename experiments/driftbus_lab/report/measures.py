@@ -62,7 +62,7 @@ def headlines(run: Run) -> list[Headline]:
             Headline("Participation", show(scores.participation, ".1%"), "Of labelled samples"),
         ]
     fit = "One per concept" if scores.one_cluster_per_concept else "Not one per concept"
-    fit = fit if run.truth else f"Of {len(scores.by_cluster)} in all"
+    fit = fit if run.truth else f"Ever founded {len(scores.by_cluster)}"
     tiles.append(Headline("Live clusters", str(scores.clusters), fit))
     if scores.bytes_up or scores.bytes_down:
         received = f"Received {_size(scores.bytes_down)}"
@@ -90,7 +90,8 @@ def comparison(run: Run) -> Table:
     return Table(
         "comparison",
         "Ranking",
-        "Every method predicted the same rows, each before it saw the label.",
+        "Every method predicted the same rows, each before it saw the label. The alarms, devices "
+        "and clusters below are those of the run's own policy.",
         [
             Column("rank", "Rank", COUNT),
             Column("method", "Method"),

@@ -6,7 +6,7 @@ from typing import Any
 
 from driftbus_lab.plan import Event
 from driftbus_lab.report.history import Snapshot, placed
-from driftbus_lab.report.table import AMOUNT, COUNT, Column, Table, show
+from driftbus_lab.report.table import AMOUNT, COUNT, Column, Table
 from driftbus_lab.run_folder.run import Run
 from driftbus_lab.scoring import reached_drifts
 from driftbus_lab.scoring.detection import alarms_of, hits
@@ -124,4 +124,4 @@ def moves(run: Run) -> Table:
 
 def _figures(reason: Event) -> str:
     values: dict[str, Any] = reason.get("values", {})
-    return ", ".join(f"{name} {show(value, AMOUNT)}" for name, value in values.items())
+    return ", ".join(f"{name} {value:.5g}" for name, value in values.items())

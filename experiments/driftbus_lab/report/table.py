@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from driftbus_lab.scoring.spread import Spread
 from driftbus_shared.spreadsheet import as_text
 
-TEXT, COUNT, RATE, SHARE, AMOUNT, SAMPLES = "", ",", ".3f", ".2%", ".4g", ",.1f"
+TEXT, COUNT, RATE, SHARE, AMOUNT, SAMPLES = "", ",", ".3f", ".2%", "#.4g", ",.1f"
 
 
 class Column(NamedTuple):
@@ -59,6 +59,6 @@ def show(value: Any, form: str = TEXT) -> str:
         return "yes" if value else "no"
     if isinstance(value, Spread):
         return f"{show(value.mean, form)} ± {show(value.std, form)}"
-    if form == AMOUNT and 1000 <= abs(value) < 1e9:
+    if form == AMOUNT and 999.5 <= abs(value) < 1e9:
         return f"{value:,.0f}"
     return format(value, form)

@@ -9,6 +9,9 @@ from driftbus_lab.scoring.prediction import Curve, Quality, curve, quality
 from driftbus_shared.config import Frozen
 from driftbus_shared.spec import Task
 
+_POINTS = 40
+"""Finer curves than this tangle when seven share a plot."""
+
 
 class Contender(Frozen):
     """`note` says in a few words what it is. Only a Driftbus policy has clusters and alarms."""
@@ -34,7 +37,7 @@ class Contender(Frozen):
         return cls(
             name=name,
             quality=quality(traces.values(), task),
-            curve=curve(traces, task),
+            curve=curve(traces, task, _POINTS),
             note=note,
             clusters=clusters,
             alarms=alarms,

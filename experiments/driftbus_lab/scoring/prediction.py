@@ -14,7 +14,7 @@ from driftbus_shared.spec import Task
 NOT_LOGGED = -2
 """In `Trace.cluster`: a real agent's log has no row for this index. Its label is NaN."""
 
-CURVE_POINTS = 120
+_POINTS = 120
 _MIN_STEP = 10
 
 
@@ -75,10 +75,12 @@ def quality(traces: Iterable[Trace], task: Task) -> Quality:
     )
 
 
-def binned_errors(traces: Mapping[str, Trace], task: Task) -> tuple[int, Array, Array]:
+def binned_errors(
+    traces: Mapping[str, Trace], task: Task, points: int = _POINTS
+) -> tuple[int, Array, Array]:
     """A step, and for each device and stretch of that many indices: summed error, and labels."""
     length = max((len(trace.label) for trace in traces.values()), default=0)
-    step = max(_MIN_STEP, math.ceil(length / CURVE_POINTS))
+    step = max(_MIN_STEP, math.ceil(length / points))
     step += -step % 10 ** (len(str(step)) - 1)  # up to a round number
     bins = math.ceil(length / step)
     sums, counts = np.zeros((len(traces), bins)), np.zeros((len(traces), bins))
@@ -91,6 +93,7 @@ def binned_errors(traces: Mapping[str, Trace], task: Task) -> tuple[int, Array, 
     return step, sums, counts
 
 
-def curve(traces: Mapping[str, Trace], task: Task) -> Curve:
-    step, sums, counts = binned_errors(traces, task)
+def curve(traces: Mapping[str, Trace], task: Task, points: int = _POINTS) -> Curve:
+    """With at most `points` stretches."""
+    step, sums, counts = binned_errors(traces, task, points)
     return Curve(step=step, error=tuple(map(ratio, sums.sum(axis=0), counts.sum(axis=0))))
