@@ -9,6 +9,7 @@
 Whatever still runs at the end of the block is killed, and if the test failed, all logs are printed.
 """
 
+import contextlib
 import os
 import re
 import signal
@@ -16,6 +17,7 @@ import socket
 import subprocess
 import sys
 import time
+import tomllib
 from pathlib import Path
 
 import tomli_w
@@ -113,7 +115,11 @@ class Processes:
         return process
 
     def serve(self, config, **options):
-        """`driftbus serve --config CONFIG`"""
+        """`driftbus serve --config CONFIG`. A file with no `[web]` gets one, with any free port."""
+        with contextlib.suppress(OSError, ValueError):  # A missing or broken file stays so.
+            text = Path(config).read_text()
+            if "web" not in tomllib.loads(text):
+                Path(config).write_text(f"{text}\n[web]\nport = 0\n")
         command = (sys.executable, "-m", "driftbus_coordinator", "serve", "--config", config)
         return self.start("serve", *command, **options)
 

@@ -33,6 +33,7 @@ class WebSettings(Frozen):
     enabled: bool = True
     host: str = "127.0.0.1"
     port: int = Field(8750, ge=0, le=65535)
+    names: tuple[str, ...] = ()
 
 
 class FleetConfig(FleetSpec):

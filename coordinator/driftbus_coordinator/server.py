@@ -5,7 +5,7 @@ import contextlib
 import logging
 import signal
 
-from driftbus_coordinator import lock
+from driftbus_coordinator import lock, web
 from driftbus_coordinator.config import FleetConfig
 from driftbus_coordinator.effects import Effects
 from driftbus_coordinator.model_file import read_model
@@ -42,7 +42,9 @@ async def _serve(config: FleetConfig) -> None:
         service = Service(node, config.broker, clock)
         clusters = len(node.core.fleet.state.clusters)
         log.info("serving fleet %s (%s, %d clusters)", spec.fleet, spec.policy.name, clusters)
-        async with asyncio.TaskGroup() as group:
+        async with web.serving(service, config.web) as page, asyncio.TaskGroup() as group:
+            if page:
+                log.info("the live page is at %s", page)
             parts = [service.run(), serve_operations(service, settings.state_dir)]
             tasks = [group.create_task(part) for part in parts]
             await stop.wait()
