@@ -135,5 +135,7 @@ class Processes:
         for process in self._started:
             process.kill()
             if process.popen.stdin:
-                process.popen.stdin.close()
+                with contextlib.suppress(BrokenPipeError):
+                    process.popen.stdin.close()
+        for process in self._started:
             print(f"--- {process.name}\n{process.log[-4000:]}")  # pytest shows this on a failure

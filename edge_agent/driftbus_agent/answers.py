@@ -53,10 +53,12 @@ class Recent:
         self._by_key: dict[Hashable, list[Served]] = {}
 
     def add(self, served: Served) -> None:
-        if len(self._order) == self._limit:
+        """An answer without a key is not kept, but it still counts towards the limit."""
+        if self._order and self._order[0].index <= served.index - self._limit:
             self._expire()
-        self._order.append(served)
-        self._by_key.setdefault(served.key, []).append(served)
+        if served.key is not None:
+            self._order.append(served)
+            self._by_key.setdefault(served.key, []).append(served)
 
     def find(self, key: Hashable) -> Sequence[Served]:
         """Oldest first."""

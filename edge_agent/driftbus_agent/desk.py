@@ -83,9 +83,12 @@ class Desk:
         return self.take_sample(values)
 
     def take_sample(self, values: Values) -> Answer:
-        answer, served = self.predict(values, self.id_in(values))
-        if (label := values.get(self.data.target)) is not None:
+        id_, label = self.id_in(values), values.get(self.data.target)
+        answer, served = self.predict(values, id_, findable=id_ is not None or label is None)
+        if label is not None:
             self.learn(served, label)
+            if served.key is None:
+                served.prediction = None  # no other label can find it
         return answer
 
     def take_label(self, values: Values) -> Outcome:
@@ -94,7 +97,7 @@ class Desk:
         return self.label(id_, values[self.data.target])
 
     def predict(
-        self, values: Values, id_: str | None = None, key: Hashable = None
+        self, values: Values, id_: str | None = None, key: Hashable = None, *, findable: bool = True
     ) -> tuple[Answer, Served]:
         """The label will find this answer by `key`, which is the id unless it is given."""
         if not any(name in values for name in self.data.features):
@@ -105,7 +108,8 @@ class Desk:
             raise Rejected(f"the id has {len(id_)} characters; the limit is {MAX_ID}")
         made = self.agent.predict(self.encoder.features(values))
         predicted = self.encoder.spell(made.value)
-        served = Served(id_ if key is None else key, made.position, predicted, made.cluster, made)
+        key = (key or id_) if findable else None
+        served = Served(key, made.position, predicted, made.cluster, made)
         self.recent.add(served)
         if self.log:
             self.log.add(served)

@@ -1,7 +1,9 @@
 import asyncio
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -108,3 +110,19 @@ def test_a_spec_that_does_not_come_is_an_error_and_frees_the_state(tmp_path, bro
         pass
     with Device(agent_toml(tmp_path, broker=broker.url)) as model:
         assert model.answer({"a": 1, "b": 2}).adapting
+
+
+async def test_the_manuals_examples_run(tmp_path, monkeypatch, capsys):
+    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
+    agent_toml(tmp_path).rename(tmp_path / "agent.toml")
+    monkeypatch.chdir(tmp_path)
+    names = {"readings": lambda: stream(3)}
+    for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(code, names)
+
+    async def requests():
+        yield "s1", {"a": 1, "b": 2}
+
+    await names["serve"](requests(), lambda: [("s1", "yes")])
+    assert [bool(row["label"]) for row in logged(tmp_path)] == [True] * 4
+    assert float(re.search(r"Accuracy: ([\d.]+)%", capsys.readouterr().out)[1]) > 80

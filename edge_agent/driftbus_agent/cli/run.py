@@ -23,6 +23,7 @@ def command(path: Path) -> None:
     # Threads only slow down matrices this small, and each one costs memory.
     for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
         os.environ.setdefault(name, "1")
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # saves a scan of every package
 
     import asyncio
 
