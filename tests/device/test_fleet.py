@@ -11,14 +11,13 @@ import numpy as np
 import pytest
 
 from driftbus_lab.broker import private_broker
-from driftbus_shared import codec, plugins
+from driftbus_shared import codec
 from driftbus_shared.topics import Topics
 from tests.device.kit import HEADER, accuracy, agent_toml, append, fleet_toml, logged, rows, samples
 from tests.processes import Processes, wait_until
 
 DEVICES = ("d1", "d2", "d3")
 BATCH = 200
-POLICIES = [p for p in ("retrain", "guarded") if p in plugins.names("driftbus_agent.policies")]
 
 
 class Fleet:
@@ -96,7 +95,7 @@ class Fleet:
         return all(device in self.contributors(self.cluster(device)) for device in DEVICES)
 
 
-@pytest.fixture(scope="module", params=POLICIES)
+@pytest.fixture(scope="module", params=["guarded", "retrain"])
 def story(request, tmp_path_factory, mosquitto_program):
     """The fleet settles, d3's concept flips, the fleet settles again, and everything stops."""
     if not shutil.which("mosquitto_sub"):
@@ -166,9 +165,12 @@ def test_no_sample_is_in_the_brokers_traffic(story):
 
 
 def test_no_message_has_a_field_beyond_the_protocols(story):
-    """This closes the places where a sample could travel in a form that `leaks` does not know."""
+    """This closes the places where a sample could travel in a form that `leaks` does not know.
+
+    The two topics left out carry the coordinator's JSON, in which `leaks` would read a sample.
+    """
     for topic, payload in story.traffic:
-        if payload and "/events/" not in topic:
+        if payload and topic.split("/")[2] not in ("events", "coordinator"):
             message = codec.decode(payload, codec.kind_on(Topics("plant"), topic))
             assert keys(msgpack.unpackb(payload)) == keys(msgpack.unpackb(codec.encode(message)))
 
