@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 import numpy as np
 import pytest
@@ -100,3 +101,25 @@ def test_a_mistake_exits_2_with_its_cause(tmp_path, monkeypatch, arguments, mess
     result = CliRunner().invoke(main, ["replay", *arguments])
     assert result.exit_code == 2
     assert message in result.output
+
+
+@pytest.mark.parametrize(("flipped", "said"), [(2, "Clustering helps"), (0, "does not help")])
+def test_compare_ranks_all_and_says_whether_clustering_helps(tmp_path, flipped, said):
+    """Some devices change to the opposite rule, or none does."""
+    random, rows = np.random.default_rng(0), []
+    for device in range(4):
+        x = random.uniform(size=(1200, 2)).round(4)
+        y = (x[:, 1] > np.sin(x[:, 0])) ^ ((device < flipped) & (np.arange(1200) >= 500))
+        rows += [(f"d{device}", *point, label) for point, label in zip(x, y, strict=True)]
+    log = write(tmp_path / "a.csv", rows, "id,a,b,above")
+    arguments = ("--target", "above", "--device-column", "id", "--compare", *QUICK)
+    output, summary, _ = replay(tmp_path / "run", log, *arguments)
+
+    table = re.findall(r"^\d  (\S+(?: \S+)?) +([\d.]+)% +[\d.]+%", output, re.MULTILINE)
+    names = {"guarded", "retrain", "global", "local", "river linear", "river tree", "last label"}
+    accuracy = {name: float(value) for name, value in table}
+    assert accuracy.keys() == names
+    assert list(accuracy.values()) == sorted(accuracy.values(), reverse=True)
+    assert accuracy["guarded"] == pytest.approx(100 * summary["score"], abs=0.01)
+    assert said in output
+    assert said in (tmp_path / "run/report.html").read_text(encoding="utf-8")

@@ -57,7 +57,8 @@ def test_the_last_label_outlasts_unlabelled_rows():
 
 
 def contender(name, error):
-    traces = {"a": Trace(np.zeros(1), np.full(1, error), np.zeros(1))}
+    """`error` is one number, or one for each of 100 rows."""
+    traces = {"a": Trace(np.zeros(100), np.full(100, error), np.zeros(100))}
     return Contender.of(name, traces, "regression", clusters=2)
 
 
@@ -65,9 +66,11 @@ def contender(name, error):
     ("errors", "held", "said"),
     [
         ({"guarded": 1}, 2, ["Clustering helps", "50% less than when it is held"]),
-        ({"guarded": 1}, None, ["does not help", "never needed", "mixture"]),
-        ({"guarded": 1}, 1.01, ["does not help", "held to one cluster", "mixture"]),
-        ({"guarded": 1, "local": 1}, 2, ["does not help", "local does as well", "within 2%"]),
+        ({"guarded": 1}, None, ["does not help", "never needed", "not come from clusters"]),
+        ({"guarded": 1}, 1.01, ["does not help", "held to one cluster", "not come from clusters"]),
+        ({"guarded": 1, "local": 1}, 2, ["does not help", "local does about as well", "within 2%"]),
+        ({"guarded": 0.95}, 1, ["Clustering helps", "5% less"]),
+        ({"guarded": np.repeat([0.4, 1.5], 50)}, 1, ["does not help"]),
         ({"retrain": 2}, 4, ["Clustering helps", "retrain errs 50% less"]),
         ({"last label": 0}, None, ["does not help", "that of last label", "--label-delay"]),
     ],

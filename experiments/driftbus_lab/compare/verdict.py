@@ -1,31 +1,35 @@
 """Saying in plain words whether clustering helped."""
 
 import math
+import statistics
 from collections.abc import Sequence
 
 from driftbus_lab.scoring.comparison import Contender
 
 MARGIN = 0.02
-"""An error must be lower by this share to count as lower. Seeds alone move it about as much."""
+"""An error must be lower by this share to count as lower."""
+CLEAR = 0.2
+"""A smaller gain than this must also be steady over the run, to be told from chance."""
 
 
 def verdict(contenders: Sequence[Contender], control: Contender | None, label_delay: int) -> str:
     """`control` is `guarded` held to one cluster, or None if it never made a second."""
-    errors = {contender.name: _error(contender) for contender in contenders}
-    clusters = {contender.name: contender.clusters or 0 for contender in contenders}
+    named = {contender.name: contender for contender in contenders}
+    errors = {name: _error(contender) for name, contender in named.items()}
+    guarded, retrain = named["guarded"], named["retrain"]
     best, second = sorted(errors, key=errors.__getitem__)[:2]
     plain = min(("global", "local"), key=errors.__getitem__)
-    held = errors["guarded"] if control is None else _error(control)
-    unclustered = min(held, errors[plain])
+    held = _error(control or guarded)
+    unclustered = min(control or guarded, named[plain], key=_error)
 
-    helped = _lower(errors["guarded"], unclustered)
+    helped = _beats(guarded, unclustered)
     if helped:
         finding = (
             f"Clustering helps on these logs: guarded errs {_less(errors['guarded'], held)} less "
             f"than when it is held to one cluster, and {_less(errors['guarded'], errors[plain])} "
             f"less than {plain}."
         )
-    elif helped := clusters["retrain"] > 1 and _lower(errors["retrain"], unclustered):
+    elif helped := (retrain.clusters or 0) > 1 and _beats(retrain, unclustered):
         finding = (
             f"Clustering helps on these logs: retrain errs "
             f"{_less(errors['retrain'], errors[plain])} less than {plain}."
@@ -33,10 +37,10 @@ def verdict(contenders: Sequence[Contender], control: Contender | None, label_de
     else:
         if control is None:
             reason = "guarded never needed a second cluster"
-        elif _lower(errors["guarded"], held):
-            reason = f"{plain} does as well without it"
+        elif _beats(guarded, control):
+            reason = f"{plain} does about as well without it, or better"
         else:
-            reason = "guarded does as well when it is held to one cluster"
+            reason = "guarded does about as well when it is held to one cluster, or better"
         finding = f"Clustering does not help on these logs: {reason}."
 
     if not _lower(errors[best], errors[second]):
@@ -45,7 +49,7 @@ def verdict(contenders: Sequence[Contender], control: Contender | None, label_de
         lead = _less(errors[best], errors[second])
         ranking = f"The lowest error is that of {best}, {lead} below {second}."
         if best == "guarded" and not helped:
-            ranking += " It owes that to its mixture of models, not to clusters."
+            ranking += " That lead does not come from clusters."
     if errors["last label"] <= 1.25 * errors[best] and not label_delay:
         ranking += (
             " Repeating the last label is hard to beat here: if your labels come late, "
@@ -60,6 +64,18 @@ def _error(contender: Contender) -> float:
 
 def _lower(error: float, other: float) -> bool:
     return error < (1 - MARGIN) * other
+
+
+def _beats(contender: Contender, other: Contender) -> bool:
+    """By a wide margin, or by two standard errors over the stretches of the error curves."""
+    error, rival = _error(contender), _error(other)
+    if error < (1 - CLEAR) * rival:
+        return True
+    pairs = zip(contender.curve.error, other.curve.error, strict=True)
+    gains = [theirs - ours for ours, theirs in pairs if ours is not None and theirs is not None]
+    if not _lower(error, rival) or len(gains) < 2:
+        return False
+    return statistics.fmean(gains) > 2 * statistics.stdev(gains) / math.sqrt(len(gains))
 
 
 def _less(error: float, other: float) -> str:
