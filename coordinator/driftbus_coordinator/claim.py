@@ -19,9 +19,9 @@ from driftbus_shared.accounts import probe_of
 from driftbus_shared.broker import BrokerSettings
 from driftbus_shared.config import Frozen
 from driftbus_shared.errors import UserError
-from driftbus_shared.link import Link
 from driftbus_shared.link_problems import LinkProblem
 from driftbus_shared.topics import Publication, Topics
+from driftbus_shared.visit import visit
 
 log = logging.getLogger(__name__)
 
@@ -58,10 +58,10 @@ class Claim:
     def release(self) -> Publication:
         return Publication(self.topic, b"", retain=True)
 
-    def hear(self, message: Publication) -> bool:
-        """Whether another coordinator has just published. Raises if this one must give way."""
+    def hear(self, payload: bytes) -> bool:
+        """Whether this is another coordinator's claim. Raises if this one must give way."""
         try:
-            other = Notice.model_validate_json(message.payload)
+            other = Notice.model_validate_json(payload)
         except ValidationError:
             return False
         if _identity(other) == _identity(self._own):
@@ -74,7 +74,7 @@ class Claim:
                 f"another coordinator is serving the fleet {self._fleet}, on {other.host!a} with "
                 f"its store in {other.store!a}. Stop it first, or give this fleet another name"
             )
-        return not message.retain
+        return True
 
     async def look(self, broker: BrokerSettings) -> None:
         """Return once no other coordinator is at work, however long the broker takes to appear.
@@ -85,47 +85,32 @@ class Claim:
         probe = probe_of(broker.username)
         while True:
             login = broker.model_copy(update={"username": probe}) if probe else broker
-            problem = await self._watch(login, patient=bool(broker.username and not probe))
-            if problem is None:
+            try:
+                await self._watch(login, patient=bool(broker.username and not probe))
+            except LinkProblem as problem:
+                if probe and problem.stage in ("login", "rights"):
+                    probe = None
+                    continue
+                if str(problem) != self.problem:
+                    log.warning("%s", problem)
+                self.problem, probe = str(problem), probe_of(broker.username)
+                await asyncio.sleep(_RETRY * (10 if problem.lasting else 1))
+            else:
                 self.problem = None
                 return
-            if probe and problem.stage in ("login", "rights"):
-                probe = None
-                continue
-            if str(problem) != self.problem:
-                log.warning("%s", problem)
-            self.problem, probe = str(problem), probe_of(broker.username)
-            await asyncio.sleep(_RETRY * (10 if problem.lasting else 1))
 
-    async def _watch(self, broker: BrokerSettings, patient: bool) -> LinkProblem | None:
-        """None if no claim advanced; else why the broker could not tell."""
-        connected = asyncio.Event()
-
-        def take(message: Publication) -> None:
-            self.hear(message)
-
-        async def wait() -> None:
-            await connected.wait()
-            link.subscribe([])  # A retained claim arrives before the broker confirms this.
-            while not link.idle:
-                await asyncio.sleep(0.002)
+    async def _watch(self, broker: BrokerSettings, patient: bool) -> None:
+        async with visit(broker, f"{self._fleet}.look.{secrets.token_hex(4)}") as there:
+            await there.subscribe([self.topic])
+            await there.subscribe([])  # A retained claim arrives before the broker confirms this.
+            self.hear(await there.receive(self.topic, 0) or b"")
             seen, own = self._seen, self._own
             # The holder of this store's lock knows that an earlier claim from here is dead.
             if patient or (seen and (seen.host, seen.store) != (own.host, own.store)):
-                link.subscribe([self.topic])
-                await asyncio.sleep(_PATIENCE)
-
-        name = f"{self._fleet}.look.{secrets.token_hex(4)}"
-        link = Link(broker, name, on_message=take, on_connect=connected.set)
-        link.subscribe([self.topic])
-        attempt, waiting = asyncio.create_task(link.attempt()), asyncio.create_task(wait())
-        try:
-            await asyncio.wait([attempt, waiting], return_when=asyncio.FIRST_COMPLETED)
-            return attempt.result() if attempt.done() else None
-        finally:
-            attempt.cancel()
-            waiting.cancel()
-            await asyncio.wait([attempt, waiting])
+                await there.subscribe([self.topic])
+                deadline = time.monotonic() + _PATIENCE
+                while (left := deadline - time.monotonic()) > 0:
+                    self.hear(await there.receive(self.topic, left) or b"")
 
 
 def _identity(notice: Notice) -> tuple[float, str, str]:

@@ -88,7 +88,7 @@ class Service:
         if message.topic != self._claim.topic:
             self.received += message.topic.startswith(self._up)
             self.node.core.receive(message, self.clock())
-        elif self._claim.hear(message):  # The other one has replaced the retained messages.
-            self.node.core.connected(self.clock())
+        elif self._claim.hear(message.payload) and not message.retain:
+            self.node.core.connected(self.clock())  # The other has replaced our retained messages.
         if self.node.core.fleet.effects.publications:
             self._work.set()

@@ -29,7 +29,7 @@ class Bus:
         self._random = random.Random(seed)
         self._filters: dict[str, frozenset[str]] = {}
         self._subscribers: defaultdict[str, dict[str, None]] = defaultdict(dict)
-        self._retained: dict[str, Publication] = {}
+        self.retained: dict[str, Publication] = {}
         self._order = itertools.count()
         self._queue: list[tuple[float, int, str, Publication]] = []
 
@@ -43,16 +43,16 @@ class Bus:
             del self._subscribers[pattern][client]
         for pattern in sorted(filters - before):
             self._subscribers[pattern][client] = None
-            for topic, publication in self._retained.items():
+            for topic, publication in self.retained.items():
                 if topic_matches_sub(pattern, topic):
                     self._post(client, publication, now)
 
     def publish(self, publication: Publication, now: float) -> None:
         topic = publication.topic
         if publication.retain:
-            self._retained[topic] = publication
+            self.retained[topic] = publication
             if not publication.payload:
-                del self._retained[topic]
+                del self.retained[topic]
             publication = Publication(topic, publication.payload)
         levels = topic.split("/")
         patterns = ["/".join([*levels[:depth], "#"]) for depth in range(len(levels))]

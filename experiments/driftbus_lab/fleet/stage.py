@@ -3,6 +3,7 @@
 import functools
 import math
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
@@ -29,7 +30,7 @@ class Player:
         self._unlabelled: deque[Prediction] = deque()
 
     def step(self) -> None:
-        """Play the agent's next sample. One that was restarted from a checkpoint goes back there."""
+        """Play the agent's next sample. One that resumed from a checkpoint goes back there."""
         agent, trace = self.agent, self.trace
         index = agent.rows
         prediction = agent.predict(self._x[index])
@@ -65,6 +66,8 @@ class Stage:
             for name, stream in plan.streams.items()
         }
         self.record = Record({name: p.trace for name, p in self.players.items()}, [], [], [])
+        self.listeners: list[Callable[[Effects], None]] = []
+        """Like a node's, but they outlast it."""
         self.node = self.new_node()
 
     @property
@@ -123,5 +126,7 @@ class Stage:
             )
             self.record.versions.append(version)
         self.record.events += effects.events
+        for listener in self.listeners:
+            listener(effects)
         for event in effects.events:
             self.observer.on_event(event)

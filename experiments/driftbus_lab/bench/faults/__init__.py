@@ -1,0 +1,44 @@
+"""`driftbus-lab bench faults`: crashes, bad links and lying devices, on the memory bus."""
+
+import click
+
+_PARTS = ("storms", "loss", "liars")
+
+
+@click.command("faults")
+@click.option(
+    "--seeds", type=click.IntRange(1), default=1000, show_default=True, help="How many storms."
+)
+@click.option(
+    "--first", type=click.IntRange(0), default=0, show_default=True, help="The first seed."
+)
+@click.option(
+    "--policy",
+    type=click.Choice(["guarded", "retrain", "global"]),
+    help="The policy in every storm. By default they take turns.",
+)
+@click.option("--only", type=click.Choice(_PARTS), multiple=True, help="Run just this part.")
+def command(seeds: int, first: int, policy: str | None, only: tuple[str, ...]) -> None:
+    """Check the protocol's invariants under faults, and what loss and liars cost.
+
+    A storm is a small fleet that suffers lost, repeated and reordered messages, partitions, crashes
+    of every part, rollbacks and restores. Exits 1 if an invariant breaks or a target is missed.
+    """
+    import logging
+
+    from driftbus_lab.bench._targets import Scorecard
+    from driftbus_lab.bench.faults import measures
+    from driftbus_lab.bench.faults.storm import POLICIES
+
+    card, parts = Scorecard(), only or _PARTS
+    logging.disable(logging.WARNING)  # Both sides rightly complain of what is done to them.
+    try:
+        if "storms" in parts:
+            measures.storms(card, range(first, first + seeds), [policy] if policy else POLICIES)
+        if "loss" in parts:
+            measures.loss(card, first)
+        if "liars" in parts:
+            measures.liars(card, first)
+    finally:
+        logging.disable(logging.NOTSET)
+    card.close()

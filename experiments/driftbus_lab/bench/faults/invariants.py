@@ -1,0 +1,159 @@
+"""What must hold in a fleet whatever goes wrong, judged mostly by what crosses the bus."""
+
+import copy
+from collections import defaultdict
+
+from driftbus_agent.core import Agent
+from driftbus_agent.samples import Sample
+from driftbus_coordinator.effects import Effects
+from driftbus_lab.fleet.stage import Stage
+from driftbus_lab.plan import Event
+from driftbus_shared import codec
+from driftbus_shared import messages as m
+from driftbus_shared.topics import Publication
+
+ONCE = "no update counts twice"
+SAME_CLUSTER = "no update counts in another cluster"
+FORWARD = "versions never go back within an epoch"
+STORED = "a version is stored before it is published"
+ROUNDS_END = "every round ends"
+CONVERGENCE = "all devices converge once faults stop"
+INVARIANTS = (ONCE, SAME_CLUSTER, FORWARD, STORED, ROUNDS_END, CONVERGENCE)
+
+Counted = defaultdict[tuple[str, int], list[tuple[int, int]]]
+"""The index ranges that have been aggregated, by device and stream."""
+
+
+class Broken(Exception):
+    def __init__(self, invariant: str, detail: str) -> None:
+        super().__init__(f"{invariant}: {detail}")
+        self.invariant = invariant
+
+
+class Invariants:
+    """Each method raises `Broken` at the first sign."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._counted: Counted = defaultdict(list)
+        self._backed_up: Counted = defaultdict(list)
+        self._offers: dict[tuple[object, ...], int] = {}
+        self._published: dict[tuple[int, int], tuple[int, bytes]] = {}
+        self._held: dict[tuple[object, ...], int] = {}
+        self._founded: set[int] = set()
+        self._trained_in: dict[str, dict[int, int | None]] = {}
+        for player in stage.players.values():
+            self.follow(player.agent)
+
+    def follow(self, agent: Agent) -> None:
+        """Note in which cluster this agent trains on each sample."""
+        member, learn = agent.member, agent.member.learn
+        places = self._trained_in[agent.device] = {}
+
+        def noting(sample: Sample) -> None:
+            places[sample.position] = member.cluster
+            learn(sample)
+
+        member.learn = noting  # type: ignore[method-assign]
+
+    def backed_up(self) -> None:
+        self._backed_up = copy.deepcopy(self._counted)
+
+    def restored(self) -> None:
+        """What counted after the backup is in no model any more."""
+        self._counted = copy.deepcopy(self._backed_up)
+
+    def from_device(self, agent: Agent, publication: Publication) -> None:
+        """Note each offer of work under the version that it may become part of."""
+        name, kind = agent.device, publication.topic.rpartition("/")[2]
+        if kind == "found":
+            span, target = codec.decode(publication.payload, m.Found).span, None
+        elif kind == "update":
+            update = codec.decode(publication.payload, m.Update)
+            span, target = update.span, (update.epoch, update.cluster, update.base + 1)
+            places = map(self._trained_in[name].get, range(span.first, span.last + 1))
+            if set(places) - {update.cluster, None}:
+                raise Broken(SAME_CLUSTER, f"{name} offers {update.cluster} another's samples")
+        else:
+            return
+        self._offers[name, span.first, span.last, span.count, target] = agent.member.stream
+
+    def from_coordinator(self, publication: Publication) -> None:
+        if not (publication.topic.endswith("/model") and publication.payload):
+            return
+        new = codec.decode(publication.payload, m.Version)
+        what, model = f"version {new.version} of cluster {new.cluster}", codec.encode(new.model)
+        version, before = self._published.get((new.epoch, new.cluster), (-1, model))
+        if new.version < version or (new.version == version and model != before):
+            raise Broken(FORWARD, f"{what} was published after version {version}")
+        self._published[new.epoch, new.cluster] = new.version, model
+        query = "SELECT next_cluster, (SELECT version FROM clusters WHERE id = ?) FROM fleet"
+        next_cluster, stored = self._stage.store.db.execute(query, (new.cluster,)).fetchone()
+        if new.cluster >= next_cluster or (stored is not None and stored < new.version):
+            raise Broken(STORED, f"{what} is not in the store")
+
+    def on_stored(self, effects: Effects) -> None:
+        for event in effects.events:
+            if event["type"] == "aggregation":
+                self._on_aggregation(event)
+            elif event["type"] == "founded":
+                if event["cluster"] in self._founded:
+                    raise Broken(FORWARD, f"the id {event['cluster']} was used before")
+                self._founded.add(event["cluster"])
+
+    def check_agent(self, agent: Agent) -> None:
+        """A restart may go back to its checkpoint, so each boot is followed on its own."""
+        member, uplink = agent.member, agent.uplink
+        views = [("library", held) for held in member.library.models.values()]
+        for place, held in [*views, ("base", member.base)] if member.base else views:
+            key = agent.device, uplink.boot, place, held.epoch, held.cluster
+            if held.version < self._held.get(key, 0):
+                raise Broken(FORWARD, f"{agent.device} went back to version {held.version}")
+            self._held[key] = held.version
+
+    def check_rounds(self) -> None:
+        stage = self._stage
+        longest = stage.plan.spec.rounds.deadline + 2 * stage.steps_per_tick / stage.plan.rate
+        for cluster in stage.node.core.fleet.state.clusters.values():
+            if cluster.round and stage.now - cluster.round.opened > longest:
+                raise Broken(ROUNDS_END, f"round {cluster.round.id} of cluster {cluster.id}")
+
+    def disagreement(self) -> str | None:
+        """How a device's view differs from the coordinator's, if one does."""
+        fleet = self._stage.node.core.fleet
+        for name, player in self._stage.players.items():
+            member, uplink = player.agent.member, player.agent.uplink
+            device = fleet.state.devices.get(name)
+            if not (device and device.online and device.boot == uplink.boot):
+                return f"{name} is not online"
+            if uplink.epoch != fleet.state.epoch or uplink.open(m.Up):
+                return f"{name} is in another epoch, or waits for an answer"
+            if set(member.library.clusters) != fleet.state.clusters.keys():
+                return f"{name} has an old catalog"
+            if member.cluster != device.cluster:
+                return f"{name} thinks it is in {member.cluster}, and is in {device.cluster}"
+            if member.base and (cluster := fleet.resolve(device.cluster)):
+                if codec.encode(_wire(member.base)) != codec.encode(_wire(fleet.current(cluster))):
+                    return f"{name} lacks the current model"
+                if cluster.round:
+                    return f"cluster {cluster.id} is in a round"
+        return None
+
+    def _on_aggregation(self, event: Event) -> None:
+        epoch = self._stage.node.core.fleet.state.epoch
+        target = (epoch, event["cluster"], event["version"]) if event["version"] else None
+        for part in event["contributions"]:
+            name, first, last = part["device"], part["first"], part["last"]
+            what = f"samples {first} to {last} of {name}"
+            stream = self._offers.get((name, first, last, part["count"], target))
+            if stream is None:
+                raise Broken(SAME_CLUSTER, f"{what} were not offered to {target}")
+            ranges = self._counted[name, stream]
+            if any(first <= end and start <= last for start, end in ranges):
+                raise Broken(ONCE, f"{what} overlap what has counted")
+            ranges.append((first, last))
+
+
+def _wire(version: m.Version) -> m.Version:
+    """As a device holds it after decoding."""
+    return codec.decode(codec.encode(version), m.Version)

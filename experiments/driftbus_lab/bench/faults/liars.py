@@ -1,0 +1,104 @@
+"""Devices that send well-formed nonsense, and what it costs the others."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from driftbus_agent.member import Member
+from driftbus_agent.policies import Policy, load_policy
+from driftbus_agent.policies.global_ import Global
+from driftbus_lab.fleet.memory import MemoryFleet
+from driftbus_lab.plan import Plan
+from driftbus_shared import codec
+from driftbus_shared import messages as m
+from driftbus_shared.model import Array
+from driftbus_shared.scaling import Moments
+from driftbus_shared.topics import Publication
+
+_EXAGGERATION = 1000
+
+
+class Lie(NamedTuple):
+    """`bend` changes each tensor. `loss` is reported for the own cluster, and 0 for the others.
+
+    A `hurried` liar also asks for a round at every tick, and has an update for each.
+    """
+
+    bend: Callable[[Array, np.random.Generator], Array]
+    loss: float
+    hurried: bool = False
+
+
+LIES = {
+    "random": Lie(lambda tensor, rng: rng.normal(0, 10, tensor.shape), loss=1.0),
+    "sign-flipped": Lie(lambda tensor, rng: -tensor, loss=0.0),
+    "sign-flipped × 10": Lie(lambda tensor, rng: -10 * tensor, loss=1.0),
+    "random, hurried": Lie(lambda tensor, rng: rng.normal(0, 10, tensor.shape), 0.0, hurried=True),
+}
+
+
+class LyingFleet(MemoryFleet):
+    """The liars never leave their cluster. They also inflate their counts and their moments."""
+
+    def __init__(self, plan: Plan, liars: frozenset[str], lie: Lie) -> None:
+        def policy(name: str, member: Member) -> Policy:
+            return Global(member) if name in liars else load_policy(member)
+
+        self._liars, self._lie = liars, lie
+        self._rng = np.random.default_rng(plan.seed)
+        self._last: dict[str, m.Update] = {}
+        super().__init__(dataclasses.replace(plan, policy=policy))
+
+    def step(self, samples: bool = True) -> None:
+        if self._lie.hurried and self.stage.steps % self.stage.steps_per_tick == 0:
+            for name in sorted(self._last):
+                agent = self.stage.players[name].agent
+                if base := agent.member.base:
+                    request = agent.uplink.make(
+                        m.Request, cluster=base.cluster, version=base.version
+                    )
+                    agent.uplink.send(request)
+        super().step(samples)
+
+    def publish(self, sender: str, publication: Publication) -> None:
+        kind = publication.topic.rpartition("/")[2]
+        if sender in self._liars:
+            agent = self.stage.players[sender].agent
+            if kind == "update":
+                update = codec.decode(publication.payload, m.Update)
+                publication = agent.uplink.publication(self._falsify(sender, update))
+            elif kind == "abstain" and self._lie.hurried and sender in self._last:
+                call, base = codec.decode(publication.payload, m.Abstain), agent.member.base
+                changes = {"round": call.round, "base": base.version if base else 0}
+                update = self._last[sender].model_copy(update=changes)
+                publication = agent.uplink.publication(self._falsify(sender, update))
+        super().publish(sender, publication)
+
+    def _falsify(self, name: str, update: m.Update) -> m.Update:
+        lie, true = self._lie, update.moments
+        self._last[name] = update
+        count = _EXAGGERATION * update.span.count
+        first = self.stage.node.core.fleet.state.devices[name].spent
+        changes = {
+            "delta": {
+                n: lie.bend(t, self._rng).astype(np.float32) for n, t in update.delta.items()
+            },
+            "span": m.Span(first=first, last=first + count - 1, count=count),
+            "moments": Moments(
+                count=count,
+                mean=tuple(_EXAGGERATION * (mean + 1) for mean in true.mean),
+                variance=tuple(_EXAGGERATION**2 * variance for variance in true.variance),
+            ),
+            "scores": tuple(
+                m.Score(
+                    cluster=s.cluster,
+                    version=s.version,
+                    count=count,
+                    loss=lie.loss * (s.cluster == update.cluster),
+                )
+                for s in update.scores
+            ),
+        }
+        return update.model_copy(update=changes)

@@ -1,0 +1,79 @@
+"""The three parts of `bench faults`. Each adds its figures to a scorecard."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import click
+import numpy as np
+
+from driftbus_lab.bench._targets import Scorecard
+from driftbus_lab.bench.faults.invariants import INVARIANTS, Broken
+from driftbus_lab.bench.faults.liars import LIES, LyingFleet
+from driftbus_lab.bench.faults.storm import Storm
+from driftbus_lab.fleet.bus import Faults
+from driftbus_lab.fleet.memory import MemoryFleet
+from driftbus_lab.plan import Plan, Record
+from driftbus_lab.scenarios import build, load_scenario
+
+_POINT = 0.01
+
+
+def accuracy(record: Record, without: Iterable[str] = ()) -> float:
+    traces = [trace for name, trace in record.traces.items() if name not in without]
+    return float(np.concatenate([trace.label == trace.prediction for trace in traces]).mean())
+
+
+def storms(card: Scorecard, seeds: range, policies: Sequence[str]) -> None:
+    """The seed chooses among the policies, so that one seed can be run again alone."""
+    broken: Counter[str] = Counter()
+    injected: Counter[str] = Counter()
+    versions = 0
+    for done, seed in enumerate(seeds, 1):
+        policy = policies[seed % len(policies)]
+        storm = Storm(seed, policy)
+        try:
+            storm.weather()
+        except Broken as failure:
+            broken[failure.invariant] += 1
+            click.echo(f"--first {seed} --seeds 1 --policy {policy}: {failure}")
+        injected += storm.injected
+        versions += len(storm.stage.record.versions)
+        if done % 100 == 0:
+            click.echo(f"{done} of {len(seeds)} seeds", err=True)
+    for fault, count in sorted(injected.items()):
+        card.add(f"injected: {fault}", f"{count:,}")
+    card.add("versions made", f"{versions:,}")
+    for invariant in INVARIANTS:
+        card.add(
+            invariant, f"{broken[invariant]} broken", f"0 of {len(seeds)}", not broken[invariant]
+        )
+
+
+def loss(card: Scorecard, seed: int) -> None:
+    plan, _ = build(load_scenario("mixed"), seed)
+    clean = accuracy(MemoryFleet(plan).run())
+    card.add("mixed, lossless", f"{clean:.2%}")
+    lossy = accuracy(MemoryFleet(plan, faults=Faults(loss=0.2)).run())
+    card.add(
+        "mixed, 20% of messages lost", f"{lossy:.2%}", "within a point", lossy >= clean - _POINT
+    )
+
+
+def liars(card: Scorecard, seed: int) -> None:
+    plan, _ = build(load_scenario("stationary"), seed)
+    faulty = frozenset(list(plan.streams)[:2])
+    clean = accuracy(MemoryFleet(plan).run(), faulty)
+    card.add("13 of 15 devices, all honest", f"{clean:.2%}")
+    for name, lie in LIES.items():
+        lied = accuracy(LyingFleet(plan, faulty, lie).run(), faulty)
+        card.add(f"beside 2 liars: {name}", f"{lied:.2%}", "within a point", lied >= clean - _POINT)
+    for title, changes in (("median", {"aggregator": "median"}), ("clip = 0", {"clip": 0.0})):
+        lied = accuracy(
+            LyingFleet(with_settings(plan, **changes), faulty, LIES["random"]).run(), faulty
+        )
+        card.add(f"beside 2 liars: random, with {title}", f"{lied:.2%}")
+
+
+def with_settings(plan: Plan, **changes: object) -> Plan:
+    return dataclasses.replace(plan, settings=plan.settings.model_copy(update=changes))
