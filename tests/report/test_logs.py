@@ -143,6 +143,7 @@ TRUTH = {
     [
         (None, {}, [], "holds no prediction log"),
         (None, {"run/summary.json": "{}", "run/p.csv": HEADER}, [], "Did you mean"),
+        (None, {"summary.json": {"format": 1}}, [], "no run of a fleet"),
         ("", {}, [], "no readable row"),
         ("a,0,x,x,", {}, ["--task", "regression"], "no readable row"),
         ("a,0,x,y,\na,1,z,z,", {}, ["--task", "binary"], "3 classes"),

@@ -75,12 +75,14 @@ def test_overwriting_removes_only_a_runs_own_files(folder, tmp_path):
     mine = [folder / "notes.txt", folder / "plots" / "mine.png", tmp_path / "linked.csv"]
     for path in mine:
         path.write_text("mine")
+    (folder / "rejected.txt").write_text("of the old run")
     (folder / "predictions.csv").unlink()
     (folder / "predictions.csv").symlink_to(mine[2])
     write_run(claim_folder(folder, "x", overwrite=True), plan(), record({"a": trace([0])}))
     assert [path.read_text() for path in mine] == ["mine"] * 3
     assert sorted(path.name for path in (folder / "plots").iterdir()) == ["error.png", "mine.png"]
     assert not (folder / "truth.json").exists()
+    assert not (folder / "rejected.txt").exists()
     assert not (folder / "tables" / "membership.csv").exists()
 
 

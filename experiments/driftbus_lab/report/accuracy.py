@@ -117,7 +117,8 @@ def _draw(
         )
 
     # Where markers would cover each other, only those that show a new best concept are all kept.
-    gap, kept = canvas.length_of(run) / _MARKERS_ACROSS, [0]
+    gap = canvas.length_of(run) / _MARKERS_ACROSS if len(rows) > _MARKERS_ACROSS else 0
+    kept = [0]
     for n, row in enumerate(rows[1:], 1):
         if row.best != rows[n - 1].best or row.at - x[kept[-1]] >= gap or n == len(rows) - 1:
             kept.append(n)

@@ -15,7 +15,6 @@ _CLUSTER, _VERSION = Column("cluster", "Cluster", "d"), Column("version", "Versi
 _INDEX = Column("index", "At sample", COUNT)
 _WORDS = {
     "drift": "raised an alarm",
-    "stable": "became stable",
     "joined": "joined",
     "founded": "founded",
     "merged": "merged into",
@@ -124,4 +123,7 @@ def moves(run: Run) -> Table:
 
 def _figures(reason: Event) -> str:
     values: dict[str, Any] = reason.get("values", {})
-    return ", ".join(f"{name} {value:.5g}" for name, value in values.items())
+    return ", ".join(
+        f"{name} {value:{'.0f' if 100 <= abs(value) < 1e9 else '.4g'}}"
+        for name, value in values.items()
+    )

@@ -26,7 +26,14 @@ from driftbus_shared.spreadsheet import as_spelt
 
 __all__ = ["claim_folder", "save", "write_run", "write_truth"]
 
-_FILES = ("summary.json", "predictions.csv", "events.jsonl", "truth.json", "versions.json")
+_FILES = (
+    "summary.json",
+    "predictions.csv",
+    "events.jsonl",
+    "truth.json",
+    "versions.json",
+    "rejected.txt",
+)
 
 
 def write_run(

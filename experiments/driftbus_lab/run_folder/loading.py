@@ -41,6 +41,8 @@ def load_run(
     folder: Path, note: Note, window: int | None = None, truth_file: Path | None = None
 ) -> Run:
     """Scores the files afresh, with the run's own hit window and truth unless others are given."""
+    if not (folder / "predictions.csv").exists():
+        raise UserError(f"{folder} has no predictions.csv, so it holds no run of a fleet")
     summary = read_json(folder / "summary.json", _Summary)
     logs = read_logs([folder / "predictions.csv"], note, summary.task, summary.classes)
     record = Record(
