@@ -107,13 +107,12 @@ services:
       - -ec
       - |
         work=$$(mktemp -d)
-        driftbus-lab export demo --out "$$work/samples"
-        for samples in "$$work"/samples/device-*.csv; do
-          name=$$(basename "$$samples" .csv)
-          driftbus enroll "demo-$$name" --out - |
-            edge-agent install - --dir "$$work/$$name" --input "$$samples" --rate 25 \
-              --broker "mqtts://broker:${DRIFTBUS_PORT:-8883}"
-          edge-agent run --config "$$work/$$name/agent.toml" &
+        driftbus-lab export demo --out "$$work" >/dev/null
+        for device in "$$work"/devices/device-*; do
+          driftbus enroll "demo-$$(basename "$$device")" --out - |
+            edge-agent install - --dir "$$device/installed" --input "$$device/samples.csv" \
+              --rate 25 --broker "mqtts://broker:${DRIFTBUS_PORT:-8883}"
+          edge-agent run --config "$$device/installed/agent.toml" &
         done
         wait
     environment:
