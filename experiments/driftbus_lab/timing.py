@@ -1,8 +1,11 @@
-"""Timing the `retrain` policy's three steps, which the policy cannot do as it knows no clock."""
+"""Timing the `retrain` policy's three steps, which the policy cannot do as it knows no clock.
+
+The times are CPU time, so that a sweep that keeps every core busy does not inflate them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from time import perf_counter
+from time import thread_time
 
 from driftbus_agent.detectors import Signal
 from driftbus_agent.member import Member
@@ -18,7 +21,7 @@ class _Timer:
     seconds: float = 0.0
 
     def since(self, start: float) -> None:
-        self.seconds += perf_counter() - start
+        self.seconds += thread_time() - start
         self.calls += 1
 
     @property
@@ -33,19 +36,19 @@ class TimedRetrain(Retrain):
         self._retrained_on = 0
 
     def detect(self, error: bool) -> Signal:
-        start = perf_counter()
+        start = thread_time()
         signal = super().detect(error)
         self._detecting.since(start)
         return signal
 
     def adapt(self, memory: Sequence[Sample]) -> None:
-        start = perf_counter()
+        start = thread_time()
         super().adapt(memory)
         self._adapting.since(start)
         self._retrained_on += len(memory)
 
     def select(self, index: int) -> None:
-        start = perf_counter()
+        start = thread_time()
         super().select(index)
         self._selecting.since(start)
 
