@@ -7,7 +7,7 @@ import signal
 
 from driftbus_coordinator import lock, web
 from driftbus_coordinator.config import FleetConfig
-from driftbus_coordinator.effects import Effects
+from driftbus_coordinator.log_lines import LogLines
 from driftbus_coordinator.model_file import read_model
 from driftbus_coordinator.node import Node
 from driftbus_coordinator.operations import serve_operations
@@ -38,23 +38,18 @@ async def _serve(config: FleetConfig) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     with contextlib.closing(Store(settings.state_dir / FILE_NAME)) as store:
         node = Node(spec, settings, store, now=clock(), new_epoch=new_epoch(), initial=initial)
-        node.listeners.append(_log_events)
+        lines = LogLines()
+        node.listeners.append(lines.note)
         service = Service(node, config.broker, clock)
         clusters = len(node.core.fleet.state.clusters)
         log.info("serving fleet %s (%s, %d clusters)", spec.fleet, spec.policy.name, clusters)
         async with web.serving(service, config.web) as page, asyncio.TaskGroup() as group:
             if page:
                 log.info("the live page is at %s", page)
-            parts = [service.run(), serve_operations(service, settings.state_dir)]
+            parts = [service.run(), serve_operations(service, settings.state_dir), lines.run()]
             tasks = [group.create_task(part) for part in parts]
             await stop.wait()
             for task in tasks:
                 task.cancel()
         node.flush()
     log.info("stopped")
-
-
-def _log_events(effects: Effects) -> None:
-    for event in effects.events:
-        shown = ("device", "cluster", "version", "into", "index")
-        log.info("%s %s", event["type"], " ".join(f"{k}={event[k]}" for k in shown if k in event))

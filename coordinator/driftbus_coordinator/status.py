@@ -1,0 +1,82 @@
+"""The fleet as it stands, in the form that `driftbus status --json` prints. Keys are only added."""
+
+from typing import Any
+
+from driftbus_coordinator.service import Service
+from driftbus_coordinator.state import Cluster, Device, FleetState
+from driftbus_shared.spec import FleetSpec
+
+FORMAT = 1
+STATES = ("member", "adapting", "alone", "offline")
+
+
+def state_of(device: Device, spec: FleetSpec) -> str:
+    """An online device in no cluster is looking for one, unless its policy has no clusters."""
+    if not device.online:
+        return "offline"
+    if device.cluster is not None:
+        return "member"
+    return "adapting" if spec.policy.shares else "alone"
+
+
+def count_states(state: FleetState, spec: FleetSpec) -> dict[str, int]:
+    counts = dict.fromkeys(STATES, 0)
+    for device in state.devices.values():
+        counts[state_of(device, spec)] += 1
+    return counts
+
+
+def broker_problem(service: Service) -> str | None:
+    if service.link.connected:
+        return None
+    return service.problem or "not connected to the broker yet"
+
+
+def describe_fleet(service: Service) -> dict[str, Any]:
+    core = service.node.core
+    spec = core.fleet.spec
+    return {
+        "format": FORMAT,
+        "fleet": spec.fleet,
+        "task": spec.data.task,
+        "policy": spec.policy.name,
+        "time": round(service.clock(), 3),
+        "broker": {"connected": service.link.connected, "problem": broker_problem(service)},
+        "states": count_states(core.fleet.state, spec),
+        "refused": dict(sorted(core.refused.counts.items())),
+    }
+
+
+def describe_cluster(cluster: Cluster) -> dict[str, Any]:
+    return {
+        "id": cluster.id,
+        "version": cluster.version,
+        "loss": cluster.loss,
+        "samples": cluster.samples,
+    }
+
+
+def describe_device(device: Device, spec: FleetSpec) -> dict[str, Any]:
+    return {
+        "name": device.name,
+        "state": state_of(device, spec),
+        "cluster": device.cluster,
+        "loss": device.loss,
+        "rows": device.rows,
+        "rejected": device.rejected,
+        "last_contact": round(device.heard, 3),
+    }
+
+
+def describe(service: Service) -> dict[str, Any]:
+    fleet = service.node.core.fleet
+    state = fleet.state
+    return describe_fleet(service) | {
+        "clusters": [
+            describe_cluster(cluster) | {"members": sorted(cluster.members)}
+            for cluster in state.clusters.values()
+        ],
+        "devices": [
+            describe_device(state.devices[name], fleet.spec) for name in sorted(state.devices)
+        ],
+    }
