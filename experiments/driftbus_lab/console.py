@@ -58,6 +58,8 @@ def progress_bar(console: Console) -> Progress:
 class ConsoleObserver(Observer):
     """Off a terminal, a line at every tenth of the run stands in for the bar."""
 
+    wants_page = True
+
     def __init__(self, console: Console, bar: Progress, title: str, events: bool) -> None:
         self._console, self._bar, self._title, self._events = console, bar, title, events
         self._task = bar.add_task(title, total=None)

@@ -15,15 +15,20 @@ from driftbus_shared.errors import UserError
 
 
 @contextlib.asynccontextmanager
-async def serving(service: Service, settings: WebSettings) -> AsyncIterator[str | None]:
-    """Serve for the length of the block, which gets the page's address, or None if it is off."""
+async def serving(
+    service: Service, settings: WebSettings, rate: float | None = None
+) -> AsyncIterator[str | None]:
+    """Serve for the length of the block, which gets the page's address, or None if it is off.
+
+    With `rate`, the service's clock is virtual, and the page counts that many samples a second.
+    """
     if not settings.enabled:
         yield None
         return
     app = web.Application(middlewares=[host_guard(settings)])
     app.on_response_prepare.append(add_headers)
-    app.add_routes(Routes(service).table())
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
+    app.add_routes(Routes(service, rate).table())
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.5)
     await runner.setup()
     try:
         try:

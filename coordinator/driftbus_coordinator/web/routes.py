@@ -1,19 +1,64 @@
-"""Every route."""
+"""Every route. `/`, `/healthz` and `/metrics` are public; what lies under `/page/` may change."""
+
+from importlib import resources
+from pathlib import PurePath
 
 from aiohttp import web
+from pydantic import ValidationError
 
+from driftbus_coordinator.metrics import CONTENT_TYPE, Metrics
 from driftbus_coordinator.service import Service
+from driftbus_coordinator.status import broker_problem
+from driftbus_coordinator.web.history import History
+from driftbus_coordinator.web.view import Query, View
+from driftbus_shared.config import explain
+
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 
 
 class Routes:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, rate: float | None) -> None:
+        history = History(service.node, service.clock)
         self._service = service
+        self._metrics = Metrics(service)
+        self._view = View(service, history, self._metrics, rate)
+        service.node.listeners += [history.note, self._metrics.note]
+        folder = resources.files("driftbus_coordinator.web") / "page"
+        self._files = {
+            file.name: (file.read_bytes(), kind)
+            for file in folder.iterdir()
+            if (kind := _TYPES.get(PurePath(file.name).suffix))
+        }
 
     def table(self) -> list[web.RouteDef]:
-        return [web.get("/healthz", self._health)]
+        return [
+            web.get("/", self._file),
+            web.get("/healthz", self._health),
+            web.get("/metrics", self._scrape),
+            web.get("/page/view", self._poll),
+            web.get("/page/{name}", self._file),
+        ]
 
     async def _health(self, _: web.Request) -> web.Response:
-        if self._service.link.connected:
-            return web.Response(text="ok\n")
-        problem = self._service.problem or "not connected to the broker yet"
-        return web.Response(status=503, text=f"{problem}\n")
+        problem = broker_problem(self._service)
+        return web.Response(status=503 if problem else 200, text=f"{problem or 'ok'}\n")
+
+    async def _scrape(self, _: web.Request) -> web.Response:
+        return web.Response(body=self._metrics.text(), headers={"Content-Type": CONTENT_TYPE})
+
+    async def _poll(self, request: web.Request) -> web.Response:
+        try:
+            query = Query.model_validate(dict(request.query))
+        except ValidationError as error:
+            raise web.HTTPBadRequest(text=f"{explain(error)}\n") from None
+        return web.Response(text=await self._view.render(query), content_type="application/json")
+
+    async def _file(self, request: web.Request) -> web.Response:
+        if not (found := self._files.get(request.match_info.get("name", "index.html"))):
+            raise web.HTTPNotFound
+        return web.Response(body=found[0], content_type=found[1], charset="utf-8")

@@ -16,6 +16,7 @@ def play(
     noise: float | None = None,
     thesis: bool = False,
     window: int | None = None,
+    pace: float | None = None,
 ) -> None:
     from driftbus_lab.console import watching
     from driftbus_lab.run_folder import claim_folder
@@ -39,6 +40,7 @@ def play(
     folder = claim_folder(common.out, scenario.name, common.overwrite)
     devices = len(scenario.schedule.timelines())
     with watching(scenario.name) as observer:
+        observer.pace = pace
         if scenario.description:
             observer.say(scenario.description)
         observer.say(f"{devices} devices × {scenario.samples:,} samples, policy {policy}")

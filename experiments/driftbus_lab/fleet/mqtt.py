@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator
 
 from driftbus_agent.connection import Connection
 from driftbus_agent.core import Agent
+from driftbus_coordinator import web
+from driftbus_coordinator.config import WebSettings
 from driftbus_coordinator.service import Service, first_of
 from driftbus_lab.broker import private_broker
 from driftbus_lab.fleet.stage import Stage
@@ -49,8 +51,15 @@ class MqttFleet:
         ]
 
     async def run(self) -> Record:
+        observer = self.stage.observer
+        page = WebSettings(enabled=observer.wants_page, port=0)
         try:
-            async with asyncio.TaskGroup() as group:
+            async with (
+                web.serving(self.service, page, self.stage.plan.rate) as url,
+                asyncio.TaskGroup() as group,
+            ):
+                if url:
+                    observer.on_page(url)
                 tasks = [group.create_task(self.service.run())]
                 await self._require(lambda: self.service.link.connected and self.service.link.idle)
                 tasks += [group.create_task(c.link.run()) for c in self._connections]
@@ -69,7 +78,10 @@ class MqttFleet:
         stage = self.stage
         devices = list(zip(stage.players.values(), self._connections, strict=True))
         await self._settle()
+        pace, began = stage.observer.pace, time.monotonic()
         while not stage.finished:
+            if pace and (early := began + stage.steps / pace - time.monotonic()) > 0:
+                await asyncio.sleep(early)
             stage.steps += 1
             tick, sent = stage.steps % stage.steps_per_tick == 0, False
             for player, connection in devices:
