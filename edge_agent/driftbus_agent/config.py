@@ -34,7 +34,7 @@ class LabelSettings(Frozen):
     """A late label names its sample in the column `id`, and joins one of the last `pending`."""
 
     id: str = Field("id", min_length=1)
-    pending: int = Field(4096, ge=1, le=1_000_000)
+    pending: int = Field(2048, ge=1, le=1_000_000)
 
 
 class CheckpointSettings(Frozen):

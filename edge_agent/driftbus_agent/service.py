@@ -19,10 +19,11 @@ from driftbus_shared.spec import FleetSpec
 log = logging.getLogger(__name__)
 
 _LINGER = 3.0
+_SLOW = 10.0
 
 
 class Service:
-    """`report` hears, in a few words, when the service starts to wait for a spec or to predict."""
+    """`report` hears, in a few words, when the service starts a long wait or starts to predict."""
 
     def __init__(
         self, config: AgentConfig, report: Callable[[str], None] = lambda state: None
@@ -69,32 +70,51 @@ class Service:
                 return await self._linger(desk)
 
     async def _open(self, keeper: Keeper) -> Desk:
-        config, spec = self._config, keeper.known_spec()
-        fetched = spec is None
-        if spec is None:
-            assert config.broker, "load_config demands a broker or a spec file"
+        config, known = self._config, keeper.known_spec()
+        if config.broker is None:
+            assert known, "load_config demands a broker or a spec file"
+            alone = known.policy.model_copy(update={"name": "local"})
+            return await self._start(keeper, known.model_copy(update={"policy": alone}))
+        if known is None:
             waiting = f"waiting for the spec of fleet {config.fleet} from {config.broker.address}"
             log.info("%s", waiting)
             self._report(waiting)
             spec = await fetch_spec(config.broker, config.fleet, config.device)
-        elif config.broker is None:
-            spec = spec.model_copy(
-                update={"policy": spec.policy.model_copy(update={"name": "local"})}
-            )
+        else:
+            try:
+                return await self._start(keeper, known)
+            except UserError as error:  # The operator may have mended the spec since.
+                try:
+                    async with asyncio.timeout(_LINGER):
+                        spec = await fetch_spec(config.broker, config.fleet, config.device)
+                except TimeoutError:
+                    raise error from None
+        desk = await self._start(keeper, spec)
+        keeper.cache_spec(spec)
+        return desk
+
+    async def _start(self, keeper: Keeper, spec: FleetSpec) -> Desk:
         desk = keeper.open_desk(spec, await self._backend(spec))
-        if fetched:
-            keeper.cache_spec(spec)
         log.info(
             "%s of fleet %s predicts %r under the policy %s",
-            *(config.device, config.fleet, spec.data.target, spec.policy.name),
+            *(self._config.device, spec.fleet, spec.data.target, spec.policy.name),
         )
         self._report("predicting")
         return desk
 
     async def _backend(self, spec: FleetSpec) -> Backend:
-        """Importing torch or compiling with numba takes seconds."""
+        """Importing torch or compiling with numba can outlast systemd's patience with a start."""
         learner = self._config.learner
-        return await asyncio.to_thread(load_backend, learner.name, spec, learner.module)
+        slow = asyncio.get_running_loop().call_later(_SLOW, self._say_loading)
+        try:
+            return await asyncio.to_thread(load_backend, learner.name, spec, learner.module)
+        finally:
+            slow.cancel()
+
+    def _say_loading(self) -> None:
+        log.info("still loading the learner; numba compiles at its first start")
+        if self._connection is None:
+            self._report("loading the learner")
 
     async def _connect(self, keeper: Keeper, desk: Desk, broker: BrokerSettings) -> None:
         """A connection for each core, and a new core for each spec that the device can follow."""

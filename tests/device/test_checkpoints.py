@@ -1,4 +1,5 @@
 import resource
+from pathlib import Path
 
 import pytest
 
@@ -130,6 +131,14 @@ def test_after_sigkill_every_row_is_logged_exactly_once(tmp_path, processes):
     assert [int(row["index"]) for row in log] == list(range(4000))
     assert [row["label"] for row in log] == [label for *_, label in samples(4000)]
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+async def test_answers_that_find_no_room_do_not_stop_the_learning(tmp_path, caplog):
+    (tmp_path / "in.csv").write_text(HEADER + rows(100))
+    desk = await run_to_end(agent_toml(tmp_path, FILE, output={"answers": "/dev/full"}))
+    assert desk.agent.rows == 100
+    assert "No space left" in caplog.text and len(caplog.messages) < 10
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")

@@ -1,5 +1,6 @@
 """`edge-agent run` as a process: pipes, signals, systemd and memory."""
 
+import asyncio
 import json
 import re
 import signal
@@ -7,10 +8,14 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
 
+from driftbus_agent import service
+from driftbus_agent.config import load_config
+from driftbus_agent.learners import load_backend
 from tests.device.kit import DATA, HEADER, SPEC, agent_toml, append, logged, rows
 from tests.processes import PATIENCE, free_port, wait_until
 
@@ -80,6 +85,24 @@ def test_systemd_hears_from_it_while_it_waits_for_a_first_spec(tmp_path, process
         agent.send(signal.SIGTERM)
         assert b"STOPPING=1" in iter(lambda: systemd.recv(999), None)
         assert agent.wait() == 0
+
+
+async def test_a_slow_learner_does_not_hold_up_the_start(tmp_path, monkeypatch):
+    states, reported = [], threading.Event()
+
+    def load_slowly(*arguments):
+        assert reported.wait(PATIENCE)
+        return load_backend(*arguments)
+
+    def report(state):
+        states.append(state)
+        reported.set()
+
+    monkeypatch.setattr(service, "_SLOW", 0.01)
+    monkeypatch.setattr(service, "load_backend", load_slowly)
+    config = load_config(agent_toml(tmp_path))
+    await service.Service(config, report).run(lambda desk: asyncio.sleep(0))
+    assert states == ["loading the learner", "predicting"]
 
 
 BASE_INSTALL = """

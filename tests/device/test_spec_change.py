@@ -56,10 +56,11 @@ async def test_the_model_is_kept_while_it_fits(tmp_path, broker, announce, caplo
     assert len(old) == 830 and accuracy(old[:30]) < 0.9 <= accuracy(old[800:])
 
 
-async def test_an_input_that_fits_only_the_brokers_spec_is_read(tmp_path, broker, announce):
+@pytest.mark.parametrize("stale", [SPEC, SPEC | {"policy": {"name": "not-installed"}}])
+async def test_a_stale_spec_that_cannot_work_gives_way(tmp_path, broker, announce, stale):
     (tmp_path / "in.csv").write_text("speed,load,label\n" + rows(9))
     await announce(data=DATA | {"features": ["speed", "load"]})
-    async with running(agent_toml(tmp_path, FOLLOW, broker=broker.url)) as agent:
+    async with running(agent_toml(tmp_path, FOLLOW, broker=broker.url, spec=stale)) as agent:
         await agent.has(9)
 
 

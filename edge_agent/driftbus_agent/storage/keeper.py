@@ -56,14 +56,15 @@ class Keeper:
         self._writer.submit(self._write, SPEC, spec_bytes(spec))
 
     def open_desk(self, spec: FleetSpec, backend: Backend) -> Desk:
-        saved, self._saved = self._saved, None
+        saved = self._saved
         problem = saved.core.problem(spec) if saved else None
         kept = None if problem else saved
         desk = Desk(self._agent(spec, backend, kept.core if kept else None), self._config.labels)
+        self._open_log(desk, kept.log if kept else None)
         if problem:
             set_aside(self._path, f"does not fit the spec, as {problem}")
         desk.position = saved.position if saved else None
-        self._open_log(desk, kept.log if kept else None)
+        self._saved = None
         self._written = _progress(desk)
         if kept:
             cluster = desk.agent.member.cluster
