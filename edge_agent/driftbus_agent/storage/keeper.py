@@ -77,15 +77,15 @@ class Keeper:
         current = desk.agent.checkpoint()
         problem = current.problem(spec)
         agent = self._agent(spec, backend, None if problem else current)
-        if problem:
-            log.warning("the spec has changed, and the model starts afresh: %s", problem)
-            if desk.log:
-                desk.log.close()
+        if problem and desk.log:
+            desk.log.close()
             self._open_log(desk, None)
-        else:
-            log.info("the spec has changed; the model is kept")
         desk.take_over(agent)
         self.cache_spec(spec)
+        if problem:
+            log.warning("the spec has changed, and the model starts afresh: %s", problem)
+        else:
+            log.info("the spec has changed; the model is kept")
 
     async def keep(self, desk: Desk) -> None:
         """Until cancelled. A change of cluster is saved as soon as the budget allows."""
