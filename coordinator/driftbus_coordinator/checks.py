@@ -49,10 +49,10 @@ def version_problem(spec: FleetSpec, model: Model) -> str | None:
         return found
     s = model.scaling
     scales = (*s.scale, s.target_scale)
-    if max(*map(abs, s.mean), abs(s.target_mean), *scales, 1 / min(scales)) > LARGEST:
+    if max(*map(abs, s.mean), abs(s.target_mean), *scales, 1 / min(scales), s.limit) > LARGEST:
         return "its scaling is out of range"
     if not spec.model.tensors:
-        reach = np.full(spec.data.inputs, min(s.limit, LARGEST))
+        reach = np.full(spec.data.inputs, s.limit)
         for layer in range(len(model.weights) // 2):
             reach = reach @ np.abs(model.weights[f"w{layer}"]) + np.abs(model.weights[f"b{layer}"])
             if reach.max() > _LARGEST_OUTPUT:

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from driftbus_shared import plugins
 from driftbus_shared.broker import BrokerSettings
-from driftbus_shared.config import ConfigPath, Frozen, load_toml
+from driftbus_shared.config import ConfigPath, Frozen, parse, read_toml
 from driftbus_shared.errors import UserError, unknown
 from driftbus_shared.messages import MAX_CLUSTERS
 from driftbus_shared.spec import FleetSpec
@@ -27,6 +27,13 @@ class CoordinatorSettings(Frozen):
     keep_events: PositiveInt = 100_000
     library_interval: PositiveFloat = 300.0
     library_budget: PositiveFloat = 2000.0
+
+    @field_validator("clip")
+    @classmethod
+    def _check_clip(cls, clip: float) -> float:
+        if 0 < clip < 1:
+            raise ValueError("expected 0 for no clipping, or a factor of at least 1")
+        return clip
 
 
 class WebSettings(Frozen):
@@ -49,7 +56,10 @@ class FleetConfig(FleetSpec):
 
 
 def load_config(path: Path) -> FleetConfig:
-    config = load_toml(path, FleetConfig)
+    values = read_toml(path)
+    if type(found := values.get("format")) is int and found > 1:
+        raise UserError(f"{path} has format {found}, and this release reads 1: upgrade Driftbus")
+    config = parse(values, FleetConfig, str(path), folder=path.absolute().parent)
     for key, package, name in (
         ("policy.name", "driftbus_agent.policies", config.policy.name),
         ("policy.retrain.detector", "driftbus_agent.detectors", config.policy.retrain.detector),

@@ -1,0 +1,142 @@
+"""The codec, the topics and the errors of a wrong configuration."""
+
+import msgpack
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from driftbus_coordinator.cli import main
+from driftbus_shared import codec
+from driftbus_shared import messages as m
+from driftbus_shared.model import Model, for_wire
+from driftbus_shared.topics import MAX_PAYLOAD
+from tests.processes import write_toml
+from tests.protocol.kit import SPEC, TOPICS, filled, flat_model, make_spec
+
+COLLECT = {"v": 1, "epoch": 7, "cluster": 1, "round": 2, "base": 3}
+
+
+def test_a_message_is_a_msgpack_map_with_the_protocol_version():
+    message = m.Collect(epoch=7, cluster=1, round=2, base=3)
+    assert msgpack.unpackb(codec.encode(message)) == COLLECT
+    assert codec.decode(msgpack.packb(COLLECT | {"later": [1]}), m.Collect) == message
+
+
+def test_a_tensor_travels_as_dtype_shape_and_bytes():
+    model = flat_model(make_spec(), 0.1)
+    payload = codec.encode(model)
+    assert msgpack.unpackb(payload)["weights"]["w0"] == ["f4", [2, 4], b"\xcd\xcc\xcc=" * 8]
+    assert np.array_equal(codec.decode(payload, Model).weights["w0"], model.weights["w0"])
+
+
+def test_half_precision_is_used_only_where_it_holds_the_values():
+    spec = make_spec(model={"hidden": [4]})
+    sent = for_wire(spec, filled(spec, 0.5) | {"b0": np.full(4, 1e5, np.float32)})
+    assert (sent["w0"].dtype, sent["b0"].dtype) == (np.float16, np.float32)
+    arrived = codec.decode(
+        codec.encode(Model(weights=sent, scaling=flat_model(spec).scaling)), Model
+    )
+    assert arrived.weights["w0"].dtype == np.float32 and arrived.weights["b0"][0] == 1e5
+
+
+@pytest.mark.parametrize(
+    ("payload", "reason"),
+    [
+        (b"", "malformed"),
+        (b"\xc1", "malformed"),
+        (b'{"v": 1}', "malformed"),
+        (msgpack.packb([1]), "malformed"),
+        (msgpack.packb(COLLECT)[:-1], "malformed"),
+        (msgpack.packb(COLLECT | {"round": -1}), "malformed"),
+        (msgpack.packb(COLLECT | {"round": 2**63}), "malformed"),
+        (msgpack.packb(COLLECT | {"v": 2}), "protocol"),
+        (b"\xdd\xff\xff\xff\xff", "malformed"),
+        (b"\x91" * 100_000, "malformed"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else f"{len(value)} bytes",
+)
+def test_a_bad_payload_is_refused_with_its_reason(payload, reason):
+    with pytest.raises(codec.BadMessage) as bad:
+        codec.decode(payload, m.Collect)
+    assert bad.value.reason == reason
+
+
+def test_an_oversized_payload_is_refused_unread():
+    with pytest.raises(codec.BadMessage, match="oversized"):
+        codec.decode(bytes(MAX_PAYLOAD + 1), m.Collect)
+
+
+@pytest.mark.parametrize(
+    "tensor",
+    [["f4", [2**40], b""], ["f4", [-1], b""], ["f8", [1], bytes(8)], ["O", [1], b"x"], [0.5]],
+)
+def test_a_tensor_must_be_what_it_says(tensor):
+    fields = {"v": 1, "weights": {"w0": tensor}, "scaling": {"mean": [0], "scale": [1]}}
+    with pytest.raises(codec.BadMessage, match="tensor"):
+        codec.decode(msgpack.packb(fields), Model)
+
+
+@pytest.mark.parametrize(
+    ("topic", "kind"),
+    [
+        ("spec", m.Spec),
+        ("catalog", m.Catalog),
+        ("up/truck-1/update", m.Update),
+        ("down/truck-1/receipt", m.Receipt),
+        ("clusters/3/collect", m.Collect),
+        ("clusters/3/model", m.Version),
+        ("library/3", m.Version),
+    ],
+)
+def test_the_topic_names_the_kind_of_message(topic, kind):
+    assert codec.kind_on(TOPICS, f"driftbus/plant/{topic}") is kind
+
+
+@pytest.mark.parametrize(
+    "topic",
+    [
+        "driftbus/plants/spec",
+        "driftbus/plant/up/a/b/hello",
+        "driftbus/plant/up//hello",
+        "driftbus/plant/up/a b/hello",
+        "driftbus/plant/up/a\n/hello",
+        f"driftbus/plant/up/{'a' * 65}/hello",
+        "driftbus/plant/up/a/assignment",
+        "driftbus/plant/down/a/update",
+    ],
+)
+def test_no_message_belongs_on_other_topics(topic):
+    with pytest.raises(codec.BadMessage, match="misaddressed"):
+        codec.kind_on(TOPICS, topic)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"fleet": "a/b"}, "fleet: String should match"),
+        ({"rounds": {"samples": 5}}, "rounds.samples: Input should be greater than or equal to 30"),
+        ({"rounds": {"sample": 50}}, "rounds.sample: unknown key"),
+        ({"data": {"features": ["a"], "task": "regression"}}, "data.target: this key is required"),
+        ({"policy": {"name": "gaurded"}}, "policy.name: unknown name 'gaurded'. Did you mean"),
+        ({"coordinator": {"aggregator": "mean"}}, "Known: fedavg, median"),
+        ({"coordinator": {"clip": -1}}, "coordinator.clip: Input should be greater than or"),
+        ({"coordinator": {"clip": 0.5}}, "coordinator.clip: expected 0"),
+        ({"broker": {"url": "http://127.0.0.1"}}, "broker.url: expected mqtt://"),
+        ({"format": 2, "later": 1}, "upgrade Driftbus"),
+    ],
+)
+def test_a_wrong_configuration_exits_2_with_the_key_and_what_was_expected(tmp_path, changes, words):
+    config = write_toml(tmp_path / "fleet.toml", SPEC | changes)
+    result = CliRunner().invoke(main, ["history", "--config", str(config)], catch_exceptions=False)
+    assert result.exit_code == 2 and words in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [(None, "cannot read"), (b"a =", "not valid TOML"), (b"\xff", "not UTF-8")],
+)
+def test_an_unreadable_configuration_exits_2(tmp_path, content, words):
+    if content:
+        (tmp_path / "fleet.toml").write_bytes(content)
+    result = CliRunner().invoke(main, ["serve", "--config", str(tmp_path / "fleet.toml")])
+    assert result.exit_code == 2 and words in result.stderr
