@@ -7,7 +7,7 @@ RUN groupadd --gid 1883 driftbus \
     && useradd --uid 1883 --gid 1883 --no-create-home --shell /usr/sbin/nologin driftbus \
     && install -d -o 1883 -g 1883 -m 0700 /data /mosquitto/data
 
-COPY pyproject.toml README.md /src/
+COPY pyproject.toml README.md LICENSE /src/
 COPY shared /src/shared
 COPY edge_agent /src/edge_agent
 COPY coordinator /src/coordinator
