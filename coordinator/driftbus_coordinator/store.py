@@ -21,6 +21,15 @@ from driftbus_shared.spec import FleetSpec
 FILE_NAME = "driftbus.sqlite"
 SCHEMA_VERSION = 1
 
+_DAMAGE = (sqlite3.Error, codec.BadMessage, ValueError, LookupError, TypeError)
+_UNWRITABLE = {
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_BUSY,
+}
+
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE fleet (
@@ -72,7 +81,7 @@ class Store:
 
     def __init__(self, path: Path | None, name: Path | None = None) -> None:
         self.path = name or path
-        try:
+        with self._explaining():
             self.db = sqlite3.connect(path or ":memory:")
             (version,) = self.db.execute("PRAGMA user_version").fetchone()
             if version > SCHEMA_VERSION:
@@ -86,8 +95,6 @@ class Store:
                 self.db.executescript(_SCHEMA)
             self.db.execute("PRAGMA journal_mode = WAL")
             self.db.execute("PRAGMA synchronous = FULL")
-        except sqlite3.Error as error:
-            raise self._failure(error) from None
 
     @classmethod
     def existing(cls, state_dir: Path) -> "Store":
@@ -100,16 +107,15 @@ class Store:
 
     def spec(self) -> FleetSpec | None:
         """The spec that the coordinator last ran with."""
-        row = self.db.execute("SELECT spec FROM fleet").fetchone()
-        return FleetSpec.model_validate_json(row[0]) if row else None
+        with self._explaining():
+            row = self.db.execute("SELECT spec FROM fleet").fetchone()
+            return FleetSpec.model_validate_json(row[0]) if row else None
 
     def load(self, spec: FleetSpec, new_epoch: int) -> FleetState:
         """The stored state, to be run under `spec`. An empty store starts `new_epoch`."""
-        try:
+        with self._explaining():
             self._adopt(spec, new_epoch)
             return self._read_state()
-        except (sqlite3.Error, codec.BadMessage, ValueError, LookupError, TypeError) as error:
-            raise self._failure(error) from None
 
     def _adopt(self, spec: FleetSpec, new_epoch: int) -> None:
         (clusters,) = self.db.execute("SELECT count(*) FROM clusters").fetchone()
@@ -174,12 +180,13 @@ class Store:
             db.execute("DELETE FROM events WHERE id < ?", (state.next_event - keep.keep_events,))
 
     def history(self, cluster: int | None = None) -> list[HistoryRow]:
-        rows = self.db.execute(
-            "SELECT cluster, version, time, origin, devices, samples, loss FROM versions "
-            "WHERE :cluster IS NULL OR cluster = :cluster ORDER BY cluster, version",
-            {"cluster": cluster},
-        )
-        return [HistoryRow(*row) for row in rows]
+        with self._explaining():
+            rows = self.db.execute(
+                "SELECT cluster, version, time, origin, devices, samples, loss FROM versions "
+                "WHERE :cluster IS NULL OR cluster = :cluster ORDER BY cluster, version",
+                {"cluster": cluster},
+            )
+            return [HistoryRow(*row) for row in rows]
 
     def find(self, cluster: int, version: int | None = None) -> HistoryRow:
         """A stored version, by default the newest. The error says what there is instead."""
@@ -196,8 +203,9 @@ class Store:
 
     def model(self, cluster: int, version: int) -> Model:
         query = "SELECT model FROM versions WHERE cluster = ? AND version = ?"
-        (blob,) = self.db.execute(query, (cluster, version)).fetchone()
-        return codec.decode(blob, Model)
+        with self._explaining():
+            (blob,) = self.db.execute(query, (cluster, version)).fetchone()
+            return codec.decode(blob, Model)
 
     def events(self, after: int = 0) -> list[Event]:
         rows = self.db.execute("SELECT event FROM events WHERE id > ? ORDER BY id", (after,))
@@ -205,22 +213,25 @@ class Store:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with self.db:
-                yield self.db
-        except sqlite3.Error as error:
-            raise self._failure(error) from None
+        """One transaction."""
+        with self._explaining((sqlite3.Error,)), self.db:
+            yield self.db
 
-    def _failure(self, error: Exception) -> DriftbusError:
-        if isinstance(error, sqlite3.OperationalError):
-            return DriftbusError(
-                f"cannot write the store {self.path}: {error}. Check that its disk has room and "
-                "that this user may write there. Nothing that was published is lost"
-            )
-        return UserError(
-            f"the store {self.path} is damaged: {error}. Bring back a backup with "
-            "`driftbus restore`, or move the file away to start afresh"
-        )
+    @contextlib.contextmanager
+    def _explaining(self, kinds: tuple[type[Exception], ...] = _DAMAGE) -> Iterator[None]:
+        """Turn what a full disk or a damaged file raises into an error with the way out."""
+        try:
+            yield
+        except kinds as error:
+            if getattr(error, "sqlite_errorcode", 0) % 256 in _UNWRITABLE:
+                raise DriftbusError(
+                    f"cannot write the store {self.path}: {error}. Check that its disk has room "
+                    "and that this user may write there. Nothing that was published is lost"
+                ) from None
+            raise UserError(
+                f"the store {self.path} is damaged: {error}. Bring back a backup with "
+                "`driftbus restore`, or move the file away to start afresh"
+            ) from None
 
     def _write_cluster(self, id: int, cluster: Cluster | None, keep_versions: int) -> None:
         if cluster is None:

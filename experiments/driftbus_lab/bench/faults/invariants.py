@@ -13,7 +13,7 @@ from driftbus_shared import messages as m
 from driftbus_shared.topics import Publication
 
 ONCE = "no update counts twice"
-SAME_CLUSTER = "no update counts in another cluster"
+SAME_CLUSTER = "no update counts for another cluster or base"
 FORWARD = "versions never go back within an epoch"
 STORED = "a version is stored before it is published"
 ROUNDS_END = "every round ends"

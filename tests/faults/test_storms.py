@@ -1,0 +1,135 @@
+"""Seeded faults on the memory bus, and proof that the invariants can be broken."""
+
+import inspect
+import sys
+import textwrap
+
+import pytest
+from click.testing import CliRunner
+
+from driftbus_agent.library import Library
+from driftbus_agent.member import Member
+from driftbus_coordinator.node import Node
+from driftbus_coordinator.rounds import Rounds
+from driftbus_lab.bench.faults import invariants
+from driftbus_lab.bench.faults.liars import LIES, LyingFleet
+from driftbus_lab.bench.faults.measures import accuracy, with_settings
+from driftbus_lab.bench.faults.storm import FAULTS, POLICIES, Storm
+from driftbus_lab.cli import main
+from driftbus_lab.fleet.bus import Bus, Faults
+from driftbus_lab.fleet.memory import MemoryFleet
+from driftbus_lab.scenarios import build
+from driftbus_shared.topics import Publication
+from tests.small_scenario import small
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_the_invariants_hold_in_a_storm(seed):
+    storm = Storm(seed, POLICIES[seed % len(POLICIES)])
+    storm.weather()
+    assert storm.injected and storm.stage.record.versions
+
+
+def rewrite(monkeypatch, owner, name, changes):
+    """Compile a method again, with some expressions of its source replaced."""
+    method = getattr(owner, name)
+    source = textwrap.dedent(inspect.getsource(method))
+    for guard, replacement in changes.items():
+        assert source.count(guard) == 1
+        source = source.replace(guard, replacement)
+    scope = dict(vars(sys.modules[method.__module__]))
+    exec(source, scope)
+    monkeypatch.setattr(owner, name, scope[name])
+
+
+GUARDS = {
+    invariants.ONCE: [
+        (Rounds, "on_update", {"update.span.first < device.spent": "False"}),
+        (Member, "on_assignment", {"answer.spent": "0"}),
+    ],
+    invariants.SAME_CLUSTER: [
+        (
+            Rounds,
+            "on_update",
+            {"round.id != update.round": "False", "update.base != cluster.version": "False"},
+        ),
+    ],
+    invariants.FORWARD: [(Library, "take_version", {"version.version > held.version": "True"})],
+    invariants.STORED: [
+        (Node, "flush", {"if fleet.effects.changes_state": "if not fleet.effects.versions"}),
+    ],
+    invariants.ROUNDS_END: [
+        (Rounds, "_advance", {"fleet.now >= round.opened + timing.deadline": "False"}),
+    ],
+    invariants.CONVERGENCE: [(Member, "_welcome", {"self.library.clear()": "pass"})],
+}
+
+
+@pytest.mark.parametrize("invariant", invariants.INVARIANTS)
+def test_without_its_guard_an_invariant_breaks(monkeypatch, invariant):
+    for guard in GUARDS[invariant]:
+        rewrite(monkeypatch, *guard)
+    for seed in range(100):
+        try:
+            Storm(seed, "global").weather()
+        except invariants.Broken as broken:
+            if broken.invariant == invariant:
+                return
+    pytest.fail("no storm noticed")
+
+
+def test_the_benchmark_exits_1_and_names_the_seed_that_breaks(monkeypatch):
+    command = ["bench", "faults", "--only", "storms", "--seeds", "2", "--policy", "global"]
+    assert CliRunner().invoke(main, command).exit_code == 0
+    rewrite(monkeypatch, *GUARDS[invariants.ROUNDS_END][0])
+    result = CliRunner().invoke(main, command)
+    assert result.exit_code == 1 and "--seeds 1 --policy global: every round ends" in result.stdout
+
+
+def test_the_bus_loses_repeats_and_reorders():
+    bus = Bus(0, FAULTS)
+    bus.subscribe("a", frozenset(["t/+"]), 0)
+    for number in range(2000):
+        bus.publish(Publication(f"t/{number}", b"x"), number / 100)
+    arrived = [int(publication.topic[2:]) for _, publication in bus.deliveries(99)]
+    assert len(arrived) == pytest.approx(2000 * 1.1 * 0.8, rel=0.05)
+    assert len(set(arrived)) < len(arrived) and arrived != sorted(arrived)
+
+
+def test_the_same_seed_gives_the_same_run_faults_and_all():
+    def play(seed):
+        storm = Storm(seed, "guarded")
+        storm.weather()
+        record = storm.stage.record
+        return record.events, [trace.prediction.tobytes() for trace in record.traces.values()]
+
+    assert play(3) == play(3) != play(4)
+
+
+def test_losing_a_fifth_of_all_messages_costs_under_a_point():
+    plan, _ = build(small(samples=3000))
+    clean, lossy = (MemoryFleet(plan, faults=Faults(loss=loss)).run() for loss in (0, 0.2))
+    assert len(lossy.versions) != len(clean.versions)
+    assert accuracy(lossy) > accuracy(clean) - 0.01
+
+
+def cost_of(lie, policy, **settings):
+    """The accuracy that 13 devices lose beside two liars in their cluster."""
+    schedule = {"staggered": {"devices": 15, "order": ["A"]}}
+    plan, _ = build(small(samples=600, schedule=schedule), policy=policy)
+    liars = frozenset(list(plan.streams)[:2])
+    record = LyingFleet(with_settings(plan, **settings), liars, LIES[lie]).run()
+    parts = [part for event in record.events for part in event.get("contributions", ())]
+    assert sum(part["device"] in liars for part in parts) >= 8
+    return accuracy(MemoryFleet(plan).run(), liars) - accuracy(record, liars)
+
+
+@pytest.mark.parametrize("lie", LIES)
+def test_two_liars_among_fifteen_cost_under_a_point(lie):
+    assert cost_of(lie, "guarded") < 0.01
+
+
+def test_it_is_the_coordinator_that_keeps_plain_fedavg_safe():
+    assert cost_of("random", "global") < 0.01
+    assert cost_of("random", "global", clip=0, aggregator="median") < 0.01
+    assert cost_of("random", "global", clip=0) > 0.05
