@@ -13,7 +13,6 @@ from driftbus_shared.messages import Update
 from driftbus_shared.model import Model, Weights, add
 from driftbus_shared.scaling import Moments
 
-_COUNT_RATIO = 2
 _OUTLIERS = 5
 _FEW_SLACK = 3.0
 
@@ -24,10 +23,7 @@ def combine(fleet: Fleet, cluster: Cluster, updates: Sequence[Update]) -> tuple[
     counts: list[float] = [fleet.believed(update.span.count) for update in updates]
     deltas = [update.delta for update in updates]
     if settings.clip:
-        deltas = _clip(deltas, settings.clip)
-        if len(counts) >= 3:
-            most = _COUNT_RATIO * median_low(counts)
-            counts = [min(count, most) for count in counts]
+        deltas, counts = _clip(deltas, counts, settings.clip)
     step = load_aggregator(settings.aggregator)(deltas, counts)
     model = Model(weights=add(cluster.model.weights, step), scaling=cluster.model.scaling)
     if not spec.rescales:
@@ -39,15 +35,29 @@ def combine(fleet: Fleet, cluster: Cluster, updates: Sequence[Update]) -> tuple[
     return model, moments
 
 
-def _clip(deltas: list[Weights], factor: float) -> list[Weights]:
-    """Shorten each update to at most `factor` times the round's median length."""
+def _clip(
+    deltas: list[Weights], counts: list[float], factor: float
+) -> tuple[list[Weights], list[float]]:
+    """Shorten each update to at most `factor` times the round's median length.
+
+    Given a majority, an update's count, and its count times its length, are held to the same
+    factor of the medians. So one device pulls no harder than `factor` ordinary ones.
+    """
     flat = (np.concatenate(list(d.values()), axis=None, dtype=np.float64) for d in deltas)
     norms = [float(np.sqrt(values @ values)) for values in flat]
-    limit = factor * median_low(norms)
-    return [
+    usual = median_low(norms)
+    limit = factor * usual
+    deltas = [
         delta if norm <= limit else {n: t * np.float32(limit / norm) for n, t in delta.items()}
         for delta, norm in zip(deltas, norms, strict=True)
     ]
+    if len(counts) >= 3:
+        middle = median_low(counts)
+        counts = [
+            min(count, middle * (factor if norm <= usual else max(1.0, limit / norm)))
+            for count, norm in zip(counts, norms, strict=True)
+        ]
+    return deltas, counts
 
 
 def _moments(parts: Sequence[Moments], counts: Sequence[float]) -> Moments:

@@ -60,11 +60,12 @@ def test_a_claimed_count_weighs_as_two_rounds_at_most():
     assert hub.state.clusters[1].samples == 100 + 100 + 200
 
 
-def test_a_claimed_count_weighs_as_twice_the_median_at_most():
+@pytest.mark.parametrize(("value", "mean"), [(-0.3, 0.0), (-0.6, 0.0), (-50, 0.0), (0.1, 0.2)])
+def test_one_device_pulls_no_harder_than_two_ordinary_ones(value, mean):
     hub = Hub()
     a, b, c = hub.cluster_of("a", "b", "c")
-    a.request(), a.update(0.3, count=30), b.update(0.3, count=30), c.update(0.6, count=200)
-    assert hub.weight() == pytest.approx(0.45)
+    a.request(), a.update(0.3, count=30), b.update(0.3, count=30), c.update(value, count=200)
+    assert hub.weight() == pytest.approx(mean, abs=1e-6)
 
 
 @pytest.mark.parametrize(("settings", "counted"), [({}, -0.2), ({"clip": 0}, -90)])
