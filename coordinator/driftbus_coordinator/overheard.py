@@ -1,6 +1,7 @@
 """Any message on the bus, decoded for `driftbus watch`. Its sender may have written anything."""
 
 import json
+import math
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -16,7 +17,8 @@ KINDS = sorted({*messages.UP, *messages.DOWN, "spec", "library", "coordinator", 
 
 _LONGEST_JSON = 2**22
 _LONGEST_VALUE = 200
-_ENVELOPE = ("epoch", "boot", "type")
+_DEEPEST = 16
+_ENVELOPE = ("epoch", "boot", "type", "time")
 
 
 class Overheard(NamedTuple):
@@ -74,7 +76,7 @@ def overhear(topics: Topics, publication: Publication, now: float) -> Overheard:
     message = problem = None
     try:
         if payload and kind in ("event", "coordinator"):
-            message = _json_object(payload)
+            message = _plain(_json_object(payload))
         elif payload and kind != "doctor":
             message = _plain(codec.decode(payload, codec.kind_on(topics, publication.topic)))
     except codec.BadMessage as bad:
@@ -99,7 +101,6 @@ def _json_object(payload: bytes) -> dict[str, Any]:
         raise codec.BadMessage("oversized", f"{len(payload)} bytes of JSON")
     try:
         fields = json.loads(payload)
-        json.dumps([[[[fields]]]], allow_nan=False)  # It must be possible to print it again.
     except (ValueError, RecursionError):
         fields = None
     if not isinstance(fields, dict):
@@ -107,17 +108,21 @@ def _json_object(payload: bytes) -> dict[str, Any]:
     return fields
 
 
-def _plain(value: object) -> Any:
+def _plain(value: object, depth: int = 0) -> Any:
     """JSON's types, with each tensor as its shape."""
+    if depth > _DEEPEST:
+        raise codec.BadMessage("malformed", "nested too deeply")
     match value:
+        case float() if not math.isfinite(value):
+            raise codec.BadMessage("malformed", "a number is not finite")
         case BaseModel():
-            return {name: _plain(field) for name, field in value}
+            return {name: _plain(field, depth + 1) for name, field in value}
         case np.ndarray():
             return {"shape": list(value.shape)}
         case Mapping():
-            return {key: _plain(item) for key, item in value.items()}
+            return {key: _plain(item, depth + 1) for key, item in value.items()}
         case tuple() | list():
-            return [_plain(item) for item in value]
+            return [_plain(item, depth + 1) for item in value]
     return value
 
 
@@ -136,7 +141,7 @@ def _brief(key: str, value: object) -> str:
         case "reason", {"test": str(test), "values": dict(values)}:
             figures = (f" {quoted(name)}={_brief('', v)}" for name, v in values.items())
             return f"{quoted(test)}{''.join(figures)}"[: 4 * _LONGEST_VALUE]
-        case "time" | "since", float():
+        case "since", float():
             return str(value)
         case _, float():
             return f"{value:.5g}"

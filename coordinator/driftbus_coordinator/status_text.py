@@ -30,13 +30,13 @@ def lines(status: Record, everyone: bool) -> Iterator[str]:
         yield f"Refused:  {refused}"
     if status["clusters"]:
         yield ""
-        yield from _clusters(status["clusters"], devices)
+        yield from _clusters(status)
     else:
         yield "Clusters: none"
     shown = devices if everyone else sorted(devices, key=_urgency)[:SHOWN]
     if shown:
         yield ""
-        yield from _devices(sorted(shown, key=lambda d: natural(d["name"])), status["time"])
+        yield from _devices(status, sorted(shown, key=lambda d: natural(d["name"])))
     if len(shown) < len(devices):
         yield (
             f"{len(shown)} of {len(devices):,} devices: the adapting, the offline, and those with "
@@ -48,17 +48,17 @@ def _urgency(device: Record) -> tuple[bool, bool, float]:
     return device["state"] != "adapting", device["state"] != "offline", -(device["loss"] or 0)
 
 
-def _clusters(clusters: list[Record], devices: list[Record]) -> Iterator[str]:
-    offline = {device["name"] for device in devices if device["state"] == "offline"}
+def _clusters(status: Record) -> Iterator[str]:
+    offline = {device["name"] for device in status["devices"] if device["state"] == "offline"}
     rows = []
-    for cluster in clusters:
+    for cluster in status["clusters"]:
         members = sorted(cluster["members"], key=natural)
         more = f" and {len(members) - _NAMED:,} more" if len(members) > _NAMED else ""
         rows.append(
             [
                 str(cluster["id"]),
                 str(cluster["version"]),
-                _loss(cluster["loss"]),
+                _loss(cluster["loss"], status["task"]),
                 f"{cluster['samples']:,}",
                 f"{len(set(members) - offline):,}/{len(members):,}",
                 " ".join(members[:_NAMED]) + more,
@@ -67,16 +67,16 @@ def _clusters(clusters: list[Record], devices: list[Record]) -> Iterator[str]:
     return _table(["cluster", "version", "loss", "samples", "online", "members"], ">>>>><", rows)
 
 
-def _devices(devices: list[Record], now: float) -> Iterator[str]:
+def _devices(status: Record, devices: list[Record]) -> Iterator[str]:
     rows = [
         [
             device["name"],
             click.style(device["state"], fg=_COLOURS.get(device["state"])),
             str(device["cluster"] or "-"),
-            _loss(device["loss"]),
+            _loss(device["loss"], status["task"]),
             f"{device['rows']:,}",
             f"{device['rejected']:,}",
-            _ago(now - device["last_contact"]),
+            _ago(status["time"] - device["last_contact"]),
         ]
         for device in devices
     ]
@@ -84,8 +84,10 @@ def _devices(devices: list[Record], now: float) -> Iterator[str]:
     return _table(headings, "<<>>>>>", rows)
 
 
-def _loss(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}" if 0.01 <= value < 100 else f"{value:.3g}"
+def _loss(value: float | None, task: str) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.4g}" if task == "regression" else f"{value:.4f}"
 
 
 def _ago(seconds: float) -> str:

@@ -2,16 +2,22 @@
 
 import contextlib
 import errno
+import logging
 import os
 from collections.abc import AsyncIterator
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from driftbus_coordinator.config import WebSettings
 from driftbus_coordinator.service import Service
 from driftbus_coordinator.web.guard import add_headers, host_guard
 from driftbus_coordinator.web.routes import Routes
 from driftbus_shared.errors import UserError
+
+log = logging.getLogger(__name__)
+# A client that speaks no HTTP gets its 400. aiohttp would also log a traceback each time.
+log.addFilter(lambda r: not (r.exc_info and isinstance(r.exc_info[1], HttpProcessingError)))
 
 
 @contextlib.asynccontextmanager
@@ -28,7 +34,14 @@ async def serving(
     app = web.Application(middlewares=[host_guard(settings)])
     app.on_response_prepare.append(add_headers)
     app.add_routes(Routes(service, rate).table())
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.5)
+    runner = web.AppRunner(
+        app,
+        logger=log,
+        access_log=None,
+        keepalive_timeout=75,
+        handler_cancellation=True,
+        shutdown_timeout=0.5,
+    )
     await runner.setup()
     try:
         try:

@@ -2,11 +2,17 @@
 
 import itertools
 import json
+import logging
+import math
+import sqlite3
 from collections.abc import Callable
 
 from driftbus_coordinator.effects import Effects
 from driftbus_coordinator.node import Node
+from driftbus_coordinator.store import Store
 from driftbus_coordinator.web.timelines import BUDGET, Timelines
+
+log = logging.getLogger(__name__)
 
 POINTS = 400
 DEAD_KEPT = 8
@@ -19,7 +25,10 @@ SELECT event FROM events WHERE id IN (
 
 
 class History:
-    """`losses` holds each cluster's points of time and loss, also for the last few that ended."""
+    """`losses` holds each cluster's points of time and loss, also for the last few that ended.
+
+    `oldest` is the time of the first event that is known.
+    """
 
     def __init__(self, node: Node, clock: Callable[[], float]) -> None:
         self.timelines = Timelines()
@@ -27,13 +36,20 @@ class History:
         self._state = node.core.fleet.state
         self._clock = clock
         self._dead: list[int] = []
-        db, now = node.store.db, clock()
-        first = db.execute("SELECT event FROM events ORDER BY id LIMIT 1").fetchone()
-        self.oldest: float = min(json.loads(first[0])["time"], now) if first else now
-        for (text,) in db.execute(_STORED, (BUDGET,)):
+        self.started = now = clock()
+        self.oldest = math.inf
+        try:
+            self._read(node.store)
+        except (sqlite3.Error, ValueError, LookupError, TypeError) as error:
+            log.warning("the page starts without some of the stored history: %r", error)
+        self.timelines.resume(self._state, min(self.oldest, now), now)
+
+    def _read(self, store: Store) -> None:
+        for (text,) in store.db.execute("SELECT event FROM events ORDER BY id LIMIT 1"):
+            self.oldest = float(json.loads(text)["time"])
+        for (text,) in store.db.execute(_STORED, (BUDGET,)):
             self.timelines.follow(json.loads(text))
-        self.timelines.resume(self._state, self.oldest, now)
-        for scored, after in itertools.pairwise(node.store.history()):
+        for scored, after in itertools.pairwise(store.history()):
             if scored.loss is not None and scored.cluster == after.cluster:
                 self._add_loss(scored.cluster, after.time, scored.loss)
 
@@ -42,6 +58,7 @@ class History:
         for cluster, _, loss in effects.losses:
             self._add_loss(cluster, now, loss)
         for event in effects.events:
+            self.oldest = min(self.oldest, event["time"])
             self.timelines.follow(event)
             if event["type"] in ("merged", "pruned"):
                 self._dead.append(event["cluster"])

@@ -25,7 +25,7 @@ class Move(NamedTuple):
     device: str | None
     cluster: int | None
     place: int | None
-    index: int | None = None
+    sample: int | None = None
     test: str = ""
     figures: str = ""
 
@@ -149,7 +149,9 @@ class Timelines:
 def _move(event: Event, place: int | None) -> Move:
     reason = event.get("reason") or {"test": "", "values": {}}
     values = {"to version": event["to"]} if "to" in event else reason["values"]
-    figures = ", ".join(f"{name} {value:.5g}" for name, value in values.items())
+    figures = ", ".join(
+        f"{name} {value:.{3 if abs(value) < 100 else 6}g}" for name, value in values.items()
+    )
     if len(figures) > _LONGEST_FIGURES:
         figures = f"{figures[:_LONGEST_FIGURES]}..."
     what = event["time"], event["type"], event.get("device"), event.get("cluster")

@@ -73,24 +73,24 @@ class View:
     def _parts(self, query: Query) -> Iterator[str]:
         """Pieces of one JSON object. An empty piece is just a chance to pause."""
         now = self._service.clock()
-        start = max(self._history.oldest, now - (query.window or now))
+        start = max(min(self._history.oldest, now), now - (query.window or now))
         yield _json(self._summary(query, start))[:-1]
-        ranked: list[tuple[float, str, Device]] = []
+        ranked: list[Device] = []  # A new object per device would set off the garbage collector.
         devices, keys = list(self._fleet.state.devices.values()), {}
         for at in range(0, len(devices), _BATCH):
             for device in devices[at : at + _BATCH]:
                 key = self._keys.get(device.name) or f"{natural(device.name)} {device.name}"
                 keys[device.name] = key
                 if self._matches(device, query):
-                    ranked.append((_rank(device, query), key, device))
+                    ranked.append(device)
             yield ""
         self._keys = keys
-        ranked.sort(key=lambda entry: entry[1])
+        ranked.sort(key=lambda device: keys[device.name])
         yield ""
-        ranked.sort(key=lambda entry: entry[0])
+        ranked.sort(key=lambda device: _rank(device, query))
         page = min(query.page, max(len(ranked) - 1, 0) // PAGE)
         yield f',"matched":{len(ranked)},"page":{page},"devices":['
-        for at, (*_, device) in enumerate(ranked[page * PAGE :][:PAGE]):
+        for at, device in enumerate(ranked[page * PAGE :][:PAGE]):
             yield "," * bool(at) + _json(self._row(device, start, now))
         yield '],"curves":['
         for at, cluster in enumerate(self._charted(query)):
@@ -105,6 +105,7 @@ class View:
         moves = chosen.moves if chosen else () if query.device else timelines.latest
         return status.describe_fleet(self._service) | {
             "start": start,
+            "started": self._history.started,
             "rate": self._rate,
             "palette": _PALETTE,
             "page_size": PAGE,

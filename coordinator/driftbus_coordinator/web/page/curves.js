@@ -30,8 +30,8 @@ export function drawCurves(canvas, view, curves) {
     for (const [time, loss] of points) pen.lineTo(scale.x(time), y(loss));
     pen.stroke();
   }
-  const placed = [];
-  for (const { cluster, points } of curves) {
+  const placed = []; // A tag moves up until it is clear of those below it.
+  for (const { cluster, points } of curves.toSorted((a, b) => a.points.at(-1)[1] - b.points.at(-1)[1])) {
     const [time, loss] = points.at(-1);
     const tag = { x: scale.x(time) + 3, y: Math.min(y(loss), bottom - 8) };
     while (placed.some((other) => Math.abs(other.x - tag.x) < 22 && Math.abs(other.y - tag.y) < 15)) tag.y -= 3;

@@ -8,6 +8,7 @@ const NAMED = 48;
 const TALL = 500;
 const MARGIN = 8;
 const GROUP_GAP = 4;
+const HATCH = hatch();
 
 /** Returns a function that tells what lies at a point of the canvas. */
 export function drawGrid(canvas, view, chosen) {
@@ -18,7 +19,7 @@ export function drawGrid(canvas, view, chosen) {
   const widest = Math.max(...view.devices.map(({ name }) => pen.measureText(name).width));
   const left = named ? Math.ceil(Math.min(widest, canvas.clientWidth / 4)) + 12 : 0;
   const scale = timeScale(view, left, canvas.clientWidth - (named ? 66 : 150));
-  const hatching = hatch(pen);
+  const hatching = pen.createPattern(HATCH, "repeat");
   for (const row of rows) {
     drawStays(pen, view, scale, row, named);
     for (const [from, to] of row.device.absences) {
@@ -118,13 +119,13 @@ function outline(pen, scale, { y, height }) {
   pen.strokeRect(scale.left, y - 1, scale.right - scale.left, height + 2);
 }
 
-function hatch(pen) {
-  const tile = new OffscreenCanvas(6, 6);
+function hatch() {
+  const tile = Object.assign(document.createElement("canvas"), { width: 6, height: 6 });
   const brush = tile.getContext("2d");
   for (let x = 0; x < 6; x++) {
     for (let y = 0; y < 6; y++) box(brush, x, y, 1, 1, (x + y) % 6 < 2 ? "#fff8" : "#fffd");
   }
-  return pen.createPattern(tile, "repeat");
+  return tile;
 }
 
 function describe(view, device, pointed) {

@@ -14,7 +14,7 @@ const STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10
 export function prepare(canvas, height) {
   const ratio = window.devicePixelRatio;
   canvas.style.height = `${height}px`;
-  canvas.width = Math.round(canvas.clientWidth * ratio);
+  canvas.width = Math.max(Math.round(canvas.clientWidth * ratio), 1);
   canvas.height = Math.round(height * ratio);
   const pen = canvas.getContext("2d");
   pen.scale(ratio, ratio);

@@ -24,7 +24,7 @@ export function showTiles(view) {
   const { member, adapting, alone, offline } = view.states;
   const attended = view.clusters.filter((cluster) => cluster.members).length;
   const refused = Object.entries(view.refused).sort((a, b) => b[1] - a[1]);
-  const since = "since the start";
+  const since = view.rate ? "in this run" : `since ${when(view, view.started)}`;
   const tiles = [
     ["Clusters", view.clusters.length, `${count(attended)} with members`],
     ["Online", member + adapting + alone, `of ${plural(member + adapting + alone + offline, "device")}`],
@@ -78,12 +78,22 @@ export function showDevices(view, chosen) {
 export function showMoves(view, chosen) {
   $("moves-title").textContent = `Why ${chosen || "each device"} moved`;
   $("everyone").hidden = !chosen;
-  fill("moves", "no-moves", view.moves.map((move) => element(
+  fill("moves", "no-moves", view.moves.filter(standsAlone).map((move) => element(
     "tr", "",
-    text(when(view, view.rate && move.index !== null ? move.index / view.rate : move.time)),
-    element("td", "wrap", ...sentence(view, move), ...where(view, move)),
-    element("td", "wrap", element("b", "", move.test), " ", element("span", "detail", move.figures)),
+    text(when(view, view.rate && move.sample !== null ? move.sample / view.rate : move.time)),
+    element(
+      "td", "wrap",
+      element("p", "", ...sentence(view, move), ...where(view, move)),
+      element("p", "detail", element("b", "", move.test), move.test && move.figures && ": ", move.figures),
+    ),
   )));
+}
+
+/** Becoming stable is no news when the choice of a cluster follows, for the very same reason. */
+function standsAlone(move, _, moves) {
+  const repeats = (other) => other.kind !== "stable"
+    && ["device", "sample", "test", "figures"].every((key) => other[key] === move[key]);
+  return move.kind !== "stable" || !moves.some(repeats);
 }
 
 function sentence(view, { kind, device, cluster, place }) {
@@ -97,6 +107,6 @@ function sentence(view, { kind, device, cluster, place }) {
   return [choice("device", device, device), ` ${words}`, ...named];
 }
 
-function where(view, { index }) {
-  return index === null || view.rate ? [] : [" ", element("span", "detail", `at sample\u00a0${count(index)}`)];
+function where(view, { sample }) {
+  return sample === null || view.rate ? [] : [" ", element("span", "detail", `at sample\u00a0${count(sample)}`)];
 }
