@@ -160,3 +160,15 @@ def test_a_device_counts_and_drops_bad_messages():
     agent.receive(TOPICS.library(1), version(flat_model(make_spec(model={"hidden": [5]}))), 0)
     assert agent.dropped.counts == {"malformed": 1, "misaddressed": 2, "invalid": 2}
     assert member.library.held == ((1, 0), (2, 0))
+
+
+def test_two_agents_under_one_name_are_reported_and_only_one_contributes():
+    wire = Wire(Hub(GLOBAL), "a")
+    wire.feed(150)
+    wire.agents["original"] = wire.agents["a"]
+    clone = wire.start("a", wire.agents["original"].checkpoint())
+    before = len(wire.contributions("a"))
+    wire.feed(600)
+    assert [event["device"] for event in wire.hub.events("cloned")] == ["a"]
+    assert wire.hub.state.devices["a"].boot == clone.uplink.boot
+    assert len(wire.contributions("a")) >= before + 5
