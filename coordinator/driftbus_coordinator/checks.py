@@ -6,7 +6,7 @@ import numpy as np
 
 from driftbus_shared import messages as m
 from driftbus_shared import scaling
-from driftbus_shared.model import Model, Weights, model_problem, weights_problem
+from driftbus_shared.model import Model, Weights, largest, model_problem, weights_problem
 from driftbus_shared.scaling import LARGEST
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec
 from driftbus_shared.topics import MAX_PAYLOAD
@@ -62,7 +62,7 @@ def version_problem(spec: FleetSpec, model: Model) -> str | None:
 
 def _size_problem(spec: FleetSpec, weights: Weights) -> str | None:
     limit = _LARGEST_CUSTOM if spec.model.tensors else _LARGEST_WEIGHT
-    if any(float(np.abs(tensor).max()) > limit for tensor in weights.values()):
+    if largest(weights) > limit:
         return f"a weight is beyond ±{limit:g}"
     return None
 

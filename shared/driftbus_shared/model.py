@@ -64,12 +64,18 @@ def subtract(a: Weights, b: Weights) -> Weights:
     return {name: tensor - b[name] for name, tensor in a.items()}
 
 
+def largest(weights: Weights) -> float:
+    """The greatest magnitude, or NaN if any weight is."""
+    return float(np.abs(np.concatenate(list(weights.values()), axis=None)).max())
+
+
 def for_wire(spec: FleetSpec, weights: Weights) -> Weights:
     """Round to the spec's precision, except for tensors that half precision cannot hold."""
     if spec.model.precision == "single":
         return weights
+    all_fit = largest(weights) < _HALF_MAX
     return {
-        name: tensor.astype(np.float16) if np.abs(tensor).max() < _HALF_MAX else tensor
+        name: tensor.astype(np.float16) if all_fit or np.abs(tensor).max() < _HALF_MAX else tensor
         for name, tensor in weights.items()
     }
 
@@ -78,7 +84,7 @@ def weights_problem(spec: FleetSpec, weights: Weights) -> str | None:
     """Why `weights` cannot be used under `spec`, if they cannot."""
     if {name: tensor.shape for name, tensor in weights.items()} != spec.shapes:
         return "the tensors' names or shapes differ from the spec's"
-    if not all(np.isfinite(tensor).all() for tensor in weights.values()):
+    if not math.isfinite(largest(weights)):
         return "a weight is not finite"
     return None
 

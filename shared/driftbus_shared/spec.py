@@ -1,5 +1,6 @@
 """The fleet spec: all that a device needs to know about the job, published by the coordinator."""
 
+import functools
 import math
 from typing import Annotated, Literal, Self
 
@@ -34,7 +35,7 @@ class DataSpec(Frozen):
     @property
     def inputs(self) -> int:
         """The length of an encoded sample."""
-        return sum(len(self.categories.get(name, "x")) for name in self.features)
+        return len(self.features) + sum(map(len, self.categories.values())) - len(self.categories)
 
     @property
     def outputs(self) -> int:
@@ -157,14 +158,7 @@ class FleetSpec(Frozen):
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Each tensor of a model. The MLP's layer i computes `x @ w{i} + b{i}`."""
-        if self.model.tensors:
-            return self.model.tensors
-        sizes = (self.data.inputs, *self.model.hidden, self.data.outputs)
-        shapes: dict[str, tuple[int, ...]] = {}
-        for layer in range(len(sizes) - 1):
-            shapes[f"w{layer}"] = sizes[layer : layer + 2]
-            shapes[f"b{layer}"] = (sizes[layer + 1],)
-        return shapes
+        return self.model.tensors or _mlp(self.data.inputs, *self.model.hidden, self.data.outputs)
 
     @property
     def rescales(self) -> bool:
@@ -179,3 +173,13 @@ class FleetSpec(Frozen):
         if (size := sum(math.prod(shape) for shape in self.shapes.values())) > MAX_WEIGHTS:
             raise ValueError(f"model: {size:,} weights; the limit is {MAX_WEIGHTS:,}")
         return self
+
+
+@functools.lru_cache(maxsize=8)
+def _mlp(*sizes: int) -> dict[str, tuple[int, ...]]:
+    """Every message is checked against this. It is shared, so never change it."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    for layer in range(len(sizes) - 1):
+        shapes[f"w{layer}"] = sizes[layer : layer + 2]
+        shapes[f"b{layer}"] = (sizes[layer + 1],)
+    return shapes

@@ -32,6 +32,9 @@ _CERTAIN = np.array(40.0)
 """From this logit on, a probability is exactly 1."""
 _SWEEP = 512
 """Steps between sweeps for negligible moments. Too few for one to decay into a denormal."""
+_ACTIVATIONS = 16_384
+"""A panel works through many samples in blocks of about this many values, to bound its memory."""
+_FEWEST = 16
 
 
 def _layers(spec: FleetSpec, vectors: Array) -> list[Array]:
@@ -160,13 +163,24 @@ class NumpyPanel:
         vectors = np.array([flatten(spec, model.weights) for model in models])
         tables = np.array([scaling_table(model.scaling) for model in models])
         self._forward = functools.partial(_Forward, spec, vectors, tables)
-        self._one = self._forward(1)
+        self._models, self._outputs = len(models), spec.data.outputs
+        self._block = max(_FEWEST, _ACTIVATIONS // (len(models) * sum(layer_sizes(spec))))
+
+    @functools.cached_property
+    def _one(self) -> _Forward:
+        return self._forward(1)
 
     def predict(self, x: Array) -> Array:
         return self._one.run(x[:, None])[..., 0]
 
     def predict_many(self, x: Array) -> Array:
-        return np.ascontiguousarray(self._forward(len(x)).run(x.T).swapaxes(1, 2))
+        out = np.empty((self._models, len(x), self._outputs))
+        if size := min(len(x), self._block):
+            forward = self._forward(size)
+            for start in (*range(0, len(x) - size, size), len(x) - size):  # the last may overlap
+                rows = slice(start, start + size)
+                out[:, rows] = forward.run(x[rows].T).swapaxes(1, 2)
+        return out
 
 
 def backend(spec: FleetSpec, module: str | None = None) -> Backend:

@@ -14,7 +14,7 @@ Line: TypeAlias = tuple[int, str | None]
 
 TOO_LONG = f"the line is longer than the limit of {MAX_LINE:,} characters"
 
-_CHUNK = 2**16
+_CHUNK = 2**14
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
