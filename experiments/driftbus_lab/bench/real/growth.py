@@ -1,30 +1,23 @@
 """How time and memory grow with the length of a log, which is repeated to make it longer."""
 
-import asyncio
 import json
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import tomli_w
-
-from driftbus_agent.connection import fetch_spec
+from driftbus_lab.bench._commands import agent_command, serving
 from driftbus_lab.broker import private_broker
 from driftbus_lab.fleet import run_fleet
 from driftbus_lab.logs import Request, load_logs
 from driftbus_lab.plan import Plan
-from driftbus_shared.broker import BrokerSettings
 from driftbus_shared.errors import DriftbusError
 from driftbus_shared.spec import FleetSpec
 
 _START_UP_ROWS = 10
-_PATIENCE = 60.0
 
 # A process inherits its parent's peak memory, so the agent needs a parent that is smaller than it.
 _LAUNCHER = """
@@ -71,49 +64,13 @@ def replay_ratio(request: Request, plan: Plan) -> float:
 
 
 def _agent_cost(lines: list[bytes], spec: FleetSpec) -> Cost:
-    with tempfile.TemporaryDirectory() as name, _fleet(Path(name), spec) as url:
-        config = Path(name, "agent.toml")
-        Path(name, "log.csv").write_bytes(b"\n".join(lines) + b"\n")
-        values = {
-            "fleet": spec.fleet,
-            "device": "device",
-            "state_dir": "agent",
-            "broker": {"url": url},
-            "input": {"kind": "file", "path": "log.csv"},
-            "learner": {"name": "numpy"},  # what the base install has
-        }
-        config.write_text(tomli_w.dumps(values), encoding="utf-8")
-        agent = [sys.executable, "-m", "driftbus_agent", "run", "--config", str(config)]
-        done = subprocess.run(
-            [sys.executable, "-c", _LAUNCHER, *agent], capture_output=True, text=True, check=False
-        )
+    with tempfile.TemporaryDirectory() as name, private_broker() as broker:
+        folder = Path(name)
+        (folder / "log.csv").write_bytes(b"\n".join(lines) + b"\n")
+        agent = agent_command(folder, broker.url, spec.fleet, "device", kind="file", path="log.csv")
+        command = [sys.executable, "-c", _LAUNCHER, *agent]
+        with serving(folder, broker.url, spec):
+            done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         raise DriftbusError(f"the agent failed: {done.stderr.strip()[-500:]}")
     return Cost(*json.loads(done.stdout))
-
-
-@contextmanager
-def _fleet(folder: Path, spec: FleetSpec) -> Iterator[str]:
-    """A private broker with a coordinator on it. Gives the broker's URL."""
-    config, log = folder / "fleet.toml", folder / "coordinator.log"
-    with private_broker() as broker, log.open("wb") as output:
-        values = spec.model_dump(mode="json", exclude_none=True)
-        values |= {"broker": {"url": broker.url}, "web": {"enabled": False}}
-        config.write_text(tomli_w.dumps(values), encoding="utf-8")
-        command = [sys.executable, "-m", "driftbus_coordinator", "serve", "--config", str(config)]
-        with subprocess.Popen(command, stdout=output, stderr=output) as coordinator:
-            try:
-                if not asyncio.run(_serves(broker.url, spec.fleet)):
-                    said = log.read_text(errors="replace").strip()[-500:]
-                    raise DriftbusError(f"the coordinator did not start: {said}")
-                yield broker.url
-            finally:
-                coordinator.terminate()
-
-
-async def _serves(url: str, fleet: str) -> bool:
-    try:
-        await asyncio.wait_for(fetch_spec(BrokerSettings(url=url), fleet, "probe"), _PATIENCE)
-    except TimeoutError:
-        return False
-    return True

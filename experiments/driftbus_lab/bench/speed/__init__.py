@@ -1,0 +1,50 @@
+"""`driftbus-lab bench speed`: time, memory and traffic, each beside its reference."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from driftbus_shared.errors import UserError
+
+PARTS = ("learner", "agent", "round", "fleet", "core", "memory", "traffic", "large", "startup")
+
+
+@click.command()
+@click.option(
+    "--part", "parts", multiple=True, type=click.Choice(PARTS), help="Only this part. Repeatable."
+)
+@click.option(
+    "--flower",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A virtual environment that has Flower. By default pip builds one in ~/.cache/driftbus.",
+)
+@click.option(
+    "--agents",
+    type=click.IntRange(1, 20_000),
+    default=1000,
+    show_default=True,
+    help="The size of the part `fleet`.",
+)
+def command(parts: tuple[str, ...], flower: Path | None, agents: int) -> None:
+    """Speed, memory and traffic beside torch, Flower and bare MQTT.
+
+    Needs Linux, Mosquitto, the extras torch and fast, and an idle machine. Exits 1 if a target is
+    missed or could not be measured.
+    """
+    if sys.platform != "linux":
+        raise UserError("bench speed needs Linux, where it reads other processes' memory and time")
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ[name] = "1"
+
+    from driftbus_lab.bench._targets import Scorecard
+    from driftbus_lab.bench.speed.parts import Bench
+
+    card = Scorecard()
+    bench = Bench(card, flower, agents)
+    for part in PARTS:
+        if not parts or part in parts:
+            bench.run(part)
+    click.echo()
+    card.close()

@@ -1,0 +1,104 @@
+"""What a round costs the coordinator itself, with its store on disk and no broker."""
+
+import tempfile
+import tracemalloc
+from contextlib import closing
+from pathlib import Path
+from time import thread_time
+from typing import NamedTuple
+
+import numpy as np
+
+from driftbus_agent.uplink import Uplink
+from driftbus_coordinator.config import CoordinatorSettings
+from driftbus_coordinator.node import Node
+from driftbus_coordinator.store import FILE_NAME, Store
+from driftbus_lab.bench.speed.job import draw, job_spec, untrained
+from driftbus_shared import messages as m
+from driftbus_shared import scaling
+from driftbus_shared.errors import DriftbusError
+from driftbus_shared.model import for_wire
+from driftbus_shared.topics import Publication
+
+_EPOCH = _CLUSTER = 1
+_ROUND_SECONDS = 30.0
+
+
+class Memory(NamedTuple):
+    """In MiB: what Python holds for the fleet between rounds, and at the height of one."""
+
+    resting: float
+    peak: float
+
+
+class Members:
+    """One cluster whose members all answer. Only the coordinator's side is measured."""
+
+    def __init__(self, count: int, folder: Path) -> None:
+        self._spec = spec = job_spec()
+        self._uplinks = [Uplink(spec, f"device-{n}", 2**31, _EPOCH) for n in range(count)]
+        self._rng, self._now, self._rounds = np.random.default_rng(0), 0.0, 0
+        self._moments = scaling.measure(spec, *draw(self._rng, spec.rounds.samples))
+        self._folder = folder
+
+    def join(self) -> None:
+        spec, settings = self._spec, CoordinatorSettings(max_devices=len(self._uplinks))
+        self.store = Store(Path(tempfile.mkdtemp(dir=self._folder), FILE_NAME))
+        start = untrained(spec)
+        self._node = Node(spec, settings, self.store, now=0.0, new_epoch=_EPOCH, initial=start)
+        self._take([_said(u, m.Hello, stream=1) for u in self._uplinks])
+
+    def __call__(self) -> float:
+        """CPU seconds for one more round: decoding, checking, averaging, storing and encoding."""
+        return self.play(self.script())
+
+    def script(self) -> list[Publication]:
+        spec, base, size = self._spec, self._rounds, self._spec.rounds.samples
+        step = {n: self._rng.normal(0, 0.01, s).astype(np.float32) for n, s in spec.shapes.items()}
+        update = {
+            "cluster": _CLUSTER,
+            "round": base + 1,
+            "base": base,
+            "delta": for_wire(spec, step),
+            "span": m.Span(first=base * size, last=(base + 1) * size - 1, count=size),
+            "moments": self._moments,
+            "scores": [m.Score(cluster=_CLUSTER, version=base, loss=0.1, count=size)],
+        }
+        request = _said(self._uplinks[0], m.Request, cluster=_CLUSTER, version=base)
+        return [request, *(_said(uplink, m.Update, **update) for uplink in self._uplinks)]
+
+    def play(self, script: list[Publication]) -> float:
+        self._rounds += 1
+        seconds = self._take(script)
+        newest = self.store.find(_CLUSTER)
+        if (newest.version, newest.devices) != (self._rounds, len(self._uplinks)):
+            raise DriftbusError("the coordinator did not count every update")
+        return seconds
+
+    def _take(self, publications: list[Publication]) -> float:
+        self._now += _ROUND_SECONDS
+        node, start = self._node, thread_time()
+        for publication in publications:
+            node.core.receive(publication, self._now)
+        node.core.tick(self._now)
+        node.flush()
+        return thread_time() - start
+
+
+def core_memory(count: int, folder: Path) -> Memory:
+    members = Members(count, folder)
+    script = members.script()
+    tracemalloc.start()
+    try:
+        members.join()
+        with closing(members.store):
+            tracemalloc.reset_peak()
+            members.play(script)
+            resting, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    return Memory(resting / 2**20, peak / 2**20)
+
+
+def _said(uplink: Uplink, kind: type[m.Up], **fields: object) -> Publication:
+    return uplink.publication(uplink.make(kind, **fields))

@@ -1,0 +1,99 @@
+"""A worker with real agents, each on its own connection, which holds a round back until ordered."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from driftbus_agent.connection import Connection
+from driftbus_agent.core import Agent
+from driftbus_agent.learners import load_backend
+from driftbus_lab.bench.speed.job import draw, job_spec
+from driftbus_lab.bench.speed.worker import Start, obey
+from driftbus_shared.broker import BrokerSettings
+from driftbus_shared.spec import FleetSpec
+from driftbus_shared.topics import Publication
+
+_AT_ONCE = 100
+
+
+def crowd_spec() -> FleetSpec:
+    """Plain FedAvg, in which every member answers every round, and no pause between rounds."""
+    return job_spec(policy={"name": "global"}, rounds={"min_interval": 0})
+
+
+class _Agent(Agent):
+    """Tells when it has taken up a version, and notes the size of each kind of message."""
+
+    on_version: Callable[[], None]
+    sizes: dict[str, int]
+
+    def receive(self, topic: str, payload: bytes, now: float) -> None:
+        before = self.member.base
+        super().receive(topic, payload, now)
+        self.sizes[topic.rpartition("/")[2]] = len(payload)
+        if before and self.member.base is not before:
+            self.on_version()
+
+    def drain(self) -> list[Publication]:
+        publications = super().drain()
+        for topic, payload, _ in publications:
+            self.sizes[topic.rpartition("/")[2]] = len(payload)
+        return publications
+
+
+class Crowd:
+    def __init__(self, url: str, first: int, count: int) -> None:
+        self._spec, self._rng = crowd_spec(), np.random.default_rng(first)
+        self._sizes: dict[str, int] = {}
+        self._behind, self._done = 0, asyncio.Event()
+        self._connections = []
+        backend = load_backend("numpy", self._spec)
+        for number in range(first, first + count):
+            agent = _Agent(self._spec, f"device-{number}", backend, boot=2**31, seed=number)
+            agent.on_version, agent.sizes = self._count, self._sizes
+            self._connections.append(Connection(agent, BrokerSettings(url=url)))
+
+    async def connect(self, start: Start) -> None:
+        for first in range(0, len(self._connections), _AT_ONCE):
+            batch = self._connections[first : first + _AT_ONCE]
+            for connection in batch:
+                start(connection.run())
+            while not all(c.agent.member.base and c.link.idle for c in batch):
+                await asyncio.sleep(0.01)
+
+    async def prepare(self) -> None:
+        """Train every agent until it is one sample short of asking for a round."""
+        for connection in self._connections:
+            self._feed(connection, self._spec.rounds.samples - 1)
+            await asyncio.sleep(0)
+        self._behind = len(self._connections)
+        self._done.clear()
+
+    async def lead(self) -> tuple[float, float]:
+        began = time.monotonic()
+        self._feed(self._connections[0], 1)
+        return began, await self.follow()
+
+    async def follow(self) -> float:
+        await self._done.wait()
+        return time.monotonic()
+
+    async def sizes(self) -> dict[str, int]:
+        return self._sizes
+
+    def _feed(self, connection: Connection, count: int) -> None:
+        agent, (xs, ys) = connection.agent, draw(self._rng, count)
+        for x, y in zip(xs, ys.tolist(), strict=True):
+            agent.learn(agent.predict(x), y)
+        connection.flush()
+
+    def _count(self) -> None:
+        self._behind -= 1
+        if not self._behind:
+            self._done.set()
+
+
+if __name__ == "__main__":
+    obey(Crowd)

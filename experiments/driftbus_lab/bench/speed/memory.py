@@ -1,0 +1,49 @@
+"""The memory of `edge-agent run` over a long stream that keeps drifting among four concepts."""
+
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from driftbus_lab.bench._commands import Child, agent_command, serving
+from driftbus_lab.bench.speed.job import CONCEPTS, csv_rows, draw, job_spec
+from driftbus_lab.bench.speed.usage import cpu_seconds, resident_mib
+from driftbus_lab.broker import private_broker
+
+_STRETCHES = 100
+
+
+class Footprint(NamedTuple):
+    """In MiB: `early` after a tenth of the samples, `late` after all. `cpu` is seconds a sample."""
+
+    early: float
+    late: float
+    peak: float
+    cpu: float
+
+
+def agent_footprint(samples: int) -> Footprint:
+    """The samples go through a pipe, so the agent is never more than its buffer behind."""
+    spec, rng, resident = job_spec(), np.random.default_rng(0), []
+    with tempfile.TemporaryDirectory() as name, private_broker() as broker:
+        folder = Path(name)
+        command = agent_command(folder, broker.url, spec.fleet, "agent", kind="stdin")
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
+        with (
+            serving(folder, broker.url, spec),
+            Child(command, folder / "agent.log", **pipes) as agent,
+        ):
+            assert agent.stdin
+            try:
+                agent.stdin.write(b"a,b,y\n")
+                for stretch in range(_STRETCHES):
+                    rows = draw(rng, samples // _STRETCHES, stretch % CONCEPTS)
+                    agent.stdin.write(csv_rows(*rows))
+                    agent.stdin.flush()
+                    resident.append(resident_mib(agent.pid))
+            except BrokenPipeError:
+                raise agent.failure() from None
+            peak, cpu = resident_mib(agent.pid, peak=True), cpu_seconds(agent.pid)
+    return Footprint(resident[_STRETCHES // 10 - 1], resident[-1], peak, cpu / samples)

@@ -1,0 +1,166 @@
+"""The parts of `bench speed`: their sizes, their targets, and the lines that they print."""
+
+import compileall
+import importlib
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import click
+
+from driftbus_lab.bench._targets import Scorecard
+from driftbus_lab.bench.speed import startup, steps, traffic
+from driftbus_lab.bench.speed.core import Members, core_memory
+from driftbus_lab.bench.speed.flower import Flower
+from driftbus_lab.bench.speed.large import large_model
+from driftbus_lab.bench.speed.memory import agent_footprint
+from driftbus_lab.bench.speed.rounds import Rounds, bare_rounds, fleet_rounds
+from driftbus_shared.errors import DriftbusError, missing_extra
+from driftbus_shared.link import KEEPALIVE
+
+
+class Bench:
+    def __init__(self, card: Scorecard, flower: Path | None, agents: int) -> None:
+        self._card, self._flower_folder, self._agents = card, flower, agents
+        # pip compiles what it installs. A checkout may lack that, which costs time and memory.
+        for package in (*startup.COMMANDS.values(), "driftbus_shared"):
+            (folder,) = importlib.import_module(package).__path__
+            compileall.compile_dir(folder, quiet=2)
+
+    def run(self, part: str) -> None:
+        method = getattr(self, part)
+        click.echo(f"\n{part}: {method.__doc__}")
+        with self._or_not_measured(part):
+            method()
+
+    def learner(self) -> None:
+        """predict and learn, 2-16-16-1, batch 1"""
+        for name, target in (("numpy", 12), ("numba", 100)):
+            with self._or_not_measured(f"{name} learner"):
+                self._against_torch(f"{name} learner", steps.learner_step(name), target)
+
+    def agent(self) -> None:
+        """the whole guarded agent per sample, with 4 known clusters"""
+        for name, target in (("numpy", 3), ("numba", 15)):
+            with self._or_not_measured(f"agent with {name}"):
+                self._against_torch(f"agent with {name}", steps.GuardedFleet(name), target)
+
+    def round(self) -> None:
+        """15 agents as processes, 337 weights"""
+        ours = fleet_rounds(processes=15, each=1, rounds=100)
+        self._report_rounds(ours)
+        theirs = self._flower.measure(clients=15, rounds=100).seconds
+        self._card.add(self._flower.name, _ms(theirs))
+        ratio = ours.seconds / theirs
+        self._card.add("a round's time over Flower's", f"{ratio:.2f}×", "under 1×", ratio < 1)
+
+    def fleet(self) -> None:
+        """many agents in one process, each on its own connection to Mosquitto"""
+        add, ours = self._card.add, fleet_rounds(processes=1, each=self._agents, rounds=7)
+        self._report_rounds(ours, f"{self._agents:,} agents")
+        add("coordinator's peak memory", f"{ours.coordinator_mib:.0f} MiB")
+        bare = bare_rounds(self._agents, ours.sizes, rounds=7)
+        add("bare exchange with aiomqtt", _ms(bare))
+        lean = bare_rounds(self._agents, ours.sizes, rounds=7, link=True)
+        add("bare exchange with Driftbus's link", _ms(lean))
+        ratio = ours.seconds / bare
+        add("a round's time over aiomqtt's exchange", f"{ratio:.2f}×", "at most 2×", ratio <= 2)
+
+    def core(self) -> None:
+        """the coordinator's CPU time and memory for a round"""
+        add = self._card.add
+        with tempfile.TemporaryDirectory() as name:
+            few, many = Members(1000, Path(name)), Members(10_000, Path(name))
+            few.join()
+            many.join()
+            with closing(few.store), closing(many.store):
+                seconds = steps.race({"1,000": few, "10,000": many}, turns=7)
+            for count in (1000, 10_000):
+                add(f"{count:,} members", _ms(seconds[f"{count:,}"]))
+                resting, peak = core_memory(count, Path(name))
+                add("  memory at rest, and in a round", f"{resting:.1f}, {peak:.1f} MiB")
+        ratio = seconds["10,000"] / seconds["1,000"]
+        add("time for ten times the members", f"{ratio:.1f}×", "linear: at most 12×", ratio <= 12)
+
+    def memory(self) -> None:
+        """`edge-agent run` with the base install's learner, over 5 million samples"""
+        add, ours = self._card.add, agent_footprint(5_000_000)
+        add("agent's peak memory", f"{ours.peak:.1f} MiB", "at most 60 MiB", ours.peak <= 60)
+        growth = ours.late - ours.early
+        add("growth after the first tenth", f"{growth:+.2f} MiB", "flat: under 1 MiB", growth < 1)
+        add("CPU time per sample, from CSV in to JSON out", _us(ours.cpu))
+        theirs = self._flower.measure(clients=2, rounds=100).client_mib
+        add(f"a client of {self._flower.name}", f"{theirs:.1f} MiB")
+        add("the agent's memory over Flower's", f"{ours.peak / theirs:.2f}×")
+
+    def traffic(self) -> None:
+        """bytes per device and round, at 10 samples a second and T = 300"""
+        add, scenario = self._card.add, traffic.four_concepts()
+        up, down, clusters = traffic.device_traffic(scenario)
+        add("clusters", str(clusters), "at least 4", clusters >= 4)
+        add(f"Driftbus: {up:,.0f} up and {down:,.0f} down", f"{up + down:,.0f} B")
+        half, single = (traffic.accuracy(scenario, p, range(3)) for p in ("half", "single"))
+        add("accuracy in half and in single precision", f"{half:.2%}, {single:.2%}")
+        cost = 100 * (single - half)
+        add("accuracy lost", f"{cost:+.2f} points", "at most 0.2", cost <= 0.2)
+        theirs = self._flower.measure(clients=2, rounds=100, count_bytes=True).bytes
+        add(self._flower.name, f"{theirs:,.0f} B")
+        ratio = (up + down) / theirs
+        add("bytes over Flower's", f"{ratio:.2f}×", "under 1×", ratio < 1)
+
+    def large(self) -> None:
+        """1,005,001 weights, one cluster, 5 agents as processes"""
+        add, heard = self._card.add, large_model(hidden=(1000, 1000), agents=5, rounds=5)
+        done, silence, lost = len(heard.rounds), heard.silence, heard.sent["offline"]
+        add("rounds with all 5 agents", str(done), "5", done >= 5)
+        add("the slowest of them", _ms(max(heard.rounds, default=0)))
+        keepalive = f"under the keepalive, {KEEPALIVE} s"
+        add("longest silence of any process", f"{silence:.1f} s", keepalive, silence < KEEPALIVE)
+        add("connections lost", str(lost), "0", not lost)
+        copies = heard.sent["library"], heard.sent["down/model"]
+        add("models sent to the library, and to one device", "{}, {}".format(*copies))
+        memory = f"{heard.coordinator_mib:.0f}, {heard.agent_mib:.0f} MiB"
+        add("peak memory of the coordinator, and of an agent", memory)
+
+    def startup(self) -> None:
+        """--help, the slowest of each command and its subcommands"""
+        for name in startup.COMMANDS:
+            line, seconds = max(startup.help_seconds(name).items(), key=lambda item: item[1])
+            self._card.add(f"{line} --help", _ms(seconds), "under 300 ms", seconds < 0.3)
+
+    @cached_property
+    def _flower(self) -> Flower:
+        return Flower(self._flower_folder)
+
+    def _against_torch(self, name: str, ours: steps.Contender, target: int) -> None:
+        seconds = steps.race({"torch": steps.torch_step(), "ours": ours})
+        ratio = seconds["torch"] / seconds["ours"]
+        figures = f"{name}: {_us(seconds['ours'])}, torch {_us(seconds['torch'])}"
+        self._card.add(figures, f"{ratio:.1f}×", f"at least {target}× faster", ratio >= target)
+
+    def _report_rounds(self, rounds: Rounds, name: str = "Driftbus") -> None:
+        self._card.add(name, _ms(rounds.seconds))
+        for part, seconds in rounds.cpu.items():
+            self._card.add(f"  CPU time of the {part}", _ms(seconds))
+        self._card.add("updates lost", str(rounds.lost), "0", not rounds.lost)
+
+    @contextmanager
+    def _or_not_measured(self, name: str) -> Iterator[None]:
+        """A figure or a reference that cannot be had is a miss, and the other parts still run."""
+        try:
+            try:
+                yield
+            except ModuleNotFoundError as error:
+                raise missing_extra(error) from None
+        except DriftbusError as error:
+            self._card.add(f"{name} (not measured)", "", str(error), met=False)
+
+
+def _ms(seconds: float) -> str:
+    return f"{seconds * 1e3:,.1f} ms"
+
+
+def _us(seconds: float) -> str:
+    return f"{seconds * 1e6:.1f} µs"

@@ -1,0 +1,105 @@
+"""Whole rounds over Mosquitto: from the request until the last agent has taken up the version."""
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from driftbus_coordinator.model_file import write_model
+from driftbus_coordinator.store import Store
+from driftbus_lab.bench._commands import serving
+from driftbus_lab.bench.speed import bare, crowd
+from driftbus_lab.bench.speed.job import untrained
+from driftbus_lab.bench.speed.usage import cpu_seconds, resident_mib
+from driftbus_lab.bench.speed.worker import Worker, ask
+from driftbus_lab.broker import private_broker
+
+
+class Rounds(NamedTuple):
+    """`seconds` is the median round. `cpu` is the same for the coordinator, broker and agents.
+
+    `lost` counts the updates missing from the stored versions. `sizes` are bytes by message kind.
+    """
+
+    seconds: float
+    cpu: dict[str, float]
+    coordinator_mib: float
+    lost: int
+    sizes: dict[str, int]
+
+
+def fleet_rounds(processes: int, each: int, rounds: int) -> Rounds:
+    """`driftbus serve` with its store on disk, and `each` agents in each of the `processes`."""
+    spec = crowd.crowd_spec()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        broker = stack.enter_context(private_broker("Mosquitto"))
+        write_model(folder / "initial.safetensors", spec, untrained(spec))
+        settings = {
+            "initial_model": "initial.safetensors",
+            "keep_versions": rounds + 2,
+            "max_devices": processes * each,
+        }
+        coordinator = stack.enter_context(serving(folder, broker.url, spec, **settings))
+        workers = [
+            stack.enter_context(
+                Worker(
+                    crowd.__name__,
+                    folder / f"agents-{n}.log",
+                    url=broker.url,
+                    first=n * each,
+                    count=each,
+                )
+            )
+            for n in range(processes)
+        ]
+        for worker in workers:
+            worker.answer()
+        assert broker.pid
+        pids = {
+            "coordinator": [coordinator.pid],
+            "broker": [broker.pid],
+            "agents": [worker.pid for worker in workers],
+        }
+        seconds, cpu = _time(workers, rounds, pids)
+        with closing(Store.existing(folder / "state")) as store:
+            counted = sum(row.devices for row in store.history())
+        memory, (sizes,) = resident_mib(coordinator.pid, peak=True), ask(workers[:1], "sizes")
+    return Rounds(seconds, cpu, memory, (1 + rounds) * processes * each - counted, sizes)
+
+
+def bare_rounds(clients: int, sizes: dict[str, int], rounds: int, *, link: bool = False) -> float:
+    """Seconds for the same exchange, with a hub in one process and the clients in another.
+
+    They are plain aiomqtt clients, or use Driftbus's `link`.
+    """
+    with tempfile.TemporaryDirectory() as name, private_broker("Mosquitto") as broker:
+        common = {"url": broker.url, "count": clients, "sizes": sizes, "link": link}
+        with (
+            Worker(bare.__name__, Path(name, "hub.log"), hub=True, **common) as hub,
+            Worker(bare.__name__, Path(name, "clients.log"), hub=False, **common) as others,
+        ):
+            hub.answer()
+            others.answer()
+            return _time([others], rounds, {})[0]
+
+
+def _time(
+    workers: Sequence[Worker], rounds: int, pids: dict[str, list[int]]
+) -> tuple[float, dict[str, float]]:
+    """Medians, after a first round that does not count."""
+    leader, *followers = workers
+    seconds: list[float] = []
+    cpu: dict[str, list[float]] = {part: [] for part in pids}
+    for _ in range(1 + rounds):
+        ask(workers, "prepare")
+        for follower in followers:
+            follower.order("follow")
+        before = {part: sum(map(cpu_seconds, pids[part])) for part in pids}
+        ((began, ended),) = ask([leader], "lead")
+        seconds.append(max([ended, *(follower.answer() for follower in followers)]) - began)
+        for part in pids:
+            cpu[part].append(sum(map(cpu_seconds, pids[part])) - before[part])
+    return median(seconds[1:]), {part: median(used[1:]) for part, used in cpu.items()}

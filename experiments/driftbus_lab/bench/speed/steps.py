@@ -1,0 +1,117 @@
+"""CPU time per sample: a bare torch step, the built-in learners, and the whole guarded agent.
+
+Each contender is a function that works for a while and returns its seconds per sample. They take
+turns, so that a change in the machine's speed falls on all alike.
+"""
+
+from collections.abc import Callable, Mapping
+from statistics import median
+from time import thread_time
+from typing import TypeAlias
+
+import numpy as np
+
+from driftbus_agent.learners import load_backend
+from driftbus_lab.bench.speed.job import CONCEPTS, draw, job_spec, untrained
+from driftbus_lab.fleet.memory import MemoryFleet
+from driftbus_lab.plan import Plan, Stream
+from driftbus_shared.errors import DriftbusError
+
+Contender: TypeAlias = Callable[[], float]
+
+_SETTLING = 6000
+_BLOCK = 50
+
+
+def race(contenders: Mapping[str, Contender], turns: int = 15) -> dict[str, float]:
+    """Each one's median, after a first turn that does not count."""
+    times = [{name: turn() for name, turn in contenders.items()} for _ in range(1 + turns)]
+    return {name: median(turn[name] for turn in times[1:]) for name in contenders}
+
+
+def torch_step(samples: int = 300) -> Contender:
+    """As one would write it, on tensors that are ready: no scaling and no conversion."""
+    import torch
+    from torch import nn
+
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Linear(2, 16), nn.ReLU(), nn.Linear(16, 16), nn.ReLU(), nn.Linear(16, 1))
+    adam, loss = torch.optim.Adam(net.parameters(), lr=0.01), nn.BCEWithLogitsLoss()
+    rng = np.random.default_rng(0)
+
+    def turn() -> float:
+        xs, ys = (torch.tensor(a, dtype=torch.float32) for a in draw(rng, samples))
+        pairs = list(zip(xs.split(1), ys[:, None].split(1), strict=True))
+        start = thread_time()
+        for x, y in pairs:
+            with torch.inference_mode():
+                net(x)
+            adam.zero_grad()
+            loss(net(x), y).backward()
+            adam.step()
+        return (thread_time() - start) / samples
+
+    return turn
+
+
+def learner_step(name: str, samples: int = 5000) -> Contender:
+    spec, rng = job_spec(), np.random.default_rng(0)
+    learner = load_backend(name, spec).learner(untrained(spec))
+
+    def turn() -> float:
+        xs, ys = draw(rng, samples)
+        triples = list(zip(xs, xs[:, None], ys[:, None], strict=True))
+        start = thread_time()
+        for x, batch, y in triples:
+            learner.predict(x)
+            learner.learn(batch, y)
+        return (thread_time() - start) / samples
+
+    return turn
+
+
+class GuardedFleet(MemoryFleet):
+    """Four devices, each alone in the cluster of its concept, and watching the other three.
+
+    A turn times all that the agents do, their rounds and heartbeats included, and leaves out the
+    bus and the coordinator.
+    """
+
+    def __init__(self, learner: str, samples: int = 1500) -> None:
+        self._rng, self._samples, self._seconds = np.random.default_rng(0), samples, 0.0
+        streams = {f"device-{c}": Stream(*draw(self._rng, _SETTLING, c)) for c in range(CONCEPTS)}
+        super().__init__(Plan(job_spec(), streams, learner=learner))
+        while not self.stage.finished:
+            self.step()
+        self._agents = [player.agent for player in self.stage.players.values()]
+        for agent in self._agents:
+            if (known := len(agent.member.library.models)) < CONCEPTS:
+                raise DriftbusError(f"{agent.device} knows {known} clusters, not {CONCEPTS}")
+            agent.receive = self._timed(agent.receive)  # type: ignore[method-assign,assignment]
+
+    def __call__(self) -> float:
+        stage, self._seconds = self.stage, 0.0
+        for _ in range(self._samples // _BLOCK):
+            stage.steps += _BLOCK
+            for concept, agent in enumerate(self._agents):
+                xs, ys = draw(self._rng, _BLOCK, concept)
+                pairs = list(zip(xs, ys.tolist(), strict=True))
+                start = thread_time()
+                agent.tick(stage.now)
+                for x, y in pairs:
+                    agent.learn(agent.predict(x), y)
+                self._seconds += thread_time() - start
+                self.flush_agent(agent)
+            stage.node.core.tick(stage.now)
+            self.flush_coordinator()
+            self.deliver()
+        return self._seconds / (self._samples * CONCEPTS)
+
+    def _timed(self, function: Callable[..., None]) -> Callable[..., None]:
+        def timed(*arguments: object) -> None:
+            start = thread_time()
+            function(*arguments)
+            self._seconds += thread_time() - start
+
+        return timed

@@ -1,0 +1,17 @@
+"""What another process has used, as Linux reports it."""
+
+import re
+import time
+from pathlib import Path
+
+
+def resident_mib(pid: int, *, peak: bool = False) -> float:
+    """Shared libraries count in full."""
+    key = "VmHWM" if peak else "VmRSS"
+    (kib,) = re.findall(rf"{key}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(kib) / 1024
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all its threads, from the process's CPU clock as clock_getcpuclockid(3) numbers it."""
+    return time.clock_gettime((~pid << 3) | 2)
