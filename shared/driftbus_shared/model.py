@@ -13,7 +13,7 @@ from driftbus_shared.spec import FleetSpec, Scaling
 Array: TypeAlias = NDArray[Any]
 Weights: TypeAlias = dict[str, Array]
 
-_DTYPES = {"f2": np.dtype("<f2"), "f4": np.dtype("<f4")}
+_DTYPES: dict[str, np.dtype[Any]] = {"f2": np.dtype("<f2"), "f4": np.dtype("<f4")}
 _HALF_MAX = float(np.finfo(np.float16).max)
 
 
@@ -27,11 +27,12 @@ def _unpack(value: object) -> Array:
         case np.ndarray():
             return value
         case [str(code), [*shape], bytes(data)] if code in _DTYPES and len(shape) <= 8:
-            if not all(type(size) is int and size > 0 for size in shape):
+            sizes = [size for size in shape if type(size) is int and size > 0]
+            if len(sizes) < len(shape):
                 raise ValueError("a tensor's shape must be positive integers")
-            if math.prod(shape) * _DTYPES[code].itemsize != len(data):
+            if math.prod(sizes) * _DTYPES[code].itemsize != len(data):
                 raise ValueError("a tensor's bytes do not fill its shape")
-            return np.frombuffer(data, _DTYPES[code]).astype(np.float32).reshape(shape)
+            return np.frombuffer(data, _DTYPES[code]).astype(np.float32).reshape(sizes)
     raise ValueError('expected a tensor: ["f2" or "f4", shape, bytes]')
 
 
