@@ -65,6 +65,20 @@ async def test_with_one_connection_per_account_too(mosquitto_program, rivals):
         await assert_second_is_refused(first, second)
 
 
+async def test_without_a_probe_the_first_comes_back_and_the_second_publishes_nothing(
+    mosquitto_program, rivals, monkeypatch
+):
+    monkeypatch.setattr(claim, "probe_of", lambda username: "absent")
+    with open_folder() as folder, Server(folder) as server:
+        config = load_config(server.config)
+        first, second = (rivals(name, config.broker, config.fleet) for name in ("first", "second"))
+        async with serving(first):
+            with pytest.raises(UserError, match="another coordinator"):
+                await asyncio.wait_for(second.run(), 60)
+            await until(lambda: first.link.connected)
+            assert second.connects() == 0
+
+
 async def test_a_claim_left_by_a_crash_elsewhere_does_not_block(broker, rivals):
     dead = claim.Notice(host="gone", store="/gone", since=1.0, beat=5)
     async with running(peer := Peer(broker.url, "peer")):
