@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from driftbus_lab.fleet import run_fleet
 
 from driftbus_lab.feddrift import next_step, run_feddrift
 from driftbus_lab.feddrift.federation import Effort
+from driftbus_lab.fleet import run_fleet
 from driftbus_lab.plan import NO_CLUSTER, Record, Trace
 from driftbus_lab.scenarios import build
 from driftbus_lab.scenarios.schema import FedDriftSettings
