@@ -2,7 +2,7 @@
 
 import click
 
-_PARTS = ("storms", "loss", "liars")
+_PARTS = ("storms", "loss", "liars", "defences")
 
 
 @click.command("faults")
@@ -39,6 +39,8 @@ def command(seeds: int, first: int, policy: str | None, only: tuple[str, ...]) -
             measures.loss(card, first)
         if "liars" in parts:
             measures.liars(card, first)
+        if "defences" in parts:
+            measures.defences(card, first)
     finally:
         logging.disable(logging.NOTSET)
     card.close()

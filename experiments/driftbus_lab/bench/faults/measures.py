@@ -1,4 +1,4 @@
-"""The three parts of `bench faults`. Each adds its figures to a scorecard."""
+"""The parts of `bench faults`. Each adds its figures to a scorecard."""
 
 import dataclasses
 from collections import Counter
@@ -68,11 +68,26 @@ def liars(card: Scorecard, seed: int) -> None:
     for name, lie in LIES.items():
         lied = accuracy(LyingFleet(plan, faulty, lie).run(), faulty)
         card.add(f"beside 2 liars: {name}", f"{lied:.2%}", "within a point", lied >= clean - _POINT)
-    for title, changes in (("median", {"aggregator": "median"}), ("clip = 0", {"clip": 0.0})):
-        lied = accuracy(
-            LyingFleet(with_settings(plan, **changes), faulty, LIES["random"]).run(), faulty
-        )
-        card.add(f"beside 2 liars: random, with {title}", f"{lied:.2%}")
+
+
+def defences(card: Scorecard, seed: int) -> None:
+    """A guarded device also protects itself. Under `global` there is only the coordinator."""
+    plan, _ = build(load_scenario("stationary"), seed, policy="global")
+    faulty = frozenset(list(plan.streams)[:2])
+    clean = accuracy(MemoryFleet(plan).run(), faulty)
+    card.add("global: all honest", f"{clean:.2%}")
+    plans = {
+        "defaults": plan,
+        "median": with_settings(plan, aggregator="median"),
+        "clip = 0": with_settings(plan, clip=0.0),
+    }
+    for title, changed in plans.items():
+        for name in ("random", "sign-flipped × 10"):
+            lied = accuracy(LyingFleet(changed, faulty, LIES[name]).run(), faulty)
+            target = (
+                ("within a point", lied >= clean - _POINT) if changed.settings.clip else ("", None)
+            )
+            card.add(f"global, {title}: {name}", f"{lied:.2%}", *target)
 
 
 def with_settings(plan: Plan, **changes: object) -> Plan:
