@@ -20,6 +20,8 @@ from driftbus_shared.spec import FleetSpec
 
 FILE_NAME = "driftbus.sqlite"
 SCHEMA_VERSION = 1
+AGGREGATION_BYTES = 256 * 2**20
+"""An `aggregation` event names every member, so these are kept by size as well as by number."""
 
 _DAMAGE = (sqlite3.Error, codec.BadMessage, ValueError, LookupError, TypeError)
 _UNWRITABLE = {
@@ -55,6 +57,12 @@ CREATE TABLE events (id INTEGER PRIMARY KEY, type TEXT NOT NULL, event TEXT NOT 
 PRAGMA user_version = {SCHEMA_VERSION};
 COMMIT;
 """
+_THIN_OUT = """
+DELETE FROM events WHERE id IN (SELECT id FROM (
+    SELECT id, sum(size) OVER (ORDER BY id DESC) AS bytes
+    FROM (SELECT id, length(event) AS size FROM events WHERE type = 'aggregation')
+) WHERE bytes > ?)
+"""
 
 
 def new_epoch() -> int:
@@ -81,6 +89,7 @@ class Store:
 
     def __init__(self, path: Path | None, name: Path | None = None) -> None:
         self.path = name or path
+        self._thin_out_in = 0
         with self._explaining():
             self.db = sqlite3.connect(path or ":memory:")
             (version,) = self.db.execute("PRAGMA user_version").fetchone()
@@ -173,11 +182,7 @@ class Store:
                 "DELETE FROM devices WHERE name = ?",
                 [(name,) for name in effects.devices if name not in state.devices],
             )
-            db.executemany(
-                "INSERT INTO events VALUES (?, ?, ?)",
-                [(event["id"], event["type"], json.dumps(event)) for event in effects.events],
-            )
-            db.execute("DELETE FROM events WHERE id < ?", (state.next_event - keep.keep_events,))
+            self._write_events(effects.events, oldest=state.next_event - keep.keep_events)
 
     def history(self, cluster: int | None = None) -> list[HistoryRow]:
         with self._explaining():
@@ -232,6 +237,15 @@ class Store:
                 f"the store {self.path} is damaged: {error}. Bring back a backup with "
                 "`driftbus restore`, or move the file away to start afresh"
             ) from None
+
+    def _write_events(self, events: list[Event], oldest: int) -> None:
+        rows = [(event["id"], event["type"], json.dumps(event)) for event in events]
+        self.db.executemany("INSERT INTO events VALUES (?, ?, ?)", rows)
+        self.db.execute("DELETE FROM events WHERE id < ?", (oldest,))
+        self._thin_out_in -= sum(len(text) for _, _, text in rows)
+        if self._thin_out_in < 0:  # This reads them all, so it waits until an eighth more has come.
+            self.db.execute(_THIN_OUT, (AGGREGATION_BYTES,))
+            self._thin_out_in = AGGREGATION_BYTES // 8
 
     def _write_cluster(self, id: int, cluster: Cluster | None, keep_versions: int) -> None:
         if cluster is None:

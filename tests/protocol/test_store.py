@@ -49,6 +49,18 @@ def test_versions_and_events_are_kept_up_to_their_limits():
     assert [event["version"] for event in hub.store.events()] == [6, 7, 8, 9, 10]
 
 
+def test_old_aggregations_also_go_by_size_and_other_events_stay(monkeypatch):
+    monkeypatch.setattr("driftbus_coordinator.store.AGGREGATION_BYTES", 1000)
+    hub = Hub()
+    (a,) = hub.cluster_of("a")
+    for _ in range(20):
+        hub.play_round({a: 0.1})
+    events = hub.store.events()
+    versions = [event["version"] for event in events if event["type"] == "aggregation"]
+    assert versions == list(range(versions[0], 21)) and 3 <= len(versions) <= 6
+    assert "founded" in [event["type"] for event in events]
+
+
 def test_a_long_gone_device_is_forgotten_and_may_come_back():
     hub = Hub(keep_devices_days=0.01)
     a, b = hub.cluster_of("a", "b")
