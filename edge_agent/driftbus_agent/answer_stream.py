@@ -5,6 +5,7 @@ import errno
 import logging
 import os
 import select
+import time
 from pathlib import Path
 
 from driftbus_agent.answers import Answer, as_json
@@ -13,6 +14,9 @@ from driftbus_shared.tally import Tally
 
 log = logging.getLogger(__name__)
 
+_TURN = 0.001
+"""Seconds of work between turns of the event loop, which are too costly to give for each sample."""
+
 
 class AnswerStream:
     """A slow reader holds up the input, but not the link, the watchdog or a stop."""
@@ -20,6 +24,7 @@ class AnswerStream:
     def __init__(self, target: Path | str | None) -> None:
         self._failures = Tally(log, "lost an answer")
         self._torn = False
+        self._next_turn = 0.0
         self._file: int | None = None
         try:
             if target == "-":
@@ -35,8 +40,10 @@ class AnswerStream:
             log.error("cannot create %s: %s; this run will not write it", target, why)
 
     async def ready(self) -> None:
-        """Give the event loop a turn, and wait until the reader has room for an answer."""
-        await asyncio.sleep(0)
+        """Give the event loop its turn, and wait until the reader has room for an answer."""
+        if time.monotonic() >= self._next_turn:
+            await asyncio.sleep(0)
+            self._next_turn = time.monotonic() + _TURN
         while self._file is not None and not select.select([], [self._file], [], 0)[1]:
             await asyncio.sleep(0.005)
 
