@@ -25,7 +25,7 @@ class CoordinatorSettings(Frozen):
     keep_devices_days: PositiveFloat = 90.0
     keep_versions: PositiveInt = 32
     keep_events: PositiveInt = 100_000
-    library_interval: PositiveFloat = 300.0
+    library_interval: PositiveFloat = 900.0
     library_budget: PositiveFloat = 2000.0
 
     @field_validator("clip")
