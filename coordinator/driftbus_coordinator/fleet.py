@@ -90,6 +90,12 @@ class Fleet:
 
     def publish_model(self, cluster: Cluster) -> None:
         self.publish(self.topics.cluster(cluster.id, "model"), self.current(cluster), retain=True)
+        cluster.published = self.now
+
+    def resend_model(self, device: Device, cluster: Cluster) -> None:
+        """For a member that is behind, unless the first copy may still be on its way."""
+        if self.now - cluster.published >= self.spec.rounds.retry:
+            self.send(device.name, self.current(cluster))
 
     def clear_retained(self, cluster: int) -> None:
         for topic in (self.topics.cluster(cluster, "model"), self.topics.library(cluster)):

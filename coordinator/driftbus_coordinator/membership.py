@@ -65,7 +65,7 @@ class Membership:
             if beat.seq > device.moved:
                 fleet.reply(device.name, beat, m.Refusal, reason="stranger", detail="wrong cluster")
         elif cluster and (beat.version or 0) < cluster.version:
-            fleet.send(device.name, fleet.current(cluster))
+            fleet.resend_model(device, cluster)
 
     def on_fetch(self, device: Device, fetch: m.Fetch) -> None:
         fleet, held = self._fleet, dict(fetch.held)

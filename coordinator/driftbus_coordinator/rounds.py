@@ -32,7 +32,7 @@ class Rounds:
         if cluster is None or cluster.id != request.cluster:
             return
         if request.version < cluster.version:
-            self._fleet.send(device.name, self._fleet.current(cluster))
+            self._fleet.resend_model(device, cluster)
         elif cluster.round is None:
             cluster.requested = True
             self._advance(cluster)

@@ -62,6 +62,7 @@ class Cluster:
     round: Round | None = None
     requested: bool = False
     last_round: float = -math.inf
+    published: float = -math.inf
 
 
 @dataclass(slots=True)

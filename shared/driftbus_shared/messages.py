@@ -4,7 +4,7 @@ A *loss* is the error rate in classification, and the mean absolute error in raw
 regression. An *index* counts a device's accepted samples from 0.
 """
 
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar, NamedTuple, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
@@ -46,13 +46,16 @@ class Span(Frozen):
         return self
 
 
-class Score(Frozen):
-    """The loss of one version on `count` of a member's samples that it was not trained on."""
+class Score(NamedTuple):
+    """The loss of one version on `count` of a member's samples that it was not trained on.
+
+    It travels as an array, since every update has one for each watched cluster.
+    """
 
     cluster: Count
     version: Count
     loss: Loss
-    count: Count
+    count: Count  # type: ignore[assignment]
 
 
 class Message(Frozen):

@@ -131,6 +131,8 @@ def test_a_member_that_is_behind_gets_the_model_instead_of_a_round():
     hub = Hub()
     (a,) = hub.cluster_of("a")
     hub.play_round({a: 0.5}), hub.wait(1)
+    assert not a.send(m.Request, cluster=1, version=0), "the model may still be on its way"
+    hub.wait(hub.spec.rounds.retry)
     answer = a.send(m.Request, cluster=1, version=0)
     assert [v.version for v in read(answer, m.Version)] == [1] and not read(answer, m.Collect)
 
@@ -140,6 +142,6 @@ def test_the_library_is_refreshed_at_doublings_and_then_by_the_clock():
     (a,) = hub.cluster_of("a")
     for _ in range(20):
         hub.play_round({a: 0.01})
-    hub.wait(300)
+    hub.wait(900)
     shelved = read([p for p in hub.published if "/library/" in p.topic], m.Version)
     assert [version.version for version in shelved] == [0, 1, 2, 4, 8, 16, 20]
