@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint check-install
 
 # Everything that development needs.
 setup: .venv/installed-dev
@@ -19,6 +19,12 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The wheel, the git URL and the lowest versions, each in a clean environment.
+check-install:
+	.ci/check-install wheel
+	.ci/check-install git
+	.ci/check-install lowest
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Driftbus needs Python 3.11 or later")'
