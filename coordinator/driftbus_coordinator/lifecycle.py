@@ -14,7 +14,7 @@ from driftbus_shared.model import Model
 
 _EVIDENCE = 600
 _ROUNDS_KEPT = 20
-_SETTLED_VERSION = 2
+_SETTLED_VERSION = 4
 _RELATIVE_TOLERANCE = 0.1
 _ERROR_RATE_TOLERANCE = 0.005
 
@@ -94,24 +94,32 @@ class Lifecycle:
                 return Comparison(own, excess, total, max(c.devices for c in recent))
         return None
 
-    def _tolerance(self, comparison: Comparison) -> float:
+    def _within(self, loss: float, reference: float) -> bool:
         floor = 0.0 if self._fleet.spec.data.task == "regression" else _ERROR_RATE_TOLERANCE
-        return floor + _RELATIVE_TOLERANCE * comparison.own
+        return loss <= floor + (1 + _RELATIVE_TOLERANCE) * reference
 
     def _merge_if_twins(self, cluster: Cluster, other: Cluster) -> bool:
-        """Twins serve each other's members as well as their own. An empty cluster has no say."""
+        """Twins differ at most in training: one model serves both clusters' members as well as
+        their own, and the other is no worse away than at home. An empty cluster has no say."""
         here, there = self._compare(cluster, other), self._compare(other, cluster)
-        if here is None or here.excess > self._tolerance(here):
+        attended = self._attended(other)
+        if here is None or (attended and there is None):
             return False
-        if not self._attended(other):
-            # One device's word is not enough to discard a model that others trained.
-            keep_other = here.excess <= 0 or (here.devices == 1 and other.samples > cluster.samples)
-        elif there is None or there.excess > self._tolerance(there):
+        at_home = there.own if there and attended else other.loss or 0.0
+        other_serves = self._within(here.own + here.excess, here.own)
+        if not (other_serves or self._within(here.own + here.excess, at_home)):
             return False
+        if there and attended:
+            serves = self._within(there.own + there.excess, there.own)
+            if not (serves or (other_serves and self._within(there.own + there.excess, here.own))):
+                return False
+            keep_other = not serves or (other_serves and other.samples > cluster.samples)
         else:
-            keep_other = here.excess * here.devices < there.excess * there.devices
-            if (here.devices == 1) != (there.devices == 1):
-                keep_other = here.devices == 1
+            # One device's word is not enough to discard a model that has had more training.
+            trusted = here.devices > 1 or cluster.samples >= other.samples
+            if not (trusted or other_serves):
+                return False
+            keep_other = not trusted or here.excess <= 0
         kept, gone = (other, cluster) if keep_other else (cluster, other)
         values = {f"excess loss of {other.id} in {cluster.id}": here.excess}
         if there:

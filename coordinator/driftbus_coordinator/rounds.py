@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 _CALLS = 5
 _LOSS_MEMORY = 500
+_YOUNG_WEIGHT = 6
+"""A young model changes fast, so even a few samples outweigh what its predecessors scored."""
 
 
 class Rounds:
@@ -153,9 +155,8 @@ class Rounds:
             count = len(scores) * median(self._fleet.believed(score.count) for score in scores)
             self._fleet.effects.losses.append((*own, loss))
             before = loss if cluster.loss is None else cluster.loss
-            cluster.loss = min(
-                before + (loss - before) * count / (count + _LOSS_MEMORY), m.MAX_LOSS
-            )
+            weight = max(count / (count + _LOSS_MEMORY), 2 / (cluster.version + _YOUNG_WEIGHT))
+            cluster.loss = min(before + (loss - before) * weight, m.MAX_LOSS)
 
     def _receipt(self, device: Device, update: m.Update, counted: bool, detail: str) -> None:
         self._fleet.reply(

@@ -27,8 +27,8 @@ class Member:
     """A policy reads `cluster`, `base`, `live` and `library`, and calls the first methods below.
 
     It may also set `holding`, to keep its work out of rounds for now; `watched`, the other clusters
-    whose models it wants scored in updates; and `follows_library`, to be sent every cluster's model
-    without asking.
+    whose models it wants scored in updates; `dependence`, how many of its samples are worth one
+    independent sample; and `follows_library`, to be sent every cluster's model without asking.
     """
 
     def __init__(
@@ -40,6 +40,7 @@ class Member:
         self.library = Library()
         self.cluster: int | None = None
         self.holding = False
+        self.dependence = 1.0
         self.watched: Sequence[int] = ()
         self.follows_library = False
         self.stream = uplink.boot
@@ -169,7 +170,8 @@ class Member:
         if self._seat is None or call.cluster != self.cluster:
             self._uplink.send(self._uplink.make(m.Abstain, cluster=call.cluster, round=call.round))
             return
-        self._seat.answer(call, self._uplink.welcomed and not self.holding, self._watched_models)
+        willing = self._uplink.welcomed and not self.holding
+        self._seat.answer(call, willing, self._watched_models(), self.dependence)
         if call.base > self._seat.base.version:
             self.refresh(only=call.cluster)
 

@@ -6,7 +6,8 @@ next version comes, the device continues from `new + (live - sent)`: it never wa
 and what it learns meanwhile goes into the next one.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from driftbus_agent.learners import Backend
@@ -89,13 +90,23 @@ class Seat:
         self._answer: Update | Abstain | None = None
         self._quiet_until = 0.0
 
+    @property
+    def _round_length(self) -> int:
+        """A young model changes fast, so its rounds come sooner. The baselines keep to T."""
+        full = self._spec.rounds.samples
+        return (
+            min(full, MIN_SAMPLES * (self.base.version + 1)) if self._spec.policy.curates else full
+        )
+
     def request_if_due(self) -> None:
         uplink, timing = self._uplink, self._spec.rounds
-        if self._ledger.work.count >= timing.samples and uplink.now >= self._quiet_until:
+        if self._ledger.work.count >= self._round_length and uplink.now >= self._quiet_until:
             uplink.send(uplink.make(Request, cluster=self.base.cluster, version=self.base.version))
             self._quiet_until = uplink.now + timing.retry
 
-    def answer(self, call: Collect, willing: bool, others: Callable[[], Sequence[Version]]) -> None:
+    def answer(
+        self, call: Collect, willing: bool, others: Sequence[Version], dependence: float
+    ) -> None:
         """Answer a round's call, in the same words if it is repeated. `others` get scored too."""
         if self._answer is None or call.round > self._answer.round:
             if (
@@ -103,7 +114,7 @@ class Seat:
                 and call.base == self.base.version
                 and self._ledger.work.count >= MIN_SAMPLES
             ):
-                self._answer = self._update(call, others())
+                self._answer = self._update(call, others, dependence)
             else:
                 self._answer = self._uplink.make(Abstain, cluster=call.cluster, round=call.round)
             self._quiet_until = self._uplink.now + self._spec.rounds.retry
@@ -124,13 +135,14 @@ class Seat:
         self.base = new
         self._quiet_until = 0.0
 
-    def _update(self, call: Collect, others: Sequence[Version]) -> Update:
+    def _update(self, call: Collect, others: Sequence[Version], dependence: float) -> Update:
         spec, ledger = self._spec, self._ledger
         model = ledger.cut()
         x, y = ledger.live.recent(min(ledger.work.count, _SCORED))
         scored = [self.base, *others]
         outputs = self._backend.panel([version.model for version in scored]).predict_many(x)
         means = losses(spec.data.task, outputs, y).mean(axis=1).tolist()
+        worth = math.ceil(len(y) / dependence)
         update = self._uplink.make(
             Update,
             cluster=call.cluster,
@@ -140,7 +152,7 @@ class Seat:
             span=ledger.work.span,
             moments=scaling.measure(spec, x, y),
             scores=[
-                Score(cluster=version.cluster, version=version.version, loss=loss, count=len(y))
+                Score(cluster=version.cluster, version=version.version, loss=loss, count=worth)
                 for version, loss in zip(scored, means, strict=True)
                 if loss <= MAX_LOSS
             ],

@@ -65,7 +65,7 @@ class Trainer:
         self._trained = 0
         self._measured = 0
         self._moments: Moments | None = None
-        self._scaling = model.scaling
+        self.scaling = model.scaling
         self._untrained = False
 
     @classmethod
@@ -78,7 +78,7 @@ class Trainer:
             spec, backend, rng, Model(weights=backend.initial_weights(rng), scaling=start)
         )
         trainer._untrained = True
-        trainer.set_free(trust=0 if like is None else 100)
+        trainer.set_free(trust=0 if like is None else 1000)
         return trainer
 
     def fork(self) -> "Trainer":
@@ -91,12 +91,12 @@ class Trainer:
     def set_free(self, trust: int = 1000) -> None:
         """From here on, scale by the samples. The present scaling weighs as `trust` of them."""
         self.free = self._spec.model.scaling == "auto" and (self._untrained or self._spec.rescales)
-        self._moments = scaling.moments_of(self._spec, self._scaling, trust) if trust else None
+        self._moments = scaling.moments_of(self._spec, self.scaling, trust) if trust else None
         self._measured = self.seen
 
     def load(self, model: Model) -> None:
         self.learner.load(model)
-        self._scaling = model.scaling
+        self.scaling = model.scaling
 
     def learn(self, sample: Sample) -> None:
         slot = self.seen % self._capacity
@@ -114,11 +114,10 @@ class Trainer:
             self._step(new)
             self._trained = self.seen
 
-    def rehearse(self, steps: int) -> None:
-        """Extra steps on remembered samples alone."""
+    def rehearse(self) -> None:
+        """An extra step, on remembered samples alone."""
         if self._trained:
-            for _ in range(steps):
-                self._step(0)
+            self._step(0)
 
     def recent(self, count: int) -> tuple[Array, Array]:
         """Up to `count` of the newest samples, oldest first."""
@@ -150,7 +149,7 @@ class Trainer:
         latest = scaling.measure(self._spec, *self.recent(new))
         self._moments = scaling.pool([self._moments, latest]) if self._moments else latest
         wanted = scaling.scaling_for(self._spec, self._moments)
-        if not scaling.outdated(self._scaling, wanted):
+        if not scaling.outdated(self.scaling, wanted):
             return
         model = self.learner.model()
         if self._spec.rescales and not (self._untrained and self.seen < MIN_SAMPLES):

@@ -47,7 +47,7 @@ class Span(Frozen):
 
 
 class Score(NamedTuple):
-    """The loss of one version on `count` of a member's samples that it was not trained on.
+    """The loss of one version on samples that it has not seen, worth `count` independent ones.
 
     It travels as an array, since every update has one for each watched cluster.
     """

@@ -15,7 +15,7 @@ HORIZON = 50_000
 LARGEST = 1e30
 """No mean or spread is larger than this."""
 
-_MAX_GAIN = 2.0
+_MAX_GAIN = 1.5
 _WILD = 20.0
 
 
@@ -110,7 +110,7 @@ def outdated(old: Scaling, new: Scaling) -> bool:
 def rescale(model: Model, new: Scaling) -> Model:
     """The same MLP under another scaling, by folding the change into its first and last layers.
 
-    The function is unchanged, unless that would more than double a weight. That happens when a
+    The function is unchanged, unless a weight would have to grow by over half. That happens when a
     range opens up, as when a parked truck drives off. The slopes learned on the narrow range say
     nothing about the wide one, so they are flattened around the old mean instead of extrapolated.
     """
@@ -118,7 +118,8 @@ def rescale(model: Model, new: Scaling) -> Model:
     if old == new:
         return model
     weights = {name: tensor.astype(np.float64) for name, tensor in model.weights.items()}
-    gain = np.minimum(np.divide(new.scale, old.scale), _MAX_GAIN)
+    growth = np.divide(new.scale, old.scale)
+    gain = np.minimum(growth, _MAX_GAIN**2 / growth)
     old_centre = np.clip(np.subtract(old.mean, new.mean) / new.scale, -new.limit, new.limit)
     weights["w0"] *= gain[:, None]
     weights["b0"] -= old_centre @ weights["w0"]

@@ -4,158 +4,162 @@ docs/guarded.md explains the policy. This file is its state machine: a device is
 under a `Watch`, or in `Probation`.
 """
 
-from collections import deque
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import TypeAlias, cast
 
+import numpy as np
 
 from driftbus_agent.member import Member
 from driftbus_agent.policies.guarded.echo import echo_for
 from driftbus_agent.policies.guarded.evidence import evidence_for
+from driftbus_agent.policies.guarded.experience import Experience
 from driftbus_agent.policies.guarded.experts import Experts
-from driftbus_agent.policies.guarded.probation import Origin, Probation, Verdict
+from driftbus_agent.policies.guarded.probation import Probation
+from driftbus_agent.policies.guarded.verdict import Verdict
 from driftbus_agent.policies.guarded.watch import Alarm, Watch
 from driftbus_agent.samples import Sample
+from driftbus_shared.messages import Version
 from driftbus_shared.model import Array
 
+_Memo: TypeAlias = tuple[object, Array, Array, tuple[float, ...]]
+"""The roster, its outputs, their blend, and the echo's note."""
 
-class _Memo(NamedTuple):
-    roster: object
-    outputs: Array
-    blend: Array
-    note: tuple[float, ...]
+_CLEARED_AT_ONCE = 8
+_YOUNG = 10
+"""Until this version, a cluster's members take an extra training step for each sample."""
 
 
 class Guarded:
     def __init__(self, member: Member) -> None:
         member.follows_library = True
+        spec = member.spec
         self._member = member
-        self._settings = settings = member.spec.policy.guarded
-        self._evidence = evidence_for(member.spec.data.task)
+        self._settings = settings = spec.policy.guarded
+        self._evidence = evidence_for(spec.data.task)
+        self._experience = Experience(spec, self._evidence)
         self._experts = Experts(member, self._evidence)
-        self._echo = None if "last-label" in settings.without else echo_for(member.spec.data.task)
+        self._echo = None if "last-label" in settings.without else echo_for(spec.data.task)
         self._guards = "clearance" not in settings.without
-        self._held: deque[tuple[Sample, float]] = deque(maxlen=settings.probation)
-        self._phase: Watch | Probation = Probation(member, self._evidence, None, None)
-        self._cluster: int | None = None
+        self._clearance = settings.clearance * self._guards
+        self._held: list[tuple[Sample, float]] = []
+        self._phase: Watch | Probation
         self._revision = -1
-        self._verdict: Verdict | None = None
-        self._fresh = self._announced = False
+        self._begin_probation(None, ())
 
     def predict(self, x: Array) -> tuple[Array, object]:
         if self._member.library.revision != self._revision:
             self._catch_up()
-        outputs = self._experts.outputs(x)
-        served = blend = self._experts.blend(outputs)
-        note: tuple[float, ...] = ()
-        if self._echo:
-            served, note = self._echo.correct(blend)
-        return served, _Memo(self._experts.roster, outputs, blend, note)
+        experts = self._experts
+        outputs = experts.outputs(x)
+        blend = experts.blend(outputs)
+        served, note = self._echo.correct(blend) if self._echo else (blend, ())
+        return served, (experts.roster, outputs, blend, note)
 
     def learn(self, sample: Sample, memo: object) -> None:
         if self._member.library.revision != self._revision:
             self._catch_up()
-        experts, phase = self._experts, self._phase
+        experts, phase, y = self._experts, self._phase, sample.y
         roster, outputs, blend, note = cast(_Memo, memo)
         if roster is not experts.roster:  # The label is late, and other models are seated now.
             outputs = experts.outputs(sample.x)
         if self._echo:
-            self._echo.learn(blend, note, sample.y)
-        if isinstance(phase, Watch):
-            surprises = self._evidence.surprises(outputs, sample.y, phase.expected)
-            experts.learn(sample, outputs, blend, surprises)
-            self._watch(phase, sample, self._evidence.residual(outputs[0], sample.y), surprises)
-        else:
+            self._echo.learn(blend, note, y)
+        if isinstance(phase, Probation):
             experts.learn(sample, outputs, blend, None)
             phase.add(sample, outputs[experts.frozen_own].copy())
             self._probe(phase, sample.position)
-
-    def _watch(self, watch: Watch, sample: Sample, residual: float, surprises: list[float]) -> None:
-        member, held = self._member, self._held
-        held.append((sample, residual))
-        if alarm := watch.update(residual, surprises):
-            self._leave(watch, sample.position, alarm)
             return
-        member.holding = self._guards and watch.raised
-        if not member.holding:
-            while len(held) > self._guards * self._settings.clearance:
-                sample, residual = held.popleft()
-                watch.cleared(residual)
-                member.learn(sample)
+        surprises = self._evidence.surprises(outputs, y, phase.expected)
+        experts.learn(sample, outputs, blend, surprises)
+        loss = self._evidence.first_loss(outputs, y)
+        self._held.append((sample, loss))
+        if alarm := phase.update(y, outputs, loss, surprises):
+            self._leave(sample.position, alarm)
+            return
+        holding = self._member.holding = self._guards and phase.raised
+        # A statistic that has stayed raised for a whole probation without an alarm holds no longer.
+        ready = len(self._held) - (self._settings.probation if holding else self._clearance)
+        if ready >= _CLEARED_AT_ONCE:
+            self._clear(phase, ready)
 
-    def _leave(self, watch: Watch, index: int, alarm: Alarm) -> None:
-        member = self._member
-        origin = Origin.of(member)
+    def _clear(self, watch: Watch, count: int) -> None:
+        """The oldest held samples have been followed by enough that show no change."""
+        member, cleared = self._member, self._held[:count]
+        del self._held[:count]
+        young = member.base is not None and member.base.version < _YOUNG
+        for sample, _ in cleared:
+            member.learn(sample)
+            if young:
+                member.live.rehearse()
+        watch.cleared(cleared)
+        member.dependence = self._experience.dependence
+
+    def _leave(self, index: int, alarm: Alarm) -> None:
+        member, origin = self._member, self._member.cluster
+        suspects = self._held[-min(alarm.age, self._settings.probation // 4) :]
         member.alarm(index, alarm.reason)
         member.start_over()
         member.refresh()
-        suspects = [sample for sample, _ in self._held][
-            -min(alarm.age, self._settings.probation // 4) :
-        ]
-        self._begin_probation(Probation(member, self._evidence, origin, watch.dependence), suspects)
+        self._begin_probation(origin, [sample for sample, _ in suspects])
         self._catch_up()
 
-    def _begin_probation(self, probation: Probation, samples: Sequence[Sample]) -> None:
-        self._phase, self._cluster, self._verdict = probation, None, None
-        self._fresh = self._announced = self._member.holding = False
-        self._held.clear()
+    def _begin_probation(self, origin: int | None, samples: Sequence[Sample]) -> None:
+        self._phase = probation = Probation(self._member, self._evidence, self._experience, origin)
+        self._verdict: Verdict | None = None
+        self._fetched = self._member.holding = False
+        self._held = []
         for sample in samples:
             probation.add(sample, None)
 
     def _probe(self, probation: Probation, index: int) -> None:
         """Founding takes two reviews in a row, the second with freshly fetched models."""
         member = self._member
-        second_look = self._fresh and member.can_found
+        second_look = self._fetched and member.can_found
         if not (probation.due or second_look):
             return
         verdict = probation.review()
         self._experts.seat(probation.ranking)
-        self._fresh = False
+        self._fetched = verdict is not None and verdict.found
         if verdict is None:
             return
         if verdict.found and not second_look:
             if not member.waiting:
                 member.refresh()
-                self._fresh = True
             return
-        if not self._announced:
+        if self._verdict is None:
             member.stable(index, verdict.reason)
-            self._announced = True
         self._verdict = verdict
         if verdict.found:
-            member.found(index, verdict.reason, verdict.cluster, verdict.reason.values["own loss"])
-            self._fresh = True
+            loss = self._evidence.cautious_mean(verdict.losses)
+            member.found(index, verdict.reason, verdict.cluster, loss)
         elif verdict.cluster is not None:
             member.join(verdict.cluster, index, verdict.reason)
-            self._catch_up()
 
     def _catch_up(self) -> None:
         """Follow what has changed: a new version, another library, or another cluster."""
         member, base = self._member, self._member.base
         self._revision = member.library.revision
-        if member.cluster != self._cluster:
-            if base is None:
-                self._begin_probation(Probation(member, self._evidence, None, None), ())
-            elif isinstance(self._phase, Probation):
-                self._begin_watch(self._phase)
-            self._cluster = member.cluster
+        self._experience.keep_only(member.library.clusters)
+        if base is None and isinstance(self._phase, Watch):
+            self._begin_probation(None, ())
+        elif base is not None and isinstance(self._phase, Probation):
+            self._begin_watch(base, self._phase)
         phase = self._phase
         self._experts.seat(phase.ranking if isinstance(phase, Probation) else None)
-        if isinstance(phase, Watch) and base:
+        if base is not None and isinstance(phase, Watch):
             phase.follow(base, [*member.watched, None])
 
-    def _begin_watch(self, probation: Probation) -> None:
-        """Hand the probation's samples to the new cluster, the newest only once they are cleared."""
-        member, verdict = self._member, self._verdict
-        assert member.base is not None
-        residuals = verdict.residuals.tolist() if verdict else []
-        self._phase = Watch(member.spec, self._evidence, member.base, residuals)
+    def _begin_watch(self, base: Version, probation: Probation) -> None:
+        """The probation's samples go to the new cluster, to be cleared like any others."""
+        verdict, accepted, new_ground = self._verdict, 0.0, False
+        if verdict:
+            accepted, new_ground = float(np.mean(verdict.losses)), verdict.new_ground
         if verdict and not verdict.found:
-            pairs = list(zip(probation.samples[verdict.start :], residuals, strict=False))
-            cleared = max(len(pairs) - self._settings.clearance, 0)
-            for sample, _ in pairs[:cleared]:
-                member.learn(sample)
-            self._held.extend(pairs[cleared:])
+            samples = probation.samples[-len(verdict.losses) :]
+            self._held = list(zip(samples, verdict.losses.tolist(), strict=True))
+        self._phase = Watch(
+            self._member.spec, self._evidence, self._experience, base, accepted, new_ground
+        )
 
 
 policy = Guarded

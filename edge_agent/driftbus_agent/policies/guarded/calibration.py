@@ -1,22 +1,44 @@
-"""How many samples of this stream are worth one independent sample.
+"""How many samples of a stream are worth one independent sample: its *dependence*.
 
 On a real sensor, errors come in runs: a truck on a hill is wrong for the whole hill. A test that
-takes each sample as news raises an alarm at every hill, so all evidence is divided by this figure.
+takes each sample as news raises an alarm at every hill, so evidence is divided by this figure.
 """
 
 import numpy as np
 
+from driftbus_agent.policies.guarded.evidence import Evidence
 from driftbus_shared.model import Array
 
-_BLOCK = 32
-_SLACK = 1.75
-"""The estimate is itself noisy. This keeps it at 1 on a stream of independent samples."""
+_SLACK = 1.5
+"""Estimates are noisy. This keeps them at 1 on a stream of independent samples."""
+_BLOCKS = 8
+_BLOCK_PER_DEPENDENCE = 32
+_SMOOTHEST = 0.99
 
 
-def dependence(values: Array, variance: float) -> float:
-    """The variance of block means, over what it would be for independent values of `variance`."""
-    size = min(_BLOCK, len(values) // 6)
-    if size < 2:
+def of_losses(losses: Array, evidence: Evidence) -> float:
+    """The variance of block means, over what it would be for independent samples.
+
+    Blocks grow until they are much longer than the dependence that they show. Each is compared with
+    its neighbour, so that a model that is steadily improving does not count.
+    """
+    if not losses.any():
         return 1.0
-    blocks = values[len(values) % size :].reshape(-1, size).mean(axis=1)
-    return max(1.0, float(size * np.var(blocks, ddof=1)) / variance / _SLACK)
+    mean = float(losses.mean())
+    losses = np.minimum(losses, evidence.rises(mean)[0].cap)
+    ratio, size = 1.0, 8
+    while size * _BLOCKS <= len(losses) and size <= _BLOCK_PER_DEPENDENCE * ratio:
+        steps = np.diff(losses[len(losses) % size :].reshape(-1, size).sum(axis=1))
+        ratio = max(ratio, float(steps @ steps) / (2 * len(steps) * size * evidence.variance(mean)))
+        size *= 2
+    return max(1.0, ratio / _SLACK)
+
+
+def of_inputs(x: Array) -> float:
+    """A guess from how smoothly the inputs move, for as long as there are too few losses to tell."""
+    if len(x) < 2 * _BLOCKS:
+        return 1.0
+    variance, steps = x.var(axis=0), (np.diff(x, axis=0) ** 2).mean(axis=0)
+    correlation = np.where(steps > 0, 1 - steps / (2 * variance + 1e-300), 1.0)
+    typical = min(max(float(np.median(correlation)), 0.0), _SMOOTHEST)
+    return max(1.0, float(np.sqrt((1 + typical) / (1 - typical))) / _SLACK)

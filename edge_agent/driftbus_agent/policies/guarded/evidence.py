@@ -1,16 +1,18 @@
 """How much one sample says, in nats: for one model over another, or for a rise in a model's loss.
 
-A *residual* is 1 for a wrong class and 0 for a right one, or the label less the prediction. Its
-size is the loss. Every figure here is relative to the loss that is expected, so none has a unit.
+A sample's *loss* is 1 for a wrong class and 0 for a right one, or the absolute error. Every figure
+here is relative to the loss that is expected, so none has a unit.
 """
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from driftbus_shared.messages import MAX_LOSS, Reason
 from driftbus_shared.model import Array
-from driftbus_shared.outputs import answer, losses
+from driftbus_shared.outputs import losses
 from driftbus_shared.spec import Task
 
 _UNLIKELIEST = 0.03
@@ -32,11 +34,17 @@ class Rise(NamedTuple):
 class Evidence(Protocol):
     margin: float
     """Nats per sample by which a model must be better before it counts as a different one."""
+    wide_margin: float
+    """The same, against a model that errs no more than is expected of it."""
 
-    def residual(self, output: Array, y: float) -> float: ...
+    def first_loss(self, outputs: Array, y: float) -> float:
+        """That of the first of several models, on one sample."""
 
-    def residuals(self, outputs: Array, y: Array) -> Array:
+    def losses(self, outputs: Array, y: Array) -> Array:
         """For (..., n, outputs) against n labels."""
+
+    def cautious_mean(self, losses: Array) -> float:
+        """What to expect after seeing only these."""
 
     def surprises(self, outputs: Array, y: float, usual: float) -> list[float]:
         """Each model's negative log-likelihood of one label, where `usual` is a typical loss."""
@@ -53,16 +61,20 @@ class Evidence(Protocol):
 class ClassEvidence:
     """Errors are coin flips. A rise turns some share of the right answers wrong."""
 
-    margin = 0.03
+    margin, wide_margin = 0.03, 0.15
 
     def __init__(self, task: Task) -> None:
         self._task = task
 
-    def residual(self, output: Array, y: float) -> float:
-        return float(answer(self._task, output) != y)
+    def first_loss(self, outputs: Array, y: float) -> float:
+        answer = outputs.item(0) > 0.5 if self._task == "binary" else int(outputs[0].argmax())
+        return 0.0 if answer == y else 1.0
 
-    def residuals(self, outputs: Array, y: Array) -> Array:
+    def losses(self, outputs: Array, y: Array) -> Array:
         return losses(self._task, outputs, y)
+
+    def cautious_mean(self, losses: Array) -> float:
+        return (float(losses.sum()) + 1) / (len(losses) + 2)
 
     def surprises(self, outputs: Array, y: float, usual: float) -> list[float]:
         if self._task != "binary":
@@ -95,15 +107,17 @@ class ClassEvidence:
 class ValueEvidence:
     """Residuals have a Laplace distribution. A rise widens it."""
 
-    margin = 0.15
+    margin, wide_margin = 0.15, 0.6
 
-    def residual(self, output: Array, y: float) -> float:
-        predicted: float = output.item()
-        return y - predicted
+    def first_loss(self, outputs: Array, y: float) -> float:
+        predicted: float = outputs.item(0)
+        return abs(y - predicted)
 
-    def residuals(self, outputs: Array, y: Array) -> Array:
-        residuals: Array = y - outputs[..., 0]
-        return residuals
+    def losses(self, outputs: Array, y: Array) -> Array:
+        return losses("regression", outputs, y)
+
+    def cautious_mean(self, losses: Array) -> float:
+        return min(float(losses.mean()), MAX_LOSS)
 
     def surprises(self, outputs: Array, y: float, usual: float) -> list[float]:
         sizes = [abs(y - value) / usual for value in outputs.ravel().tolist()]
@@ -123,6 +137,15 @@ class ValueEvidence:
 
 def evidence_for(task: Task) -> Evidence:
     return ValueEvidence() if task == "regression" else ClassEvidence(task)
+
+
+def reason(test: str, values: Mapping[str, float | None]) -> Reason:
+    """Figures that are unknown, or that a broken model has made infinite, are left out."""
+    kept = {name: v for name, v in values.items() if v is not None and math.isfinite(v)}
+    return Reason(
+        test=test,
+        values={name: float(f"{v:.4g}") if isinstance(v, float) else v for name, v in kept.items()},
+    )
 
 
 def _error_rate(expected: float) -> float:

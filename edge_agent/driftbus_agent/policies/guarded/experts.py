@@ -14,6 +14,7 @@ from driftbus_shared.model import Array
 _CLASS_RATE = 1.0
 _VALUE_RATE = 0.3
 _USUAL_HORIZON = 100
+_WILD, _WILD_SCALES = 50, 6
 
 
 class Experts:
@@ -23,7 +24,7 @@ class Experts:
     2. those of the other clusters that it watches;
     3. at `frozen_own`, a frozen copy of the personal model, or in probation of the challenger;
     4. the live model;
-    5. the personal model, which learns every sample at once and is never shared or replaced.
+    5. the personal model, which learns every sample at once and is never shared.
     """
 
     def __init__(self, member: Member, evidence: Evidence) -> None:
@@ -35,7 +36,8 @@ class Experts:
         self._regression = member.spec.data.task == "regression"
         self._mixture = Mixture(_VALUE_RATE if self._regression else _CLASS_RATE)
         self._mixes = "mixture" not in self._settings.without
-        self._personal: Trainer | None = None
+        self._personal = member.live.fork()
+        self._challenger: Trainer | None = None
         self._usual = 0.0
         self._count = 0
         self._turn = 0
@@ -43,17 +45,24 @@ class Experts:
     def seat(self, ranking: Sequence[int] | None) -> None:
         """Take up the library's present models. `ranking`, best first, is given in probation."""
         member = self._member
-        if self._personal is None or (member.base and not self._personal.seen):
+        if member.base and not self._personal.seen:
             self._personal = member.live.fork()
+        if ranking is None and self._challenger and self._challenger is not member.live:
+            self._promote(self._challenger)
+        self._challenger = None if ranking is None else member.live
         member.watched = self._choose(ranking or ())
         versions = [member.library.models[cluster] for cluster in member.watched]
         if member.base:
             versions.insert(0, member.base)
         own = member.live if ranking is not None else self._personal
         self._panel = member.backend.panel([*(v.model for v in versions), own.learner.model()])
-        self._learners = member.live.learner, self._personal.learner
         self.frozen_own = len(versions)
-        roster = (*(v.cluster for v in versions), ("frozen", id(own)), id(member.live), "personal")
+        roster = (
+            *(v.cluster for v in versions),
+            ("frozen", id(own)),
+            id(member.live),
+            id(self._personal),
+        )
         if roster != self.roster:
             self.roster = roster
             self._mixture.seat(roster)
@@ -62,17 +71,22 @@ class Experts:
         outputs = np.empty((self.frozen_own + 3, self._member.spec.data.outputs))
         outputs[:-2] = self._panel.predict(x)
         outputs[-2] = self._member.live.learner.predict(x)
-        outputs[-1] = self._learners[1].predict(x)
+        outputs[-1] = self._personal.learner.predict(x)
         return outputs
 
     def blend(self, outputs: Array) -> Array:
-        return self._mixture.blend(outputs) if self._mixes else outputs[-2]
+        if not self._mixes:
+            return outputs[-2]
+        if self._regression:  # Even the least weight would let one wild model spoil the blend.
+            own = outputs.item(-1)
+            reach = max(_WILD * self._usual, _WILD_SCALES * self._personal.scaling.target_scale)
+            outputs = np.minimum(np.maximum(outputs, own - reach), own + reach)
+        return self._mixture.blend(outputs)
 
     def learn(
         self, sample: Sample, outputs: Array, blend: Array, surprises: list[float] | None
     ) -> None:
         """`surprises` saves work in classification, where they do not depend on a usual loss."""
-        assert self._personal is not None
         self._personal.learn(sample)
         if self._regression:
             self._count += self._count < _USUAL_HORIZON
@@ -80,6 +94,11 @@ class Experts:
         if self._regression or surprises is None:
             surprises = self._evidence.surprises(outputs, sample.y, self._usual or 1.0)
         self._mixture.update(surprises)
+
+    def _promote(self, challenger: Trainer) -> None:
+        """A challenger that has done better than the personal model takes its place."""
+        if self._mixture.weight(id(challenger)) > self._mixture.weight(id(self._personal)):
+            self._personal = challenger
 
     def _choose(self, ranking: Sequence[int]) -> list[int]:
         """The most promising clusters, with one place left for the others to take in turn."""

@@ -1,32 +1,37 @@
 """The tests that a member runs on its cluster's frozen model. Each is a CUSUM of evidence.
 
+- *loss rose*: the model errs more than expected, by a little or by a lot.
+- *label range*: in regression, labels lie beyond all earlier ones, and the model missed them.
+- *gain*: in regression, labels swing more or less than the model says.
 - *known concept*: another cluster's model explains the labels better.
 - *own model*: the device's personal model, frozen a while ago, explains them much better.
-- *loss rose*: the model errs more than expected, by a little or by a lot.
-- *bias*: in regression, it errs to one side.
 """
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from driftbus_agent.policies.guarded.calibration import dependence
-from driftbus_agent.policies.guarded.evidence import Evidence
+from driftbus_agent.policies.guarded import gain
+from driftbus_agent.policies.guarded.evidence import Evidence, reason
+from driftbus_agent.policies.guarded.experience import Experience
+from driftbus_agent.samples import Sample
 from driftbus_shared.messages import Reason, Version
+from driftbus_shared.model import Array
 from driftbus_shared.spec import FleetSpec
 
-_HISTORY = 1024
-_RECALIBRATE = 128
-_RIVAL_SHARE = 0.72
-"""Log-likelihoods of trained models are overconfident, so they count for less than error rates."""
-_LARGEST_STEP = 3.5
-_OWN_MARGIN = 0.12
+_LEVEL = 1024
+_BATCH = 128
+_PRIOR = 16
 _ALLOWANCE = 1.3
-_BIAS = 0.8
-_BIAS_CAP = 3.0
+_RIVAL_SHARE = 0.5
+"""Trained models are overconfident, so their likelihoods count for less than their errors."""
+_LARGEST_STEP = 3.5
+_BEYOND, _WITHIN = 1.0, -0.01
 _RAISED = 0.25
+_GRACE = 5
 
 
 class Alarm(NamedTuple):
@@ -37,110 +42,131 @@ class Alarm(NamedTuple):
 
 
 class Watch:
-    """`level` is the loss that the device accepted when it joined, if it measured one."""
+    """`accepted` is the loss that the device measured when it chose the cluster.
+
+    `new_ground` says that the cluster has yet to learn the device's inputs. It gets a few
+    probations' time for that, in which it need not match the personal model.
+    """
 
     def __init__(
-        self, spec: FleetSpec, evidence: Evidence, base: Version, residuals: Sequence[float]
+        self,
+        spec: FleetSpec,
+        evidence: Evidence,
+        experience: Experience,
+        base: Version,
+        accepted: float = 0.0,
+        new_ground: bool = False,
     ) -> None:
-        settings = spec.policy.guarded
         self.raised = False
-        self.dependence = 1.0
+        self._settings = settings = spec.policy.guarded
         self._evidence = evidence
-        self._settings = settings
-        self._signed = spec.data.task == "regression"
-        self._history = deque(residuals, maxlen=_HISTORY)
-        self._level = float(np.abs(residuals).mean()) if len(residuals) else None
-        self._unmeasured = 0
+        self._experience = experience
+        self._regression = spec.data.task == "regression"
         self._base = base
-        self._rivals: tuple[int | None, ...] = ()
-        self._margins: list[float] = []
+        self._accepted = accepted
+        self._grace = _GRACE * settings.probation * new_ground
+        self._cleared: list[tuple[Sample, float]] = []
+        self._count = 0
+        self._gain = gain.Gain()
+        self._rivals: Sequence[int | None] = ()
         self._calibrate()
-        self._own_tests = len(self._rises) + 2 * self._signed
-        self._sums = [0.0] * self._own_tests
-        self._recent: deque[list[float]] = deque(maxlen=settings.probation)
-        self._losses: deque[float] = deque(maxlen=settings.probation)
+        self._names = ["loss rose"] * len(self._rises) + [
+            "label range",
+            "gain",
+            "gain",
+        ] * self._regression
+        self._sums = [0.0] * len(self._names)
+        self._recent: deque[tuple[float, list[float]]] = deque(maxlen=settings.probation)
 
     def follow(self, base: Version, rivals: Sequence[int | None]) -> None:
         """Take a new version, and the other models that are scored. None is the personal one."""
-        self._base = base
-        own = self._own_tests
+        own = len(self._names)
         sums = dict(zip(self._rivals, self._sums[own:], strict=True))
-        self._rivals = tuple(rivals)
         self._sums[own:] = [sums.get(rival, 0.0) for rival in rivals]
-        margin = self._evidence.margin
-        self._margins = [margin + _OWN_MARGIN if r is None else margin for r in rivals]
+        self._base, self._rivals = base, rivals
         self._calibrate()
 
-    def cleared(self, residual: float) -> None:
-        """A sample has turned out to belong to this concept, so it shows what is normal."""
-        self._history.append(residual)
-        self._unmeasured += 1
-        if self._unmeasured >= min(_RECALIBRATE, len(self._history) // 2):
+    def cleared(self, pairs: Sequence[tuple[Sample, float]]) -> None:
+        """These samples and their losses belong to this concept, so they show what is normal."""
+        self._cleared += pairs
+        if len(self._cleared) >= min(_BATCH, max(self._count, 2 * _PRIOR)):
+            samples, losses = zip(*self._cleared, strict=True)
+            self._cleared = []
+            self._count += len(samples)
+            settled = self._count > self._grace
+            self._experience.add(self._base.cluster, samples, np.array(losses), settled)
             self._calibrate()
 
-    def update(self, residual: float, surprises: list[float]) -> Alarm | None:
+    def update(self, y: float, outputs: Array, loss: float, surprises: list[float]) -> Alarm | None:
         """`surprises` starts with that of the cluster's model, followed by the rivals'."""
-        loss, own, weight = abs(residual), surprises[0], self._rival_weight
-        steps = [
-            slope * (loss if loss < cap else cap) + offset for slope, offset, cap in self._rises
-        ]
-        if self._signed:
-            lean = max(-_BIAS_CAP, min((residual - self._centre) / self.expected, _BIAS_CAP))
-            steps += [self._bias_weight * (side * lean - _BIAS / 2) for side in (1, -1)]
-        for other, margin in zip(surprises[1:], self._margins, strict=False):
-            lead = own - other
-            steps.append(weight * ((lead if lead < _LARGEST_STEP else _LARGEST_STEP) - margin))
-        sums = [t if (t := a + b) > 0 else 0.0 for a, b in zip(self._sums, steps, strict=True)]
+        steps = [a * (loss if loss < cap else cap) + b for a, b, cap in self._rises]
+        if self._regression:
+            beyond = loss > 2 * self.expected and not self._low <= y <= self._high
+            steps.append(_BEYOND if beyond else _WITHIN)
+            leads = self._gain.update(outputs.item(0), y, self.expected)
+            steps += [self._gain_weight * lead for lead in leads]
+        own, weight = surprises[0], self._rival_weight
+        for row, margin in self._margins:
+            lead = own - surprises[row]
+            steps.append(weight * (lead if lead < _LARGEST_STEP else _LARGEST_STEP) - margin)
+        sums = [t if (t := a + b) > 0 else 0.0 for a, b in zip(self._sums, steps)]  # noqa: B905
         self._sums = sums
-        self._recent.append(sums)
-        self._losses.append(loss)
-        highest = max(sums)
-        self.raised = highest > _RAISED * self._settings.threshold
-        return self._alarm(sums.index(highest)) if highest > self._settings.threshold else None
+        self._recent.append((loss, sums))
+        highest = max(sums) / self._settings.threshold
+        self.raised = highest > _RAISED
+        return self._alarm(sums.index(max(sums))) if highest > 1 else None
 
     def _alarm(self, test: int) -> Alarm:
-        age = 0
-        for sums in reversed(self._recent):
+        losses = []
+        for loss, sums in reversed(self._recent):
             if test >= len(sums) or not sums[test]:
                 break
-            age += 1
-        observed = float(np.mean(list(self._losses)[-age:]))
-        values = {"loss": observed, "expected": self.expected, "samples": age}
-        values |= {"evidence": self._sums[test], "dependence": self.dependence}
-        if test < self._own_tests:
-            name = "loss rose" if test < len(self._rises) else "bias"
-        elif (rival := self._rivals[test - self._own_tests]) is None:
+            losses.append(loss)
+        values = {
+            "loss": sum(losses) / len(losses),
+            "expected": self.expected,
+            "samples": len(losses),
+            "dependence": self._experience.dependence,
+        }
+        if test < len(self._names):
+            name = self._names[test]
+        elif (rival := self._rivals[test - len(self._names)]) is None:
             name = "own model"
         else:
             name, values["better cluster"] = "known concept", rival
-        return Alarm(Reason(test=name, values=values), age)
+        return Alarm(reason(name, values), len(losses))
 
     def _calibrate(self) -> None:
-        """Expect the cluster's loss, or the device's own if that is higher but within reason."""
-        self._unmeasured = 0
-        residuals = np.array(self._history)
-        sizes = np.abs(residuals)
-        shared = self._base.loss
-        unknown = self._base.model.scaling.target_scale if self._signed else 0.5
-        prior = unknown if shared is None else shared
-        own = float(sizes.sum() + 16 * prior) / (len(sizes) + 16)
-        if shared is not None:
-            own = max(shared, min(own, max(_ALLOWANCE * shared, self._level or 0.0)))
-        self.expected = expected = max(own, 1e-6 * unknown)
-
-        without = self._settings.without
-        rises = self._evidence.rises(expected)
-        leans = np.clip(residuals / expected, -_BIAS_CAP, _BIAS_CAP)
-        self._centre = expected * float(leans.sum()) / (len(leans) + 64)
-        bias_dependence = 1.0
-        if "calibration" not in without:
-            capped = np.minimum(sizes, rises[0].cap)
-            self.dependence = dependence(capped, self._evidence.variance(expected))
-            if self._signed:
-                bias_dependence = dependence(leans, 1.5)
-        novel = "novel" not in without
-        weight = novel / self.dependence
+        experience, without = self._experience, self._settings.without
+        since_joining = experience.losses[::-1][: min(self._count, _LEVEL)]
+        self.expected = self._expect(since_joining)
+        weight = ("novel" not in without) / experience.dependence
+        rises = self._evidence.rises(self.expected)
         self._rises = [(slope * weight, offset * weight, cap) for slope, offset, cap in rises]
-        self._bias_weight = novel * _BIAS / 1.5 / bias_dependence
-        self.dependence = max(self.dependence, bias_dependence)
-        self._rival_weight = ("known" not in without) * _RIVAL_SHARE / self.dependence
+        self._gain_weight = weight**0.5 * (self._base.version >= gain.MATURE)
+        seen = experience.ranges.get(self._base.cluster) if weight else None
+        self._low, self._high = (seen.low, seen.high) if seen else (-math.inf, math.inf)
+
+        self._rival_weight = _RIVAL_SHARE / experience.dependence
+        ignored: set[int | None] = set(experience.ruled_out(np.empty(0)))
+        if self._count < self._grace or "novel" in without:
+            ignored.add(None)
+        if "known" in without:
+            ignored.update(filter(None, self._rivals))
+        self._margins = []
+        for row, rival in enumerate(self._rivals, start=1):
+            margin = self._evidence.wide_margin if rival is None else self._evidence.margin
+            self._margins.append(
+                (row, math.inf if rival in ignored else margin * self._rival_weight)
+            )
+
+    def _expect(self, losses: Array) -> float:
+        """The cluster's loss, or the device's own if that is higher but within reason."""
+        shared = self._base.loss
+        guess = self._base.model.scaling.target_scale if self._regression else 0.5
+        prior = guess if shared is None else max(shared, self._accepted)
+        own = (float(losses.sum()) + _PRIOR * prior) / (len(losses) + _PRIOR)
+        if shared is not None:
+            allowance = _ALLOWANCE * self._experience.dependence**0.25
+            own = max(shared, min(own, max(allowance * shared, self._accepted)))
+        return max(own, 1e-6 * guess)
