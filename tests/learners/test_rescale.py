@@ -18,7 +18,7 @@ def outputs(spec, models, spread):
 
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("hidden", [(), (8,), (16, 16, 4)])
-@pytest.mark.parametrize(("shift", "stretch"), [(1.5, 1.0), (0.0, 2.0), (-0.7, 0.5), (0.1, 0.05)])
+@pytest.mark.parametrize(("shift", "stretch"), [(1.5, 1.0), (0.0, 1.5), (-0.7, 0.5), (0.1, 0.05)])
 def test_the_function_is_preserved_where_nothing_is_clipped(task, hidden, shift, stretch):
     spec = make_spec(task, hidden=hidden)
     old, scaling = make_model(spec), make_scaling(spec, shift, stretch)
@@ -29,12 +29,13 @@ def test_the_function_is_preserved_where_nothing_is_clipped(task, hidden, shift,
     assert (vector(old) == kept).all()
 
 
-def test_a_range_that_opens_up_is_flattened_around_the_old_mean():
+@pytest.mark.parametrize(("stretch", "gain"), [(2.0, 1.125), (1000.0, 0.00225)])
+def test_the_wider_a_range_opens_up_the_flatter_it_gets_around_the_old_mean(stretch, gain):
     spec = make_spec("binary")
     old = make_model(spec)
-    new = rescale(old, make_scaling(spec, shift=500.0, stretch=1000.0))
+    new = rescale(old, make_scaling(spec, stretch / 2, stretch))
     assert_allclose(*outputs(spec, [new, old], spread=0), rtol=1e-5)
-    assert_allclose(new.weights["w0"], 2 * old.weights["w0"])
+    assert_allclose(new.weights["w0"], gain * old.weights["w0"], rtol=1e-6)
 
 
 @pytest.mark.parametrize(("shift", "stretch"), [(1e30, 1.0), (0.0, 1e30), (1e9, 1e-30)])

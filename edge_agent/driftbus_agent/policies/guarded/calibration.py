@@ -35,7 +35,7 @@ def of_losses(losses: Array, evidence: Evidence) -> float:
 
 
 def of_inputs(x: Array) -> float:
-    """A guess from how smoothly the inputs move, for as long as there are too few losses to tell."""
+    """A guess from how smoothly the inputs move, while there are too few losses to tell."""
     if len(x) < 2 * _BLOCKS:
         return 1.0
     variance, steps = x.var(axis=0), (np.diff(x, axis=0) ** 2).mean(axis=0)

@@ -16,7 +16,7 @@ from driftbus_shared.outputs import losses
 from driftbus_shared.spec import Task
 
 _UNLIKELIEST = 0.03
-"""No sample may decide alone: probabilities count as at least this, and errors as at most `_CAP`."""
+"""No sample may decide alone: probabilities count as at least this, errors as at most `_CAP`."""
 _CAP = 6.0
 _LEAST_ERROR_RATE = 0.005
 _TURNED_WRONG = (0.08, 0.25, 0.8)

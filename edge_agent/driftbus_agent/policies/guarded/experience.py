@@ -101,7 +101,7 @@ class Experience:
         return known
 
     def ruled_out(self, labels: Array) -> set[int]:
-        """The clusters whose label range these labels break, or on a slow stream the recent ones."""
+        """The clusters whose label range these labels break, or on a slow stream recent ones."""
         if not self.ranges:
             return set()
         look_back = int(_LOOK_BACK * (self.dependence - 1))

@@ -59,9 +59,9 @@ class Experts:
         self.frozen_own = len(versions)
         roster = (
             *(v.cluster for v in versions),
-            ("frozen", id(own)),
-            id(member.live),
-            id(self._personal),
+            ("frozen", own),
+            member.live,
+            self._personal,
         )
         if roster != self.roster:
             self.roster = roster
@@ -97,7 +97,7 @@ class Experts:
 
     def _promote(self, challenger: Trainer) -> None:
         """A challenger that has done better than the personal model takes its place."""
-        if self._mixture.weight(id(challenger)) > self._mixture.weight(id(self._personal)):
+        if self._mixture.weight(challenger) > self._mixture.weight(self._personal):
             self._personal = challenger
 
     def _choose(self, ranking: Sequence[int]) -> list[int]:
