@@ -4,7 +4,10 @@ from driftbus_shared.messages import Catalog, Held, Version
 
 
 class Library:
-    """`revision` changes whenever `models` does, so that a policy can cache what it derives."""
+    """`revision` changes whenever `models` does, or the device's cluster or live trainer.
+
+    So a policy can cache what it derives from them.
+    """
 
     def __init__(self) -> None:
         self.models: dict[int, Version] = {}

@@ -74,9 +74,10 @@ class Member:
     def new_trainer(self, like: Scaling | None) -> Trainer:
         return Trainer.fresh(self.spec, self.backend, self.rng, like)
 
-    def learn(self, sample: Sample) -> None:
-        """Train the live model. The sample may enter a round from now on."""
-        self._ledger.learn(sample)
+    def learn(self, *samples: Sample) -> None:
+        """Train the live model. The samples may enter a round from now on."""
+        for sample in samples:
+            self._ledger.learn(sample)
         if self._seat and not self.holding:
             self._seat.request_if_due()
 
@@ -269,6 +270,7 @@ class Member:
     def _train(self, trainer: Trainer) -> None:
         self._spent = max(self._spent, self._ledger.spent)
         self._ledger = Ledger(trainer, floor=self._spent)
+        self.library.revision += 1
 
     def _take_seat(self, base: m.Version) -> Seat:
         self._seat = Seat(self.spec, self.backend, self._uplink, self._ledger, base)
@@ -281,7 +283,6 @@ class Member:
             self._seat = self.cluster = None
             self._train(self.live)
             self.live.set_free()
-            self.library.revision += 1
 
     def _end_fetch(self) -> None:
         if self._listing and self.library.has(self._listing.versions):

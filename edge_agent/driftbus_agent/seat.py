@@ -68,9 +68,10 @@ class Ledger:
         if carry_since is None:
             self.work = Work(max(self.spent, self.work.last + 1))
         else:
-            live, since = (scaling.rescale(m, new.scaling) for m in (self.cut(), carry_since))
-            carried = subtract(live.weights, since.weights)
-            new = Model(weights=add(new.weights, carried), scaling=new.scaling)
+            if (cut := self.cut()) is not carry_since:  # A round is often over before a sample.
+                live, since = (scaling.rescale(m, new.scaling) for m in (cut, carry_since))
+                carried = subtract(live.weights, since.weights)
+                new = Model(weights=add(new.weights, carried), scaling=new.scaling)
             self.work = self.sent.since if self.sent else self.work
         self.sent = None
         self.live.load(new)
@@ -89,8 +90,8 @@ class Seat:
         self._ledger = ledger
         self._answer: Update | Abstain | None = None
         self._quiet_until = 0.0
+        self._due_at = self._round_length()
 
-    @property
     def _round_length(self) -> int:
         """A young model changes fast, so its rounds come sooner. The baselines keep to T."""
         full = self._spec.rounds.samples
@@ -99,10 +100,10 @@ class Seat:
         )
 
     def request_if_due(self) -> None:
-        uplink, timing = self._uplink, self._spec.rounds
-        if self._ledger.work.count >= self._round_length and uplink.now >= self._quiet_until:
+        uplink = self._uplink
+        if self._ledger.work.count >= self._due_at and uplink.now >= self._quiet_until:
             uplink.send(uplink.make(Request, cluster=self.base.cluster, version=self.base.version))
-            self._quiet_until = uplink.now + timing.retry
+            self._quiet_until = uplink.now + self._spec.rounds.retry
 
     def answer(
         self, call: Collect, willing: bool, others: Sequence[Version], dependence: float
@@ -133,7 +134,7 @@ class Seat:
         else:
             ledger.restart_from(new.model, None)
         self.base = new
-        self._quiet_until = 0.0
+        self._quiet_until, self._due_at = 0.0, self._round_length()
 
     def _update(self, call: Collect, others: Sequence[Version], dependence: float) -> Update:
         spec, ledger = self._spec, self._ledger

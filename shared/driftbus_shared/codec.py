@@ -59,11 +59,12 @@ def _unpack(payload: bytes) -> Any:
             raise BadMessage("oversized", "it holds too many values")
         return container
 
+    hook = count if 9 * len(payload) > room else None  # A short payload cannot run out of room.
     try:
         return msgpack.unpackb(
             payload,
-            list_hook=count,
-            object_hook=count,
+            list_hook=hook,
+            object_hook=hook,
             max_array_len=_LONGEST,
             max_map_len=_LONGEST,
             max_ext_len=0,

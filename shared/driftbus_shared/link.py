@@ -66,7 +66,7 @@ class _Session(aiomqtt.Client):
         self.ended: asyncio.Future[Exception] = self._loop.create_future()
         self.in_flight = 0
         self._link, self._dialling, self._closed, self._packets = link, True, False, 0
-        self._accepted = False
+        self._accepted = self._awaits_room = False
         self._read_packet = self._client.loop_read
         self._client.loop_read = self._read_burst  # type: ignore[method-assign]
         self._client.disable_logger()
@@ -121,11 +121,17 @@ class _Session(aiomqtt.Client):
     def _write(self) -> None:
         self._client.loop_write()
         if self._client.want_write() and (sock := self._client.socket()):
+            self._awaits_room = True
             self._loop.add_writer(sock.fileno(), self._write)
 
     def _on_socket_register_write(self, *_: Any) -> None:
         if not self._dialling:
             self._loop.call_soon(self._write)
+
+    def _on_socket_unregister_write(self, client: Any, data: Any, sock: Any) -> None:
+        if self._awaits_room:
+            self._awaits_room = False
+            self._loop.remove_writer(sock.fileno())
 
     def _on_connect(self, client: Any, data: Any, flags: Any, code: Any, more: Any = None) -> None:
         if not code.is_failure:

@@ -34,16 +34,17 @@ def columns(spec: FleetSpec) -> int:
 
 def measure(spec: FleetSpec, x: Array, y: Array) -> Moments:
     """A wild value counts as if it lay 20 times its column's usual range outside that range."""
-    values = np.column_stack([x, y]) if spec.data.task == "regression" else x
-    values = np.clip(values, -LARGEST / 2, LARGEST / 2)
-    if len(values) >= 4:
-        outer, ranked = max(1, len(values) // 20), np.sort(values, axis=0)
-        low, high = ranked[outer], ranked[-1 - outer]
+    values = np.vstack([x.T, y]) if spec.data.task == "regression" else x.T
+    values = np.minimum(np.maximum(values, -LARGEST / 2, order="C"), LARGEST / 2)
+    if (count := len(x)) >= 4:
+        values.sort()
+        outer = max(1, count // 20)
+        low, high = values[:, outer, None], values[:, -1 - outer, None]
         margin = np.where(high > low, _WILD * (high - low), np.inf)
-        values = np.clip(values, low - margin, high + margin)
-    return Moments(
-        count=len(values), mean=values.mean(axis=0).tolist(), variance=values.var(axis=0).tolist()
-    )
+        values = np.minimum(np.maximum(values, low - margin), high + margin)
+    mean = np.add.reduce(values, 1) / count
+    variance = np.add.reduce(np.square(values - mean[:, None]), 1) / count
+    return Moments(count=count, mean=mean.tolist(), variance=variance.tolist())
 
 
 def pool(parts: Sequence[Moments]) -> Moments:

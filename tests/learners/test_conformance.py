@@ -154,6 +154,19 @@ def test_a_panel_agrees_with_learners(task, spec, backend, count):
         assert_allclose(panel.predict(row), expected[:, i], rtol=1e-5, strict=True)
 
 
+def test_a_panel_follows_its_learners_and_not_its_models(task, spec, backend, model):
+    x, y = samples(task, 8)
+    learner = backend.learner(model)
+    panel = backend.panel([learner.model()], [learner])
+    frozen = predictions(learner, x)
+    other = make_model(spec, 1, backend, shift=1.0)
+    for change in lambda: learner.learn(x, y), lambda: learner.load(other):
+        change()
+        assert_allclose(panel.predict(x[0]), [frozen[0], learner.predict(x[0])], rtol=1e-5)
+        change()
+        assert_allclose(panel.predict_many(x), [frozen, predictions(learner, x)], rtol=1e-5)
+
+
 def test_inputs_are_clipped_at_the_scalings_limit(backend, model):
     learner = backend.learner(model)
 

@@ -30,14 +30,14 @@ class Learner(Protocol):
         """One step on the mean loss of a batch: `x` is (n, inputs) and `y` is (n,)."""
 
     def model(self) -> Model:
-        """A copy of the weights as float32, with their scaling."""
+        """The weights as float32, with their scaling. Later steps leave it as it is."""
 
     def load(self, model: Model) -> None:
         """Take a copy of these weights, and their scaling. The optimiser keeps its state."""
 
 
 class Panel(Protocol):
-    """One or more frozen models, each with its own scaling, evaluated together."""
+    """One or more models, each with its own scaling, evaluated together."""
 
     def predict(self, x: Array) -> Array:
         """(models, outputs) for one sample, in a new array."""
@@ -53,7 +53,8 @@ class Backend(Protocol):
 
     def learner(self, model: Model) -> Learner: ...
 
-    def panel(self, models: Sequence[Model]) -> Panel: ...
+    def panel(self, models: Sequence[Model], learners: Sequence[Learner] = ()) -> Panel:
+        """The `learners`, which this backend made, come last. Each call sees them as they are."""
 
 
 def load_backend(name: str, spec: FleetSpec, module: str | None = None) -> Backend:

@@ -1,13 +1,14 @@
 """The built-in MLP as one vector of float64, which is how the NumPy and numba learners hold it.
 
-The vector is w0, b0, w1, b1… A bias follows its weights, so a layer is one (inputs + 1, outputs)
-matrix, and Adam sees one array. Double precision costs next to nothing at these sizes, and its
-range keeps a squared gradient finite whatever a sensor says.
+A *packed* model is its scaling table, then w0, b0, w1, b1… A bias follows its weights, so a layer
+is one (inputs + 1, outputs) matrix, and Adam sees one array. Double precision costs next to nothing
+at these sizes, and its range keeps a squared gradient finite whatever a sensor says.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -27,25 +28,67 @@ def layer_sizes(spec: FleetSpec) -> tuple[int, ...]:
     return (spec.data.inputs, *spec.model.hidden, spec.data.outputs)
 
 
-def flatten(spec: FleetSpec, weights: Weights) -> Array:
-    return np.concatenate([weights[name].ravel() for name in spec.shapes], dtype=np.float64)
+def table_size(spec: FleetSpec) -> int:
+    return 4 * spec.data.inputs + 2
 
 
-def unflatten(spec: FleetSpec, vector: Array) -> Weights:
-    weights, start = {}, 0
-    for name, shape in spec.shapes.items():
-        end = start + math.prod(shape)
-        weights[name] = vector[start:end].reshape(shape).astype(np.float32)
-        start = end
-    return weights
-
-
-def scaling_table(scaling: Scaling) -> Array:
+def _table(scaling: Scaling) -> Array:
     """Each input's lowest and highest value, mean and scale; then the target's mean and scale."""
     mean, scale = np.array(scaling.mean), np.array(scaling.scale)
     reach = scaling.limit * scale
     target = scaling.target_mean, scaling.target_scale
     return np.concatenate([mean - reach, mean + reach, mean, scale, target])
+
+
+def _pack(spec: FleetSpec, model: Model) -> Array:
+    tensors = (model.weights[name] for name in spec.shapes)
+    return np.concatenate([_table(model.scaling), *tensors], axis=None)
+
+
+class FlatLearner:
+    """A subclass predicts and learns on `packed`, and counts each step in `changes`."""
+
+    def __init__(self, spec: FleetSpec, model: Model) -> None:
+        self.packed = _pack(spec, model)
+        self.changes = 0
+        self._spec, self._scaling = spec, model.scaling
+        self._vector = self.packed[table_size(spec) :]
+        self._copy, self._copied = model, -1
+
+    def model(self) -> Model:
+        if self._copied != self.changes:
+            weights, start, single = {}, 0, self._vector.astype(np.float32)
+            for name, shape in self._spec.shapes.items():
+                end = start + math.prod(shape)
+                weights[name] = single[start:end].reshape(shape)
+                start = end
+            self._copy, self._copied = Model(weights=weights, scaling=self._scaling), self.changes
+        return self._copy
+
+    def load(self, model: Model) -> None:
+        tensors = [model.weights[name] for name in self._spec.shapes]
+        np.concatenate(tensors, axis=None, out=self._vector)
+        if model.scaling != self._scaling:
+            self.packed[: table_size(self._spec)] = _table(model.scaling)
+        self._scaling = model.scaling
+        self.changes += 1
+
+
+class FlatPanel:
+    """`_packed` has a row per model. A subclass calls `_catch_up` before it reads them."""
+
+    def __init__(
+        self, spec: FleetSpec, models: Sequence[Model], learners: Sequence[FlatLearner]
+    ) -> None:
+        rows = [*(_pack(spec, model) for model in models), *(one.packed for one in learners)]
+        self._packed = np.array(rows)
+        self._followed = list(enumerate(learners, start=len(models)))
+        self._changes = {row: learner.changes for row, learner in self._followed}
+
+    def _catch_up(self) -> None:
+        for row, learner in self._followed:
+            if learner.changes != self._changes[row]:
+                self._packed[row], self._changes[row] = learner.packed, learner.changes
 
 
 @dataclass(frozen=True)
@@ -56,7 +99,7 @@ class FlatBackend:
     spec: FleetSpec
     module: str | None
     make_learner: Callable[[FleetSpec, Model], Learner]
-    make_panel: Callable[[FleetSpec, Sequence[Model]], Panel]
+    make_panel: Callable[[FleetSpec, Sequence[Model], Sequence[FlatLearner]], Panel]
 
     def __post_init__(self) -> None:
         if self.module:
@@ -76,5 +119,5 @@ class FlatBackend:
     def learner(self, model: Model) -> Learner:
         return self.make_learner(self.spec, model)
 
-    def panel(self, models: Sequence[Model]) -> Panel:
-        return self.make_panel(self.spec, models)
+    def panel(self, models: Sequence[Model], learners: Sequence[Learner] = ()) -> Panel:
+        return self.make_panel(self.spec, models, cast(Sequence[FlatLearner], learners))

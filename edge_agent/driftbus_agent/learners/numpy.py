@@ -19,10 +19,10 @@ from driftbus_agent.learners._flat import (
     EPSILON,
     NEGLIGIBLE,
     FlatBackend,
-    flatten,
+    FlatLearner,
+    FlatPanel,
     layer_sizes,
-    scaling_table,
-    unflatten,
+    table_size,
 )
 from driftbus_shared.model import Array, Model
 from driftbus_shared.spec import FleetSpec
@@ -50,8 +50,9 @@ def _layers(spec: FleetSpec, vectors: Array) -> list[Array]:
 class _Forward:
     """The buffers that take `samples` samples through one model, or through a stack of models."""
 
-    def __init__(self, spec: FleetSpec, vectors: Array, tables: Array, samples: int) -> None:
-        stack, inputs = vectors.shape[:-1], spec.data.inputs
+    def __init__(self, spec: FleetSpec, packed: Array, samples: int) -> None:
+        stack, inputs = packed.shape[:-1], spec.data.inputs
+        tables, vectors = packed[..., : table_size(spec)], packed[..., table_size(spec) :]
         self._task, self._relu = spec.data.task, spec.model.activation == "relu"
         self._product: Callable[..., Array] = np.matmul if stack else np.ndarray.dot
         columns = tables[..., None]
@@ -92,18 +93,17 @@ class _Forward:
         return out  # type: ignore[no-any-return]
 
 
-class NumpyLearner:
+class NumpyLearner(FlatLearner):
     def __init__(self, spec: FleetSpec, model: Model) -> None:
-        self._spec, self._scaling = spec, model.scaling
+        super().__init__(spec, model)
         self._task, self._relu = spec.data.task, spec.model.activation == "relu"
         self._rate = spec.training.learning_rate
         self._classes = np.arange(float(spec.data.outputs))[:, None]
-        self._vector, self._table = flatten(spec, model.weights), scaling_table(model.scaling)
         self._gradient, self._first, self._second = np.zeros((3, len(self._vector)))
         self._steps = 0
         self._weights = [layer[:-1] for layer in _layers(spec, self._vector)]
         self._gradients = _layers(spec, self._gradient)
-        forward = functools.partial(_Forward, spec, self._vector, self._table)
+        forward = functools.partial(_Forward, spec, self.packed)
         self._one, self._batch = forward(1), functools.lru_cache(maxsize=4)(forward)
 
     def predict(self, x: Array) -> Array:
@@ -118,14 +118,6 @@ class NumpyLearner:
             delta *= np.sign(units) if self._relu else _ONE - units * units
         forward.padded[0].dot(delta.T, self._gradients[0])
         self._step()
-
-    def model(self) -> Model:
-        return Model(weights=unflatten(self._spec, self._vector), scaling=self._scaling)
-
-    def load(self, model: Model) -> None:
-        self._vector[:] = flatten(self._spec, model.weights)
-        self._table[:] = scaling_table(model.scaling)
-        self._scaling = model.scaling
 
     def _loss_gradient(self, out: Array, y: Array) -> Array:
         """Of the mean loss, by the last layer's result. For every task: output minus label."""
@@ -142,6 +134,7 @@ class NumpyLearner:
         """Adam. The moments are kept without their factors 1 - β, which the scalars make up for."""
         work, first, second = self._gradient, self._first, self._second
         self._steps += 1
+        self.changes += 1
         first *= _BETA1
         first += work
         work *= work
@@ -158,22 +151,25 @@ class NumpyLearner:
             second[second < NEGLIGIBLE] = 0.0
 
 
-class NumpyPanel:
-    def __init__(self, spec: FleetSpec, models: Sequence[Model]) -> None:
-        vectors = np.array([flatten(spec, model.weights) for model in models])
-        tables = np.array([scaling_table(model.scaling) for model in models])
-        self._forward = functools.partial(_Forward, spec, vectors, tables)
-        self._models, self._outputs = len(models), spec.data.outputs
-        self._block = max(_FEWEST, _ACTIVATIONS // (len(models) * sum(layer_sizes(spec))))
+class NumpyPanel(FlatPanel):
+    def __init__(
+        self, spec: FleetSpec, models: Sequence[Model], learners: Sequence[FlatLearner]
+    ) -> None:
+        super().__init__(spec, models, learners)
+        self._forward = functools.partial(_Forward, spec, self._packed)
+        self._models, self._outputs = len(self._packed), spec.data.outputs
+        self._block = max(_FEWEST, _ACTIVATIONS // (self._models * sum(layer_sizes(spec))))
 
     @functools.cached_property
     def _one(self) -> _Forward:
         return self._forward(1)
 
     def predict(self, x: Array) -> Array:
+        self._catch_up()
         return self._one.run(x[:, None])[..., 0]
 
     def predict_many(self, x: Array) -> Array:
+        self._catch_up()
         out = np.empty((self._models, len(x), self._outputs))
         if size := min(len(x), self._block):
             forward = self._forward(size)

@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from driftbus_agent.learners import HUBER, Backend
+from driftbus_agent.learners import HUBER, Backend, Learner
 from driftbus_agent.learners._custom import build, input_type, seeded, shared_tensors
 from driftbus_shared.errors import UserError
 from driftbus_shared.model import Array, Model, Weights, initial_weights
@@ -117,9 +118,9 @@ class TorchLearner(_Network):
 
 
 class TorchPanel:
-    def __init__(self, spec: FleetSpec, template: nn.Module, models: Sequence[Model]) -> None:
+    def __init__(self, spec: FleetSpec, networks: Sequence[_Network]) -> None:
         self._outputs = spec.data.outputs
-        self._networks = [_Network(spec, template, model) for model in models]
+        self._networks = networks
 
     def predict(self, x: Array) -> Array:
         return np.concatenate([network.outputs(x[None]) for network in self._networks])
@@ -146,8 +147,9 @@ class TorchBackend:
     def learner(self, model: Model) -> TorchLearner:
         return TorchLearner(self._spec, self._template, model)
 
-    def panel(self, models: Sequence[Model]) -> TorchPanel:
-        return TorchPanel(self._spec, self._template, models)
+    def panel(self, models: Sequence[Model], learners: Sequence[Learner] = ()) -> TorchPanel:
+        frozen = [_Network(self._spec, self._template, model) for model in models]
+        return TorchPanel(self._spec, [*frozen, *cast(Sequence[TorchLearner], learners)])
 
 
 def backend(spec: FleetSpec, module: str | None = None) -> Backend:

@@ -41,7 +41,9 @@ class Guarded:
         self._echo = None if "last-label" in settings.without else echo_for(spec.data.task)
         self._guards = "clearance" not in settings.without
         self._clearance = settings.clearance * self._guards
-        self._held: list[tuple[Sample, float]] = []
+        self._longest_hold = settings.probation
+        self._held: list[Sample] = []
+        self._held_losses: list[float] = []
         self._phase: Watch | Probation
         self._revision = -1
         self._begin_probation(None, ())
@@ -72,26 +74,28 @@ class Guarded:
         surprises = self._evidence.surprises(outputs, y, phase.expected)
         experts.learn(sample, outputs, blend, surprises)
         loss = self._evidence.first_loss(outputs, y)
-        self._held.append((sample, loss))
+        self._held.append(sample)
+        self._held_losses.append(loss)
         if alarm := phase.update(y, outputs, loss, surprises):
             self._leave(sample.position, alarm)
             return
         holding = self._member.holding = self._guards and phase.raised
         # A statistic that has stayed raised for a whole probation without an alarm holds no longer.
-        ready = len(self._held) - (self._settings.probation if holding else self._clearance)
+        ready = len(self._held) - (self._longest_hold if holding else self._clearance)
         if ready >= _CLEARED_AT_ONCE:
             self._clear(phase, ready)
 
     def _clear(self, watch: Watch, count: int) -> None:
         """The oldest held samples have been followed by enough that show no change."""
-        member, cleared = self._member, self._held[:count]
-        del self._held[:count]
-        young = member.base is not None and member.base.version < _YOUNG
-        for sample, _ in cleared:
-            member.learn(sample)
-            if young:
+        member, samples, losses = self._member, self._held[:count], self._held_losses[:count]
+        del self._held[:count], self._held_losses[:count]
+        if member.base and member.base.version < _YOUNG:
+            for sample in samples:
+                member.learn(sample)
                 member.live.rehearse()
-        watch.cleared(cleared)
+        else:
+            member.learn(*samples)
+        watch.cleared(samples, losses)
         member.dependence = self._experience.dependence
 
     def _leave(self, index: int, alarm: Alarm) -> None:
@@ -100,14 +104,14 @@ class Guarded:
         member.alarm(index, alarm.reason)
         member.start_over()
         member.refresh()
-        self._begin_probation(origin, [sample for sample, _ in suspects])
+        self._begin_probation(origin, suspects)
         self._catch_up()
 
     def _begin_probation(self, origin: int | None, samples: Sequence[Sample]) -> None:
         self._phase = probation = Probation(self._member, self._evidence, self._experience, origin)
         self._verdict: Verdict | None = None
         self._fetched = self._member.holding = False
-        self._held = []
+        self._held, self._held_losses = [], []
         for sample in samples:
             probation.add(sample, None)
 
@@ -155,8 +159,8 @@ class Guarded:
         if verdict:
             accepted, new_ground = float(np.mean(verdict.losses)), verdict.new_ground
         if verdict and not verdict.found:
-            samples = probation.samples[-len(verdict.losses) :]
-            self._held = list(zip(samples, verdict.losses.tolist(), strict=True))
+            self._held = probation.samples[-len(verdict.losses) :]
+            self._held_losses = verdict.losses[-len(self._held) :].tolist()
         self._phase = Watch(
             self._member.spec, self._evidence, self._experience, base, accepted, new_ground
         )

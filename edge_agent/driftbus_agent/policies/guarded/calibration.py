@@ -4,6 +4,9 @@ On a real sensor, errors come in runs: a truck on a hill is wrong for the whole 
 takes each sample as news raises an alarm at every hill, so evidence is divided by this figure.
 """
 
+import math
+from statistics import median
+
 import numpy as np
 
 from driftbus_agent.policies.guarded.evidence import Evidence
@@ -38,7 +41,7 @@ def of_inputs(x: Array) -> float:
     """A guess from how smoothly the inputs move, while there are too few losses to tell."""
     if len(x) < 2 * _BLOCKS:
         return 1.0
-    variance, steps = x.var(axis=0), (np.diff(x, axis=0) ** 2).mean(axis=0)
+    variance, steps = x.var(axis=0), np.square(x[1:] - x[:-1]).sum(axis=0) / (len(x) - 1)
     correlation = np.where(steps > 0, 1 - steps / (2 * variance + 1e-300), 1.0)
-    typical = min(max(float(np.median(correlation)), 0.0), _SMOOTHEST)
-    return max(1.0, float(np.sqrt((1 + typical) / (1 - typical))) / _SLACK)
+    typical = min(max(median(correlation.tolist()), 0.0), _SMOOTHEST)
+    return max(1.0, math.sqrt((1 + typical) / (1 - typical)) / _SLACK)

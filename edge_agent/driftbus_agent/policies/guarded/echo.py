@@ -6,12 +6,16 @@ independent or come too late to help.
 
 from typing import Protocol
 
+import numpy as np
+
 from driftbus_shared.model import Array
 from driftbus_shared.spec import Task
 
 _STEP = 0.02
 _SMOOTHING = 0.1
 _CLASS_STEP = 0.01
+_LOWEST_SHARE = -0.05
+"""Below 0 the share does nothing. The slack keeps chance from switching it on."""
 
 
 class Echo(Protocol):
@@ -35,9 +39,10 @@ class ValueEcho:
         if self._label is None:
             return output, (0.0, 0.0, 0.0, 0.0)
         a, b, c = self._weights
-        gap = self._label - output.item()
+        value = output.item()
+        gap = self._label - value
         shift = a * gap + b * self._residual + c * self._mean
-        return output + shift, (gap, self._residual, self._mean, shift)
+        return np.array([value + shift]), (gap, self._residual, self._mean, shift)
 
     def learn(self, output: Array, note: tuple[float, ...], y: float) -> None:
         gap, last, mean, shift = note
@@ -67,7 +72,8 @@ class ClassEcho:
         if share <= 0:
             return output, note
         if self._binary:
-            return output + share * (self._label - output.item()), note
+            p = output.item()
+            return np.array([p + share * (self._label - p)]), note
         output = output * (1 - share)
         output[int(self._label)] += share
         return output, note
@@ -81,7 +87,8 @@ class ClassEcho:
             norm, p_last = float(output @ output), output.item(int(last))
             towards = (last == y) - p_last - output.item(int(y)) + norm
             length = 1 - 2 * p_last + norm
-        self._share = min(max(self._share + _CLASS_STEP * (towards - share * length), -0.05), 1.0)
+        share = self._share + _CLASS_STEP * (towards - share * length)
+        self._share = _LOWEST_SHARE if share < _LOWEST_SHARE else share if share < 1.0 else 1.0
         self._label = y
 
 

@@ -15,9 +15,10 @@ from driftbus_shared.model import Array
 from driftbus_shared.outputs import losses
 from driftbus_shared.spec import Task
 
-_UNLIKELIEST = 0.03
-"""No sample may decide alone: probabilities count as at least this, errors as at most `_CAP`."""
+_UNLIKELIEST, _LIKELIEST = 0.03, 0.97
+"""No sample may decide alone: probabilities are held to these, and errors to `_CAP` usual ones."""
 _CAP = 6.0
+_MOST, _LEAST = -math.log(_UNLIKELIEST), -math.log(_LIKELIEST)
 _LEAST_ERROR_RATE = 0.005
 _TURNED_WRONG = (0.08, 0.25, 0.8)
 _TIMES_WIDER = (1.6, 4.0)
@@ -77,19 +78,21 @@ class ClassEvidence:
         return (float(losses.sum()) + 1) / (len(losses) + 2)
 
     def surprises(self, outputs: Array, y: float, usual: float) -> list[float]:
-        if self._task != "binary":
-            chances = outputs[:, int(y)].tolist()
-        else:
-            chances = outputs.ravel().tolist() if y else [1 - p for p in outputs.ravel().tolist()]
-        low, high = _UNLIKELIEST, 1 - _UNLIKELIEST
-        return [-math.log(high if p > high else p if p > low else low) for p in chances]
+        binary = self._task == "binary"
+        surprises, flipped = [], binary and not y
+        for chance in (outputs.ravel() if binary else outputs[:, int(y)]).tolist():
+            p = 1.0 - chance if flipped else chance
+            surprises.append(
+                _LEAST if p > _LIKELIEST else -math.log(p) if p > _UNLIKELIEST else _MOST
+            )
+        return surprises
 
     def all_surprises(self, outputs: Array, y: Array, usual: float) -> Array:
         if self._task == "binary":
             chances = np.abs(1 - y - outputs[..., 0])
         else:
             chances = outputs[..., np.arange(len(y)), y.astype(int)]
-        surprises: Array = -np.log(np.clip(chances, _UNLIKELIEST, 1 - _UNLIKELIEST))
+        surprises: Array = -np.log(np.clip(chances, _UNLIKELIEST, _LIKELIEST))
         return surprises
 
     def rises(self, expected: float) -> list[Rise]:

@@ -1,6 +1,6 @@
 """The models that see every sample, and the blend of them that is served."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
@@ -26,6 +26,8 @@ class Experts:
     4. the live model;
     5. the personal model, which learns every sample at once and is never shared.
     """
+
+    outputs: Callable[[Array], Array]
 
     def __init__(self, member: Member, evidence: Evidence) -> None:
         self.roster: tuple[Hashable, ...] = ()
@@ -55,28 +57,19 @@ class Experts:
         if member.base:
             versions.insert(0, member.base)
         own = member.live if ranking is not None else self._personal
-        self._panel = member.backend.panel([*(v.model for v in versions), own.learner.model()])
+        frozen = [*(version.model for version in versions), own.learner.model()]
+        panel = member.backend.panel(frozen, [member.live.learner, self._personal.learner])
+        self.outputs = panel.predict
         self.frozen_own = len(versions)
-        roster = (
-            *(v.cluster for v in versions),
-            ("frozen", own),
-            member.live,
-            self._personal,
-        )
+        roster = (*(v.cluster for v in versions), ("frozen", own), member.live, self._personal)
         if roster != self.roster:
             self.roster = roster
             self._mixture.seat(roster)
 
-    def outputs(self, x: Array) -> Array:
-        outputs = np.empty((self.frozen_own + 3, self._member.spec.data.outputs))
-        outputs[:-2] = self._panel.predict(x)
-        outputs[-2] = self._member.live.learner.predict(x)
-        outputs[-1] = self._personal.learner.predict(x)
-        return outputs
-
     def blend(self, outputs: Array) -> Array:
         if not self._mixes:
-            return outputs[-2]
+            live: Array = outputs[-2]
+            return live
         if self._regression:  # Even the least weight would let one wild model spoil the blend.
             own = outputs.item(-1)
             reach = max(_WILD * self._usual, _WILD_SCALES * self._personal.scaling.target_scale)

@@ -6,6 +6,8 @@ model's weight by its likelihood, and a little weight always flows back to every
 
 import math
 from collections.abc import Hashable, Sequence
+from itertools import repeat
+from operator import mul
 
 import numpy as np
 
@@ -18,7 +20,7 @@ class Mixture:
     """`rate` tempers the likelihoods, so that models that are about as good are averaged."""
 
     def __init__(self, rate: float) -> None:
-        self._rate = rate
+        self._base = math.exp(-rate)
         self._names: Sequence[Hashable] = ()
         self._list: list[float] = []
 
@@ -32,11 +34,10 @@ class Mixture:
         self._names, self._list = names, [weight / total for weight in weights]
 
     def blend(self, outputs: Array) -> Array:
-        blended: Array = np.dot(self._list, outputs)
+        blended: Array = np.array(self._list).dot(outputs)
         return blended
 
     def update(self, surprises: list[float]) -> None:
-        rate, exp = -self._rate, math.exp
-        weights = [w * exp(rate * s) for w, s in zip(self._list, surprises, strict=True)]
+        weights = list(map(mul, self._list, map(pow, repeat(self._base), surprises)))
         keep, floor = (1 - _SHARE) / (sum(weights) or math.inf), _SHARE / len(weights)
         self._list = [weight * keep + floor for weight in weights]

@@ -10,6 +10,7 @@
 import math
 from collections import deque
 from collections.abc import Sequence
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -65,16 +66,16 @@ class Watch:
         self._base = base
         self._accepted = accepted
         self._grace = _GRACE * settings.probation * new_ground
-        self._cleared: list[tuple[Sample, float]] = []
+        self._cleared: list[Sample] = []
+        self._cleared_losses: list[float] = []
+        self._threshold = settings.threshold
         self._count = 0
         self._gain = gain.Gain()
         self._rivals: Sequence[int | None] = ()
         self._calibrate()
-        self._names = ["loss rose"] * len(self._rises) + [
-            "label range",
-            "gain",
-            "gain",
-        ] * self._regression
+        self._names = ["loss rose"] * len(self._rises)
+        if self._regression:
+            self._names += ["label range", "gain", "gain"]
         self._sums = [0.0] * len(self._names)
         self._recent: deque[tuple[float, list[float]]] = deque(maxlen=settings.probation)
 
@@ -86,12 +87,13 @@ class Watch:
         self._base, self._rivals = base, rivals
         self._calibrate()
 
-    def cleared(self, pairs: Sequence[tuple[Sample, float]]) -> None:
+    def cleared(self, samples: Sequence[Sample], losses: Sequence[float]) -> None:
         """These samples and their losses belong to this concept, so they show what is normal."""
-        self._cleared += pairs
+        self._cleared += samples
+        self._cleared_losses += losses
         if len(self._cleared) >= min(_BATCH, max(self._count, 2 * _PRIOR)):
-            samples, losses = zip(*self._cleared, strict=True)
-            self._cleared = []
+            samples, losses = self._cleared, self._cleared_losses
+            self._cleared, self._cleared_losses = [], []
             self._count += len(samples)
             settled = self._count > self._grace
             self._experience.add(self._base.cluster, samples, np.array(losses), settled)
@@ -99,7 +101,9 @@ class Watch:
 
     def update(self, y: float, outputs: Array, loss: float, surprises: list[float]) -> Alarm | None:
         """`surprises` starts with that of the cluster's model, followed by the rivals'."""
-        steps = [a * (loss if loss < cap else cap) + b for a, b, cap in self._rises]
+        steps = []
+        for slope, offset, cap in self._rises:
+            steps.append(slope * (loss if loss < cap else cap) + offset)
         if self._regression:
             beyond = loss > 2 * self.expected and not self._low <= y <= self._high
             steps.append(_BEYOND if beyond else _WITHIN)
@@ -109,10 +113,9 @@ class Watch:
         for row, margin in self._margins:
             lead = own - surprises[row]
             steps.append(weight * (lead if lead < _LARGEST_STEP else _LARGEST_STEP) - margin)
-        sums = [t if (t := a + b) > 0 else 0.0 for a, b in zip(self._sums, steps)]  # noqa: B905
-        self._sums = sums
+        self._sums = sums = [total if total > 0.0 else 0.0 for total in map(add, self._sums, steps)]
         self._recent.append((loss, sums))
-        highest = max(sums) / self._settings.threshold
+        highest = max(sums) / self._threshold
         self.raised = highest > _RAISED
         return self._alarm(sums.index(max(sums))) if highest > 1 else None
 

@@ -16,6 +16,8 @@ from driftbus_shared.spec import FleetSpec
 from driftbus_shared.topics import Publication
 
 _AT_ONCE = 100
+_ASIDE = 0.03
+"""Seconds that keep the workers' orders and answers out of the round that is being timed."""
 
 
 def crowd_spec() -> FleetSpec:
@@ -47,7 +49,7 @@ class Crowd:
     def __init__(self, url: str, first: int, count: int) -> None:
         self._spec, self._rng = crowd_spec(), np.random.default_rng(first)
         self._sizes: dict[str, int] = {}
-        self._behind, self._done = 0, asyncio.Event()
+        self._behind, self._ended, self._done = 0, 0.0, asyncio.Event()
         self._connections = []
         backend = load_backend("numpy", self._spec)
         for number in range(first, first + count):
@@ -72,13 +74,15 @@ class Crowd:
         self._done.clear()
 
     async def lead(self) -> tuple[float, float]:
+        await asyncio.sleep(_ASIDE)
         began = time.monotonic()
         self._feed(self._connections[0], 1)
         return began, await self.follow()
 
     async def follow(self) -> float:
         await self._done.wait()
-        return time.monotonic()
+        await asyncio.sleep(_ASIDE)
+        return self._ended
 
     async def sizes(self) -> dict[str, int]:
         return self._sizes
@@ -92,6 +96,7 @@ class Crowd:
     def _count(self) -> None:
         self._behind -= 1
         if not self._behind:
+            self._ended = time.monotonic()
             self._done.set()
 
 

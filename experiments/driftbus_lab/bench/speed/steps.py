@@ -42,7 +42,7 @@ def torch_step(samples: int = 300) -> Contender:
 
     def turn() -> float:
         xs, ys = (torch.tensor(a, dtype=torch.float32) for a in draw(rng, samples))
-        pairs = list(zip(xs.split(1), ys[:, None].split(1), strict=True))
+        pairs = list(zip(xs[:, None], ys[:, None, None], strict=True))
         start = thread_time()
         for x, y in pairs:
             with torch.inference_mode():
@@ -88,7 +88,7 @@ class GuardedFleet(MemoryFleet):
         for agent in self._agents:
             if (known := len(agent.member.library.models)) < CONCEPTS:
                 raise DriftbusError(f"{agent.device} knows {known} clusters, not {CONCEPTS}")
-            agent.receive = self._timed(agent.receive)  # type: ignore[method-assign,assignment]
+            agent.receive = self._timed(agent.receive)  # type: ignore[method-assign]
 
     def __call__(self) -> float:
         stage, self._seconds = self.stage, 0.0
