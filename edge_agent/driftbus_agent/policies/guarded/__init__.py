@@ -76,7 +76,8 @@ class Guarded:
         loss = self._evidence.first_loss(outputs, y)
         self._held.append(sample)
         self._held_losses.append(loss)
-        if alarm := phase.update(y, outputs, loss, surprises):
+        alarm = phase.update(y, outputs, loss, surprises)
+        if alarm and not phase.excuses(alarm, self._held):
             self._leave(sample.position, alarm)
             return
         holding = self._member.holding = self._guards and phase.raised

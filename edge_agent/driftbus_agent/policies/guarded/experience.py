@@ -21,6 +21,7 @@ _OUTERMOST = 8
 _OVERSHOOT = 0.1
 _LABELS_NEEDED = 1000
 _LOOK_BACK = 128
+_UNSEEN_ERROR, _UNSEEN_WEIGHT = 0.9, 1.0
 
 
 class LabelRange:
@@ -66,9 +67,9 @@ class Experience:
         x = np.array([sample.x for sample in samples])
         self.losses = np.concatenate([self.losses, losses])[-_HISTORY:]
         self.dependence = self.dependence_of(x, self.losses)
+        y = np.array([sample.y for sample in samples])
+        self._labels = np.concatenate([self._labels, y])[-_HISTORY:]
         if self._spec.data.task == "regression":
-            y = np.array([sample.y for sample in samples])
-            self._labels = np.concatenate([self._labels, y])[-_HISTORY:]
             self.ranges.setdefault(cluster, LabelRange()).extend(y)
         if settled:
             self._newer_boxes.append(np.array([x.min(axis=0), x.max(axis=0)]))
@@ -80,6 +81,14 @@ class Experience:
             return 1.0
         guess = calibration.of_inputs(x) ** min(1.0, _GUESS_FADES / max(len(losses), 1))
         return max(float(guess), calibration.of_losses(losses, self._evidence))
+
+    def class_errors(self, count: int) -> Array:
+        """Each class's error rate on the newest `count` samples. An unseen class is hard."""
+        classes, newest = len(self._spec.data.classes), slice(len(self.losses) - count, None)
+        labels = self._labels[newest].astype(int)
+        errors = np.bincount(labels, self.losses[newest], classes) + _UNSEEN_WEIGHT * _UNSEEN_ERROR
+        rates: Array = errors / (np.bincount(labels, minlength=classes) + _UNSEEN_WEIGHT)
+        return rates
 
     def knows(self, x: Array, scaling: Scaling) -> Array:
         """Which of these inputs lie where the device has been for a while, with a model that fit.

@@ -33,6 +33,7 @@ _LARGEST_STEP = 3.5
 _BEYOND, _WITHIN = 1.0, -0.01
 _RAISED = 0.25
 _GRACE = 5
+_MOVED = 0.5
 
 
 class Alarm(NamedTuple):
@@ -63,6 +64,8 @@ class Watch:
         self._evidence = evidence
         self._experience = experience
         self._regression = spec.data.task == "regression"
+        self._multiclass = spec.data.task == "multiclass"
+        self._excusing, self._excusable = self._multiclass and spec.rescales, 0
         self._base = base
         self._accepted = accepted
         self._grace = _GRACE * settings.probation * new_ground
@@ -73,7 +76,7 @@ class Watch:
         self._gain = gain.Gain()
         self._rivals: Sequence[int | None] = ()
         self._calibrate()
-        self._names = ["loss rose"] * len(self._rises)
+        self._names = ["loss rose"] * len(self._rises[0])
         if self._regression:
             self._names += ["label range", "gain", "gain"]
         self._sums = [0.0] * len(self._names)
@@ -102,7 +105,7 @@ class Watch:
     def update(self, y: float, outputs: Array, loss: float, surprises: list[float]) -> Alarm | None:
         """`surprises` starts with that of the cluster's model, followed by the rivals'."""
         steps = []
-        for slope, offset, cap in self._rises:
+        for slope, offset, cap in self._rises[int(y) if self._multiclass else 0]:
             steps.append(slope * (loss if loss < cap else cap) + offset)
         if self._regression:
             beyond = loss > 2 * self.expected and not self._low <= y <= self._high
@@ -118,6 +121,21 @@ class Watch:
         highest = max(sums) / self._threshold
         self.raised = highest > _RAISED
         return self._alarm(sums.index(max(sums))) if highest > 1 else None
+
+    def excuses(self, alarm: Alarm, held: Sequence[Sample]) -> bool:
+        """When the mix of classes changes, the inputs move too, and the personal model is first to
+        follow. The cluster then gets one probation's time to catch up."""
+        if not (self._excusing and alarm.reason.test == "own model"):
+            return False
+        scaling, x = self._base.model.scaling, [sample.x for sample in held[-_BATCH:]]
+        moved = np.abs(np.mean(x, axis=0) - scaling.mean) / scaling.scale
+        if self._count < self._excusable or moved.max() < _MOVED:
+            return False
+        self._grace = self._count + self._settings.probation
+        self._excusable = self._grace + self._settings.probation // 2
+        self._sums[-1] = 0.0
+        self._calibrate()
+        return True
 
     def _alarm(self, test: int) -> Alarm:
         losses = []
@@ -144,9 +162,16 @@ class Watch:
         since_joining = experience.losses[::-1][: min(self._count, _LEVEL)]
         self.expected = self._expect(since_joining)
         weight = ("novel" not in without) / experience.dependence
-        rises = self._evidence.rises(self.expected)
-        self._rises = [(slope * weight, offset * weight, cap) for slope, offset, cap in rises]
-        self._gain_weight = weight**0.5 * (self._base.version >= gain.MATURE)
+        levels = [self.expected]
+        if self._multiclass:
+            levels = experience.class_errors(len(since_joining)).clip(self.expected).tolist()
+        self._rises = [
+            [(slope * weight, offset * weight, cap) for slope, offset, cap in rises]
+            for rises in map(self._evidence.rises, levels)
+        ]
+        # Independent residuals do not cancel in a step. Each enters two, and must count once.
+        once = min(experience.dependence - 0.5, 1.0)
+        self._gain_weight = once * weight**0.5 * (self._base.version >= gain.MATURE)
         seen = experience.ranges.get(self._base.cluster) if weight else None
         self._low, self._high = (seen.low, seen.high) if seen else (-math.inf, math.inf)
 
