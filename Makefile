@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
+
+# Compiling all of torch takes minutes. Python compiles the few modules in use, and keeps them.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test lint check-install
 

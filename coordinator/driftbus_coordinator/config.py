@@ -7,7 +7,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from driftbus_shared import plugins
 from driftbus_shared.broker import BrokerSettings
-from driftbus_shared.config import ConfigPath, Frozen, parse, read_toml
+from driftbus_shared.config import ConfigPath, Frozen, check_format, parse, read_toml
 from driftbus_shared.errors import UserError, unknown
 from driftbus_shared.messages import MAX_CLUSTERS
 from driftbus_shared.spec import FleetSpec
@@ -57,8 +57,7 @@ class FleetConfig(FleetSpec):
 
 def load_config(path: Path) -> FleetConfig:
     values = read_toml(path)
-    if type(found := values.get("format")) is int and found > 1:
-        raise UserError(f"{path} has format {found}, and this release reads 1: upgrade Driftbus")
+    check_format(values, path, 1)
     config = parse(values, FleetConfig, str(path), folder=path.absolute().parent)
     for key, package, name in (
         ("policy.name", "driftbus_agent.policies", config.policy.name),

@@ -1,7 +1,6 @@
 """The fleet's state, and the few ways to change it and tell the world."""
 
 import json
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -125,7 +124,7 @@ class Fleet:
         for cluster in filter(None, (old, new)):
             cluster.used = self.now
             self.effects.clusters.add(cluster.id)
-        device.cluster, device.contributed = new.id if new else None, -math.inf
+        device.cluster, device.contributed = new.id if new else None, self.now
 
     def add_cluster(self, model: Model, moments: Moments, loss: float | None) -> Cluster:
         """A cluster with no version yet: follow this with `add_version`."""

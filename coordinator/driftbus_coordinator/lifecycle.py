@@ -88,7 +88,7 @@ class Lifecycle:
         for comparison in reversed(self._evidence.get((cluster.id, other.id), ())):
             recent.append(comparison)
             total += comparison.samples
-            if total >= _EVIDENCE and len(recent) >= 2:
+            if (total >= _EVIDENCE and len(recent) >= 2) or len(recent) >= _ROUNDS_KEPT:
                 own = sum(c.own * c.samples for c in recent) / total
                 excess = sum(c.excess * c.samples for c in recent) / total
                 return Comparison(own, excess, total, max(c.devices for c in recent))

@@ -31,6 +31,7 @@ class Device:
     foundings: Allowance = field(default_factory=Allowance)
     missed_round: bool = False
     contributed: float = -math.inf
+    """When its work last counted, or when it joined its cluster."""
     rows: int = 0
     rejected: int = 0
     loss: float | None = None

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, SerializeAsAny, Vali
 from driftbus_agent.inputs import Input, input_type
 from driftbus_shared import plugins
 from driftbus_shared.broker import BrokerSettings
-from driftbus_shared.config import ConfigPath, Frozen, parse, read_toml
+from driftbus_shared.config import ConfigPath, Frozen, check_format, parse, read_toml
 from driftbus_shared.errors import UserError, unknown
 from driftbus_shared.spec import Name
 
@@ -71,18 +71,9 @@ class AgentConfig(Frozen):
     checkpoint: CheckpointSettings = CheckpointSettings()
 
 
-def check_format(values: dict[str, Any], path: Path) -> None:
-    """Refuse a file from a later release before its unknown keys confuse the message."""
-    found = values.get("format", FORMAT)
-    if type(found) is int and found > FORMAT:
-        raise UserError(
-            f"{path} has format {found}, and this Driftbus reads format {FORMAT}: upgrade Driftbus"
-        )
-
-
 def load_config(path: Path) -> AgentConfig:
     values = read_toml(path)
-    check_format(values, path)
+    check_format(values, path, FORMAT)
     config = parse(values, AgentConfig, str(path), folder=path.absolute().parent)
     if config.learner.name not in (known := ["auto", *plugins.names("driftbus_agent.learners")]):
         raise UserError(f"{path}: learner.name: {unknown('learner', config.learner.name, known)}")

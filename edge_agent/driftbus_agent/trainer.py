@@ -57,11 +57,7 @@ class Trainer:
         self._rng = rng
         self._batch = spec.training.batch
         self._replay = spec.training.batch * spec.training.replay
-        self._capacity = max(spec.training.memory, self._batch)
-        self._x = np.empty((self._capacity, spec.data.inputs))
-        self._y = np.empty(self._capacity)
-        self._slots = np.tile(np.arange(self._capacity), 2)
-        self._draws: list[Array] = []
+        self._allot(max(spec.training.memory, self._batch))
         self._trained = 0
         self._measured = 0
         self._moments: Moments | None = None
@@ -98,10 +94,18 @@ class Trainer:
         self.learner.load(model)
         self.scaling = model.scaling
 
+    def remember(self, count: int) -> None:
+        """From here on, keep at least `count` samples for replay."""
+        if count > self._capacity:
+            x, y = self.recent(self._capacity)
+            self._allot(count)
+            self._x[: len(y)], self._y[: len(y)], self._stored = x, y, len(y)
+
     def learn(self, sample: Sample) -> None:
-        slot = self.seen % self._capacity
+        slot = self._stored % self._capacity
         self._x[slot] = sample.x
         self._y[slot] = sample.y
+        self._stored += 1
         self.seen += 1
         if self.seen - self._trained >= self._batch:
             self.flush()
@@ -121,11 +125,18 @@ class Trainer:
 
     def recent(self, count: int) -> tuple[Array, Array]:
         """Up to `count` of the newest samples, oldest first."""
-        rows = self._newest(min(count, self.seen, self._capacity))
+        rows = self._newest(min(count, self._stored, self._capacity))
         return self._x.take(rows, axis=0), self._y.take(rows)
 
+    def _allot(self, capacity: int) -> None:
+        self._capacity, self._stored = capacity, 0
+        self._x: Array = np.empty((capacity, self._spec.data.inputs))
+        self._y: Array = np.empty(capacity)
+        self._slots = np.tile(np.arange(capacity), 2)
+        self._draws: list[Array] = []
+
     def _newest(self, count: int) -> Array:
-        end = self.seen % self._capacity + self._capacity
+        end = self._stored % self._capacity + self._capacity
         return self._slots[end - count : end]
 
     def _step(self, new: int) -> None:
@@ -136,8 +147,8 @@ class Trainer:
                 shape = (_DRAWS, self._batch + self._replay)
                 self._draws = list(self._rng.integers(self._capacity, size=shape))
             rows = self._draws.pop()
-            if self.seen < self._capacity:
-                rows %= self.seen
+            if self._stored < self._capacity:
+                rows %= self._stored
             rows[:new] = self._newest(new)
         self.learner.learn(self._x.take(rows, axis=0), self._y.take(rows))
 

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field, ValidationError, field_validator
 
 from driftbus_shared.broker import parse_url
-from driftbus_shared.config import Frozen, explain
+from driftbus_shared.config import Frozen, check_format, explain
 from driftbus_shared.errors import UserError
 from driftbus_shared.spec import FleetSpec, Name
 
@@ -35,11 +35,7 @@ def read_bundle(data: bytes, source: str) -> Bundle:
         values = json.loads(data)
     except (ValueError, RecursionError):
         raise UserError(f"{wrong}: it is {'not JSON, or cut short' if data else 'empty'}") from None
-    found = values.get("format") if isinstance(values, dict) else None
-    if type(found) is int and found > 1:
-        raise UserError(
-            f"{source} has format {found}, and this Driftbus reads format 1: upgrade Driftbus"
-        )
+    check_format(values, source, 1)
     try:
         return Bundle.model_validate(values)
     except ValidationError as error:

@@ -1,5 +1,6 @@
-"""Reading TOML files into frozen settings, with errors that name the key."""
+"""Reading TOML and JSON files into frozen settings, with errors that name the key."""
 
+import json
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -36,6 +37,28 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is not UTF-8 text") from None
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path} is not valid TOML: {error}") from None
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    try:
+        values = json.loads(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(values, dict):
+        raise UserError(f"{path}: expected a JSON object")
+    return values
+
+
+def check_format(values: object, source: Path | str, newest: int) -> None:
+    """Refuse a file from a later release before its unknown keys confuse the message."""
+    found = values.get("format") if isinstance(values, dict) else None
+    if type(found) is int and found > newest:
+        raise UserError(
+            f"{source} has format {found}, and this Driftbus reads format {newest}: "
+            "upgrade Driftbus"
+        )
 
 
 def load_toml(path: Path, kind: type[F]) -> F:

@@ -31,7 +31,7 @@ _EXTRAS = {
     "torch": "torch",
     "fast": "numba",
     "dask": "dask distributed",
-    "shift": "PIL sklearn transformers",
+    "shift": "huggingface_hub PIL scipy sklearn transformers",
 }
 
 

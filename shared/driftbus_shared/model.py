@@ -14,6 +14,7 @@ Array: TypeAlias = NDArray[Any]
 Weights: TypeAlias = dict[str, Array]
 
 _DTYPES: dict[str, np.dtype[Any]] = {"f2": np.dtype("<f2"), "f4": np.dtype("<f4")}
+_FIRST_LAYER_GAIN = 3.0
 _HALF_MAX = float(np.finfo(np.float16).max)
 
 
@@ -48,11 +49,16 @@ class Model(Frozen):
 
 
 def initial_weights(spec: FleetSpec, rng: np.random.Generator) -> Weights:
-    """A fresh MLP, uniform in ±1/√fan-in like torch's `nn.Linear`."""
+    """A fresh MLP, uniform in ±1/√fan-in like torch's `nn.Linear`.
+
+    On scaled inputs the first layer starts wider. Its units then learn a curved boundary sooner.
+    """
     shapes = spec.shapes
     weights = {}
     for name, shape in shapes.items():
         bound = shapes[f"w{name[1:]}"][0] ** -0.5
+        if name[1:] == "0" and spec.model.hidden and spec.model.scaling != "off":
+            bound *= _FIRST_LAYER_GAIN
         weights[name] = rng.uniform(-bound, bound, shape).astype(np.float32)
     return weights
 

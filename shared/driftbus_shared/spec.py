@@ -116,6 +116,7 @@ class GuardedSpec(Frozen):
     clearance: int = Field(40, ge=0, le=1000)
     probation: int = Field(1000, ge=100, le=10_000)
     watched: int = Field(6, ge=0, le=64)
+    memory: int = Field(8192, ge=MIN_SAMPLES, le=100_000)
     without: tuple[
         Literal["known", "novel", "clearance", "mixture", "merging", "calibration", "last-label"],
         ...,

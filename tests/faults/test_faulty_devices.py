@@ -158,3 +158,15 @@ def test_a_late_hello_from_before_a_restart_is_no_clone():
     before, after = Puppet(hub, "a", boot=1), Puppet(hub, "a", boot=2)
     assert not hub.receive(before.last)
     assert read(after.found(), m.Assignment)[0].founded and not hub.events("cloned")
+
+
+def test_a_minority_cannot_make_the_first_version_before_the_newcomers_are_ready():
+    hub = Hub()
+    hasty, *others = (Puppet(hub, name) for name in "abcd")
+    hasty.found()
+    for puppet in others:
+        puppet.join(1)
+    hub.play_round({hasty: 5.0})
+    for puppet in others:
+        puppet.abstain()
+    assert hub.state.clusters[1].round is None and hub.state.clusters[1].version == 0

@@ -109,7 +109,7 @@ def test_the_same_seed_gives_the_same_run_faults_and_all():
 def test_losing_a_fifth_of_all_messages_costs_under_a_point():
     plan, _ = build(small(samples=3000))
     clean, lossy = (MemoryFleet(plan, faults=Faults(loss=loss)).run() for loss in (0, 0.2))
-    assert len(lossy.versions) != len(clean.versions)
+    assert lossy.events != clean.events
     assert accuracy(lossy) > accuracy(clean) - 0.01
 
 

@@ -108,8 +108,8 @@ def test_compare_ranks_all_and_says_whether_clustering_helps(tmp_path, flipped, 
     """Some devices change to the opposite rule, or none does."""
     random, rows = np.random.default_rng(0), []
     for device in range(4):
-        x = random.uniform(size=(1200, 2)).round(4)
-        y = (x[:, 1] > np.sin(x[:, 0])) ^ ((device < flipped) & (np.arange(1200) >= 500))
+        x = random.uniform(size=(3000, 2)).round(4)
+        y = (x[:, 1] > np.sin(x[:, 0])) ^ ((device < flipped) & (np.arange(3000) >= 500))
         rows += [(f"d{device}", *point, label) for point, label in zip(x, y, strict=True)]
     log = write(tmp_path / "a.csv", rows, "id,a,b,above")
     arguments = ("--target", "above", "--device-column", "id", "--compare", *QUICK)

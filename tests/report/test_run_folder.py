@@ -128,11 +128,11 @@ def test_scoring_anew_leaves_the_run_as_it_was(folder, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("summary.json", '"format": 1', '"format": 2', "Upgrade Driftbus"),
+        ("summary.json", '"format": 1', '"format": 2', "upgrade Driftbus"),
         ("summary.json", '"format": 1', '"other": 1', "no format version"),
         ("summary.json", "{", "[", "not valid JSON"),
         ("summary.json", '"task": "binary"', '"task": 3', "task"),
-        ("truth.json", '"format": 1', '"format": 2', "Upgrade Driftbus"),
+        ("truth.json", '"format": 1', '"format": 2', "upgrade Driftbus"),
         ("truth.json", "[20, 1]", "[20, 7]", "not among concepts"),
         ("truth.json", "[20, 1]", "[90, 1]", "stretches must"),
         ("predictions.csv", "b,39,,no,1\n", "", "79 readable rows"),

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from driftbus_shared.config import explain
+from driftbus_shared.config import check_format, explain, read_json_object
 from driftbus_shared.errors import UserError
 
 FORMAT = 1
@@ -21,19 +21,10 @@ def write_json(path: Path, values: Mapping[str, Any], indent: int | None = 2) ->
 
 
 def read_json(path: Path, kind: type[M]) -> M:
-    try:
-        values = json.loads(path.read_bytes())
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not valid JSON: {error}") from None
-    if not isinstance(values, dict) or type(values.get("format")) is not int:
+    values = read_json_object(path)
+    if type(values.get("format")) is not int:
         raise UserError(f"{path} was not written by Driftbus: it has no format version")
-    if values["format"] > FORMAT:
-        raise UserError(
-            f"{path} has format {values['format']}, and this Driftbus reads up to {FORMAT}. "
-            "Upgrade Driftbus"
-        )
+    check_format(values, path, FORMAT)
     try:
         return kind.model_validate(values)
     except ValidationError as error:

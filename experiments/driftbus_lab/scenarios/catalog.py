@@ -5,7 +5,7 @@ from pathlib import Path
 from driftbus_agent.detectors import load_detector
 from driftbus_lab.scenarios.schema import FORMAT, Scenario
 from driftbus_shared import plugins
-from driftbus_shared.config import parse, read_toml
+from driftbus_shared.config import check_format, parse, read_toml
 from driftbus_shared.errors import UserError, unknown
 
 _FILES = Path(__file__).with_name("files")
@@ -28,10 +28,7 @@ def load_scenario(name_or_path: str | Path) -> Scenario:
     """A shipped scenario by name, or a file. Its name is the file's stem unless it gives one."""
     path = scenario_path(name_or_path)
     values = read_toml(path)
-    if isinstance(version := values.get("format"), int) and version > FORMAT:
-        raise UserError(
-            f"{path} has format {version}, and this Driftbus reads up to {FORMAT}. Upgrade it."
-        )
+    check_format(values, path, FORMAT)
     scenario = parse({"name": path.stem, **values}, Scenario, str(path))
     known = plugins.names("driftbus_agent.detectors")
     for name in scenario.detectors:

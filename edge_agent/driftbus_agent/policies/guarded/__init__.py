@@ -152,6 +152,7 @@ class Guarded:
         phase = self._phase
         self._experts.seat(phase.ranking if isinstance(phase, Probation) else None)
         if base is not None and isinstance(phase, Watch):
+            member.live.remember(self._settings.memory)
             phase.follow(base, [*member.watched, None])
 
     def _begin_watch(self, base: Version, probation: Probation) -> None:
@@ -159,7 +160,9 @@ class Guarded:
         verdict, accepted, new_ground = self._verdict, 0.0, False
         if verdict:
             accepted, new_ground = float(np.mean(verdict.losses)), verdict.new_ground
-        if verdict and not verdict.found:
+        if verdict and verdict.found:
+            self._experience.founded_on(base.cluster, probation.samples[-len(verdict.losses) :])
+        elif verdict:
             self._held = probation.samples[-len(verdict.losses) :]
             self._held_losses = verdict.losses[-len(self._held) :].tolist()
         self._phase = Watch(

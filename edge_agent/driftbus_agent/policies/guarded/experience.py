@@ -1,8 +1,9 @@
 """What a device has learned about its own stream, from samples that were cleared."""
 
+import copy
 import math
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -17,10 +18,12 @@ _GUESS_FADES = 1024
 _INPUT_LAG = 4
 _INPUT_SLACK = 0.2
 _REACH = 1.5
+_STILL = 0.2
 _OUTERMOST = 8
 _OVERSHOOT = 0.1
 _LABELS_NEEDED = 1000
 _LOOK_BACK = 128
+_AS_BADLY = 0.8
 _UNSEEN_ERROR, _UNSEEN_WEIGHT = 0.9, 1.0
 
 
@@ -44,8 +47,12 @@ class LabelRange:
             low, high = self._outer[_OUTERMOST - 1 : _OUTERMOST + 1].tolist()
             self.low, self.high = low - _OVERSHOOT * (high - low), high + _OVERSHOOT * (high - low)
 
+    def beyond(self, labels: Array) -> Array:
+        outside: Array = (labels < self.low) | (labels > self.high)
+        return outside
+
     def broken_by(self, labels: Array) -> bool:
-        return bool(np.count_nonzero((labels < self.low) | (labels > self.high)) >= _OUTERMOST)
+        return bool(np.count_nonzero(self.beyond(labels)) >= _OUTERMOST)
 
 
 class Experience:
@@ -67,10 +74,7 @@ class Experience:
         x = np.array([sample.x for sample in samples])
         self.losses = np.concatenate([self.losses, losses])[-_HISTORY:]
         self.dependence = self.dependence_of(x, self.losses)
-        y = np.array([sample.y for sample in samples])
-        self._labels = np.concatenate([self._labels, y])[-_HISTORY:]
-        if self._spec.data.task == "regression":
-            self.ranges.setdefault(cluster, LabelRange()).extend(y)
+        self._note_labels(cluster, samples)
         if settled:
             self._newer_boxes.append(np.array([x.min(axis=0), x.max(axis=0)]))
             if len(self._newer_boxes) > _INPUT_LAG:
@@ -90,7 +94,7 @@ class Experience:
         rates: Array = errors / (np.bincount(labels, minlength=classes) + _UNSEEN_WEIGHT)
         return rates
 
-    def knows(self, x: Array, scaling: Scaling) -> Array:
+    def knows(self, x: Array, scaling: Scaling, slack: float = _INPUT_SLACK) -> Array:
         """Which of these inputs lie where the device has been for a while, with a model that fit.
 
         A model that fails elsewhere is ignorant, not wrong, and can learn where it is. The
@@ -104,10 +108,20 @@ class Experience:
             scale = np.array(scaling.scale)
             box = scaling.mean + np.outer([-1, 1], (2.0 if self._box is None else _REACH) * scale)
             if self._box is not None:
-                box = _cover(box, self._box + np.outer([-1, 1], _INPUT_SLACK * scale))
+                box = _cover(box, self._box + np.outer([-1, 1], slack * scale))
             low, high = box
         known: Array = ((x >= low) & (x <= high)).all(axis=1)
         return known
+
+    def idle(self, x: Array, scaling: Scaling) -> bool:
+        """These inputs hardly vary, by the cluster's measure and by the device's own.
+
+        A parked machine shows one point of its concept, and any model can learn that.
+        """
+        if self._box is None:
+            return False
+        limit = _STILL * np.minimum(scaling.scale, (self._box[1] - self._box[0]) / 2)
+        return bool(limit.any() and (x.std(axis=0) <= limit).all())
 
     def ruled_out(self, labels: Array) -> set[int]:
         """The clusters whose label range these labels break, or on a slow stream recent ones."""
@@ -116,6 +130,25 @@ class Experience:
         look_back = int(_LOOK_BACK * (self.dependence - 1))
         recent = np.concatenate([self._labels[max(len(self._labels) - look_back, 0) :], labels])
         return {cluster for cluster, seen in self.ranges.items() if seen.broken_by(recent)}
+
+    def liken(self, home: int, labels: Array, losses: Mapping[int, Array]) -> None:
+        """Labels have broken the range of `home`. Lend it to the clusters that the device has no
+        range for, if their models miss those labels as badly."""
+        beyond = self.ranges[home].beyond(labels)
+        for cluster, loss in losses.items():
+            unknown = cluster not in self.ranges or math.isinf(self.ranges[cluster].high)
+            if unknown and loss[beyond].sum() > _AS_BADLY * losses[home][beyond].sum():
+                self.ranges[cluster] = copy.copy(self.ranges[home])
+
+    def founded_on(self, cluster: int, samples: Sequence[Sample]) -> None:
+        if self._spec.data.task == "regression":
+            self._note_labels(cluster, samples)
+
+    def _note_labels(self, cluster: int, samples: Sequence[Sample]) -> None:
+        y = np.array([sample.y for sample in samples])
+        self._labels = np.concatenate([self._labels, y])[-_HISTORY:]
+        if self._spec.data.task == "regression":
+            self.ranges.setdefault(cluster, LabelRange()).extend(y)
 
     def keep_only(self, clusters: Collection[int]) -> None:
         self.ranges = {

@@ -77,10 +77,16 @@ class Probation:
         ranked = self._rank(list(known.values()), x, y, frozen, float(own.mean()), dependence)
         self.ranking = [candidate.version.cluster for candidate in ranked]
         place = self.ranking.index(self._origin) if self._origin in known else 0
-        familiar = self._experience.knows(x, ranked[place].version.model.scaling)
+        scaling = ranked[place].version.model.scaling
+        familiar = self._experience.knows(x, scaling)
         # On a fast stream the first half may still hold the old concept's labels.
         start = len(y) // 2 if dependence < 2 else 0
-        broken = self._experience.ruled_out(y[start:][familiar[start:]])
+        labels = y[start:][familiar[start:]]
+        broken = self._experience.ruled_out(labels)
+        if self._origin in broken & known.keys():
+            losses = {c.version.cluster: c.losses[start:][familiar[start:]] for c in ranked}
+            self._experience.liken(self._origin, labels, losses)
+            broken = self._experience.ruled_out(labels)
         ranked = [c._replace(ruled_out=True) if c.version.cluster in broken else c for c in ranked]
         return Hearing(
             self._evidence,
@@ -88,8 +94,10 @@ class Probation:
             own,
             ranked[place],
             familiar,
+            self._experience.knows(x, scaling, slack=0),
             dependence,
             cold=self._origin is None,
+            idle=self._origin in known and self._experience.idle(x[len(y) // 2 :], scaling),
             ripe=len(y) >= _FOUND_SHARE * self._limit,
             over=self._seen >= self._limit,
         ).verdict()

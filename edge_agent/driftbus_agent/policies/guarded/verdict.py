@@ -46,8 +46,9 @@ class Hearing:
     """`ranked` has the most promising candidate first, and `own` holds the challenger's losses.
 
     `home` is the cluster that the device has left, or after a cold start the first candidate.
-    `familiar` marks the samples whose inputs are nothing new to it. `ripe` says that there are
-    enough samples to found a cluster on, and `over` that time is up.
+    `familiar` marks the samples whose inputs are nothing new to it, and `trodden` leaves out the
+    fringe of those. `idle` says that the newest hardly vary, `ripe` that there are enough to found
+    a cluster on, and `over` that time is up.
     """
 
     evidence: Evidence
@@ -55,12 +56,16 @@ class Hearing:
     own: Array
     home: Candidate
     familiar: Array
+    trodden: Array
     dependence: float
     cold: bool
+    idle: bool
     ripe: bool
     over: bool
 
     def verdict(self) -> Verdict | None:
+        if self.idle and not self.home.ruled_out:
+            return self._join("inputs stood still", self.home, len(self.own)) if self.over else None
         best = next((candidate for candidate in self.ranked if not candidate.ruled_out), None)
         if best is None:
             return self._found("all ruled out", self.ranked[0]) if self.ripe else None
@@ -70,7 +75,9 @@ class Hearing:
         lead = float((best.gaps - margin).sum()) / self.dependence
         # A gradual drift leaves old samples at the start, so take the best stretch up to now.
         fits = -np.cumsum(best.rise[::-1])
-        if not misfit and lead < _CONTEST and fits.max() >= _FIT * self.dependence**0.5:
+        # On a slow stream, a short stretch shows one way of running only, which many models fit.
+        hasty = self.dependence >= 2 and not (self.ripe or self.cold or best is self.home)
+        if not (misfit or hasty) and lead < _CONTEST and fits.max() >= _FIT * self.dependence**0.5:
             return self._join("errs as expected", best, int(fits.argmax()) + 1)
         if (misfit or best is self.home) and self._only_inputs_moved():
             return self._join("inputs moved", self.home, count)._replace(new_ground=True)
@@ -85,7 +92,7 @@ class Hearing:
         """
         strays = 1 - self.familiar.mean()
         many = strays >= _STRAYS if self.ripe else self.cold and strays >= 1 - _STRAYS
-        conflict = self.home.rise[self.familiar].sum() >= _CONTEST * self.dependence
+        conflict = self.home.rise[self.trodden].sum() >= _CONTEST * self.dependence
         return bool(many and not conflict and not self.home.ruled_out)
 
     def _join(self, test: str, chosen: Candidate, samples: int) -> Verdict:

@@ -50,9 +50,9 @@ class Invariants:
         member, learn = agent.member, agent.member.learn
         places = self._trained_in[agent.device] = {}
 
-        def noting(sample: Sample) -> None:
-            places[sample.position] = member.cluster
-            learn(sample)
+        def noting(*samples: Sample) -> None:
+            places.update((sample.position, member.cluster) for sample in samples)
+            learn(*samples)
 
         member.learn = noting  # type: ignore[method-assign]
 

@@ -1,0 +1,104 @@
+"""What each release stored and sent must still be read whole. `record.py` made the folders."""
+
+import json
+import shutil
+import tomllib
+from pathlib import Path
+
+import msgpack
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from driftbus_agent import config as agent_config
+from driftbus_agent.spec_file import read_spec
+from driftbus_agent.storage.checkpoint_file import read_checkpoint
+from driftbus_coordinator.config import load_config
+from driftbus_coordinator.model_file import read_model
+from driftbus_lab.cli import main as lab
+from driftbus_lab.scenarios import load_scenario
+from driftbus_shared import codec
+from driftbus_shared import messages as m
+from tests.protocol.kit import TOPICS, Hub, Wire
+
+HERE = Path(__file__).parent
+RELEASES = sorted(path.parent for path in HERE.glob("*/expected.json"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def release(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "release")
+
+
+@pytest.fixture
+def expected(release):
+    return json.loads((release / "expected.json").read_text())
+
+
+@pytest.fixture
+def spec(release):
+    return load_config(release / "fleet.toml").spec
+
+
+def within(old, new):
+    """Whether `new` holds all of `old`. It may have more fields."""
+    if isinstance(old, dict):
+        return all(key in new and within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list) and old and old[0] in ("f2", "f4"):
+        values = (np.frombuffer(data, f"<{kind}") for kind, _, data in (old, new))
+        return old[1] == new[1] and np.array_equal(*values, equal_nan=True)
+    return old == new
+
+
+def test_the_present_version_is_recorded_with_a_message_of_each_kind():
+    version = tomllib.loads((HERE.parents[1] / "pyproject.toml").read_text())["project"]["version"]
+    kinds = {path.stem for path in (HERE / version / "messages").iterdir()}
+    assert kinds == {*m.UP, *m.DOWN, m.Spec.kind}
+
+
+def test_no_field_of_a_message_is_lost(release, expected):
+    for name, topic in expected["topics"].items():
+        payload = (release / "messages" / name).read_bytes()
+        again = codec.encode(codec.decode(payload, codec.kind_on(TOPICS, topic)))
+        assert within(msgpack.unpackb(payload), msgpack.unpackb(again)), name
+
+
+def test_the_configuration_files_are_read(release, spec):
+    assert read_spec(release / "device/spec.json") == spec
+    assert agent_config.load_config(release / "agent.toml").state_dir == release / "device"
+    assert load_scenario(release / "scenario.toml").samples == 600
+
+
+def test_the_store_opens_whole(release, expected, spec):
+    hub = Hub(spec, release / "server/driftbus.sqlite")
+    clusters = hub.state.clusters
+    assert hub.state.epoch == expected["epoch"]
+    assert {str(id): c.version for id, c in clusters.items()} == expected["versions"]
+    assert {name: d.cluster for name, d in hub.state.devices.items()} == expected["members"]
+    assert len(hub.store.events()) == expected["events"]
+    assert len(hub.store.history()) == expected["history"]
+    exported = read_model(release / "model.safetensors", spec)
+    assert exported.scaling == clusters[2].model.scaling
+    assert all(np.array_equal(w, exported.weights[k]) for k, w in clusters[2].model.weights.items())
+
+
+def test_an_agent_resumes_from_its_checkpoint_and_the_fleet_goes_on(release, expected, spec):
+    hub = Hub(spec, release / "server/driftbus.sqlite")
+    wire = Wire(hub)
+    wire._boots = 100
+    agent = wire.start("d2", read_checkpoint(release / "device/checkpoint", "plant", "d2").core)
+    assert (agent.rows, agent.member.cluster) == (expected["rows"], 2)
+    assert [agent.predict(np.array(x)).value for x in ([-1.0, 1.0], [1.0, -1.0])] == [1, 0]
+    wire.feed(400, rule=lambda x: x[0] < x[1])
+    assert hub.state.clusters[2].version > expected["versions"]["2"]
+    assert not hub.events("drift")
+
+
+def test_a_run_folder_gets_its_report_and_the_same_scores(release):
+    old = json.loads((release / "run/summary.json").read_text())
+    arguments = ["report", str(release / "run"), "--window", "1000", "--out", str(release / "new")]
+    result = CliRunner().invoke(lab, arguments)
+    assert result.exit_code == 0, result.output
+    new = json.loads((release / "new/summary.json").read_text())
+    assert all(new[key] == old[key] for key in ("rows", "task", "score", "clusters"))
+    assert (release / "new/report.html").is_file()
