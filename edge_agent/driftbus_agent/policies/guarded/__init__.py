@@ -160,6 +160,7 @@ class Guarded:
         verdict, accepted, new_ground = self._verdict, 0.0, False
         if verdict:
             accepted, new_ground = float(np.mean(verdict.losses)), verdict.new_ground
+        self._experience.moved(probation.origin, base.cluster, probation.samples)
         if verdict and verdict.found:
             self._experience.founded_on(base.cluster, probation.samples[-len(verdict.losses) :])
         elif verdict:

@@ -136,9 +136,18 @@ class Experience:
         range for, if their models miss those labels as badly."""
         beyond = self.ranges[home].beyond(labels)
         for cluster, loss in losses.items():
-            unknown = cluster not in self.ranges or math.isinf(self.ranges[cluster].high)
-            if unknown and loss[beyond].sum() > _AS_BADLY * losses[home][beyond].sum():
-                self.ranges[cluster] = copy.copy(self.ranges[home])
+            if loss[beyond].sum() > _AS_BADLY * losses[home][beyond].sum():
+                self._lend(home, cluster)
+
+    def moved(self, origin: int | None, cluster: int, samples: Sequence[Sample]) -> None:
+        """A label range that the probation's `samples` kept to moves with the device."""
+        labels = np.array([sample.y for sample in samples])
+        if origin in self.ranges and not self.ranges[origin].broken_by(labels):
+            self._lend(origin, cluster)
+
+    def _lend(self, source: int, cluster: int) -> None:
+        if cluster not in self.ranges or math.isinf(self.ranges[cluster].high):
+            self.ranges[cluster] = copy.copy(self.ranges[source])
 
     def founded_on(self, cluster: int, samples: Sequence[Sample]) -> None:
         if self._spec.data.task == "regression":

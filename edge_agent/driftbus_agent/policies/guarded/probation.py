@@ -36,7 +36,7 @@ class Probation:
         self._member = member
         self._evidence = evidence
         self._experience = experience
-        self._origin = origin
+        self.origin = origin
         self._limit = member.spec.policy.guarded.probation
         self._outputs: list[Array] = []
         self._seen = 0
@@ -76,16 +76,16 @@ class Probation:
             return Verdict(None, why, own, found=True) if len(y) >= _FIRST_CLUSTER else None
         ranked = self._rank(list(known.values()), x, y, frozen, float(own.mean()), dependence)
         self.ranking = [candidate.version.cluster for candidate in ranked]
-        place = self.ranking.index(self._origin) if self._origin in known else 0
+        place = self.ranking.index(self.origin) if self.origin in known else 0
         scaling = ranked[place].version.model.scaling
         familiar = self._experience.knows(x, scaling)
         # On a fast stream the first half may still hold the old concept's labels.
         start = len(y) // 2 if dependence < 2 else 0
         labels = y[start:][familiar[start:]]
         broken = self._experience.ruled_out(labels)
-        if self._origin in broken & known.keys():
+        if self.origin in broken & known.keys():
             losses = {c.version.cluster: c.losses[start:][familiar[start:]] for c in ranked}
-            self._experience.liken(self._origin, labels, losses)
+            self._experience.liken(self.origin, labels, losses)
             broken = self._experience.ruled_out(labels)
         ranked = [c._replace(ruled_out=True) if c.version.cluster in broken else c for c in ranked]
         return Hearing(
@@ -96,8 +96,8 @@ class Probation:
             familiar,
             self._experience.knows(x, scaling, slack=0),
             dependence,
-            cold=self._origin is None,
-            idle=self._origin in known and self._experience.idle(x[len(y) // 2 :], scaling),
+            cold=self.origin is None,
+            idle=self.origin in known and self._experience.idle(x[len(y) // 2 :], scaling),
             ripe=len(y) >= _FOUND_SHARE * self._limit,
             over=self._seen >= self._limit,
         ).verdict()
