@@ -25,7 +25,7 @@ _Memo: TypeAlias = tuple[object, Array, Array, tuple[float, ...]]
 """The roster, its outputs, their blend, and the echo's note."""
 
 _CLEARED_AT_ONCE = 8
-_YOUNG = 10
+_YOUNG = 20
 """Until this version, a cluster's members take an extra training step for each sample."""
 
 
