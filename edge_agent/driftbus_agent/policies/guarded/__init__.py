@@ -25,8 +25,15 @@ _Memo: TypeAlias = tuple[object, Array, Array, tuple[float, ...]]
 """The roster, its outputs, their blend, and the echo's note."""
 
 _CLEARED_AT_ONCE = 8
-_YOUNG = 20
-"""Until this version, a cluster's members take an extra training step for each sample."""
+_YOUNG = 10
+_CLEAN = 0.15
+
+
+def _rehearses(base: Version) -> bool:
+    """Members of a young cluster take an extra training step for each sample. They go on for twice
+    as long if its loss is low; with noisy labels, that would only teach the noise."""
+    clean = base.loss is not None and base.loss < _CLEAN * base.model.scaling.target_scale
+    return base.version < _YOUNG * (2 if clean else 1)
 
 
 class Guarded:
@@ -90,7 +97,7 @@ class Guarded:
         """The oldest held samples have been followed by enough that show no change."""
         member, samples, losses = self._member, self._held[:count], self._held_losses[:count]
         del self._held[:count], self._held_losses[:count]
-        if member.base and member.base.version < _YOUNG:
+        if member.base and _rehearses(member.base):
             for sample in samples:
                 member.learn(sample)
                 member.live.rehearse()
