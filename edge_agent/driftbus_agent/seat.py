@@ -10,6 +10,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from driftbus_agent.learners import Backend
 from driftbus_agent.samples import Sample
 from driftbus_agent.trainer import Trainer, Work
@@ -142,7 +144,7 @@ class Seat:
         x, y = ledger.live.recent(min(ledger.work.count, _SCORED))
         scored = [self.base, *others]
         outputs = self._backend.panel([version.model for version in scored]).predict_many(x)
-        means = losses(spec.data.task, outputs, y).mean(axis=1).tolist()
+        means = (np.add.reduce(losses(spec.data.task, outputs, y), 1) / len(y)).tolist()
         worth = math.ceil(len(y) / dependence)
         update = self._uplink.make(
             Update,

@@ -61,10 +61,6 @@ def check_format(values: object, source: Path | str, newest: int) -> None:
         )
 
 
-def load_toml(path: Path, kind: type[F]) -> F:
-    return parse(read_toml(path), kind, str(path), folder=path.absolute().parent)
-
-
 def parse(values: Mapping[str, Any], kind: type[F], source: str, folder: Path = Path()) -> F:
     """Validate what a user wrote. `source` says where, for the error message."""
     try:

@@ -14,6 +14,7 @@ Array: TypeAlias = NDArray[Any]
 Weights: TypeAlias = dict[str, Array]
 
 _DTYPES: dict[str, np.dtype[Any]] = {"f2": np.dtype("<f2"), "f4": np.dtype("<f4")}
+_LISTS = (list, tuple)
 _FIRST_LAYER_GAIN = 3.0
 _HALF_MAX = float(np.finfo(np.float16).max)
 
@@ -24,17 +25,21 @@ def _pack(tensor: Array) -> tuple[str, tuple[int, ...], bytes]:
 
 
 def _unpack(value: object) -> Array:
-    match value:
-        case np.ndarray():
-            return value
-        case [str(code), [*shape], bytes(data)] if code in _DTYPES and len(shape) <= 8:
-            sizes = [size for size in shape if type(size) is int and size > 0]
-            if len(sizes) < len(shape):
-                raise ValueError("a tensor's shape must be positive integers")
-            if math.prod(sizes) * _DTYPES[code].itemsize != len(data):
-                raise ValueError("a tensor's bytes do not fill its shape")
-            return np.frombuffer(data, _DTYPES[code]).astype(np.float32).reshape(sizes)
-    raise ValueError('expected a tensor: ["f2" or "f4", shape, bytes]')
+    """Every update and version passes here, once per tensor, so it is written for speed."""
+    if isinstance(value, np.ndarray):
+        return value
+    code, shape, data = value if isinstance(value, _LISTS) and len(value) == 3 else (None,) * 3
+    dtype = _DTYPES.get(code) if type(code) is str else None
+    if dtype is None or type(data) is not bytes or not isinstance(shape, _LISTS) or len(shape) > 8:
+        raise ValueError('expected a tensor: ["f2" or "f4", shape, bytes]')
+    length = dtype.itemsize
+    for size in shape:
+        if type(size) is not int or size <= 0:
+            raise ValueError("a tensor's shape must be positive integers")
+        length *= size
+    if length != len(data):
+        raise ValueError("a tensor's bytes do not fill its shape")
+    return np.ndarray(shape, dtype, data).astype(np.float32)
 
 
 Tensor: TypeAlias = Annotated[Array, PlainValidator(_unpack), PlainSerializer(_pack)]
@@ -73,7 +78,7 @@ def subtract(a: Weights, b: Weights) -> Weights:
 
 def largest(weights: Weights) -> float:
     """The greatest magnitude, or NaN if any weight is."""
-    return float(np.abs(np.concatenate(list(weights.values()), axis=None)).max())
+    return float(np.maximum.reduce(np.abs(np.concatenate(list(weights.values()), axis=None))))
 
 
 def for_wire(spec: FleetSpec, weights: Weights) -> Weights:

@@ -59,7 +59,9 @@ class _Forward:
         self._scaling = [columns[..., i * inputs : (i + 1) * inputs, :] for i in range(4)]
         self._target_mean, self._target_scale = columns[..., -2:-1, :], columns[..., -1:, :]
 
-        self.padded = [np.ones((*stack, size + 1, samples)) for size in layer_sizes(spec)[:-1]]
+        self.padded = [np.empty((*stack, size + 1, samples)) for size in layer_sizes(spec)[:-1]]
+        for activations in self.padded:
+            activations[..., -1, :] = 1.0
         self.units = [activations[..., :-1, :] for activations in self.padded]
         matrices = [layer.swapaxes(-1, -2) for layer in _layers(spec, vectors)]
         self._hidden = list(zip(matrices, self.padded, self.units[1:], strict=False))
