@@ -17,6 +17,9 @@ MIN_SAMPLES = 30
 
 Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
 Task = Literal["binary", "multiclass", "regression"]
+GuardedPart = Literal[
+    "known", "novel", "clearance", "mixture", "merging", "calibration", "last-label"
+]
 
 
 class DataSpec(Frozen):
@@ -117,10 +120,7 @@ class GuardedSpec(Frozen):
     probation: int = Field(1000, ge=100, le=10_000)
     watched: int = Field(6, ge=0, le=64)
     memory: int = Field(8192, ge=MIN_SAMPLES, le=100_000)
-    without: tuple[
-        Literal["known", "novel", "clearance", "mixture", "merging", "calibration", "last-label"],
-        ...,
-    ] = ()
+    without: tuple[GuardedPart, ...] = ()
 
 
 class PolicySpec(Frozen):

@@ -2,6 +2,7 @@
 
 import math
 from statistics import fmean
+from typing import get_args
 
 import click
 
@@ -9,7 +10,7 @@ from driftbus_lab.bench._targets import Scorecard
 from driftbus_lab.bench.quality.runs import Runner, Runs
 from driftbus_lab.bench.quality.unseen import random_scenario
 from driftbus_lab.scenarios import Scenario, load_scenario
-from driftbus_shared.spec import GuardedSpec, Task
+from driftbus_shared.spec import GuardedPart, GuardedSpec, Task
 
 # The longest mean delay, and the share by which the error must be lower than `retrain`'s.
 _EXPERIMENTS = {
@@ -28,7 +29,6 @@ _UNSEEN: tuple[tuple[Task, int], ...] = (
     ("regression", 10),
 )
 _ABLATED = ("sine2-gradual", "circles")
-_SWITCHES = ("known", "novel", "clearance", "mixture", "merging", "calibration", "last-label")
 
 
 class Bench:
@@ -94,7 +94,7 @@ class Bench:
     def ablation(self) -> None:
         for name in _ABLATED:
             scenario = self._begin(load_scenario(name))
-            for without in ((), *((switch,) for switch in _SWITCHES)):
+            for without in ((), *((switch,) for switch in get_args(GuardedPart))):
                 guarded = GuardedSpec.model_validate({"without": without})
                 policy = scenario.policy.model_copy(update={"guarded": guarded})
                 runs = self._runner.runs(scenario.model_copy(update={"policy": policy}))

@@ -9,6 +9,7 @@ from driftbus_lab.cli._common import learner_option
 from driftbus_shared.errors import unknown
 
 PARTS = ("compare", "late", "alarms", "faults", "files", "growth")
+ON_REQUEST = ("ablation",)
 
 
 @click.command()
@@ -21,7 +22,11 @@ PARTS = ("compare", "late", "alarms", "faults", "files", "growth")
     help="Only this data set: trucks, obd, bmw_i3 or insects. Repeatable.",
 )
 @click.option(
-    "--part", "parts", multiple=True, type=click.Choice(PARTS), help="Only this part. Repeatable."
+    "--part",
+    "parts",
+    multiple=True,
+    type=click.Choice([*PARTS, *ON_REQUEST]),
+    help="Only this part. Repeatable. By default, all but the ablation.",
 )
 @learner_option
 @click.option(
@@ -56,8 +61,7 @@ def command(
         click.echo(f"\n{name}")
         plan = replace(load_plan(path, name, seed), learner=learner)
         bench = Bench(path, name, plan, transport, card)
-        for part in PARTS:
-            if not parts or part in parts:
-                getattr(bench, part)()
+        for part in dict.fromkeys(parts or PARTS):
+            getattr(bench, part)()
     click.echo()
     card.close()

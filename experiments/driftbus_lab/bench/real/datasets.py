@@ -7,7 +7,7 @@ from typing import NamedTuple
 from driftbus_lab.logs import Request, load_logs
 from driftbus_lab.plan import Plan, Stream
 from driftbus_shared.errors import UserError
-from driftbus_shared.spec import FleetSpec
+from driftbus_shared.spec import FleetSpec, GuardedPart
 
 
 class DataSet(NamedTuple):
@@ -68,8 +68,12 @@ def load_plan(folder: Path, name: str, seed: int = 0) -> Plan:
     return Plan(FleetSpec(fleet=name, data=logs.data), streams, seed)
 
 
+def without(plan: Plan, part: GuardedPart) -> Plan:
+    values = plan.spec.model_dump()
+    values["policy"]["guarded"]["without"] = [part]
+    return replace(plan, spec=FleetSpec.model_validate(values))
+
+
 def with_late_labels(plan: Plan, delay: int = 100) -> Plan:
     """Also without the experts of `guarded` that repeat the last label or the last residual."""
-    values = plan.spec.model_dump()
-    values["policy"]["guarded"]["without"] = ["last-label"]
-    return replace(plan, spec=FleetSpec.model_validate(values), label_delay=delay)
+    return replace(without(plan, "last-label"), label_delay=delay)

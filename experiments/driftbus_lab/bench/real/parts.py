@@ -6,19 +6,21 @@ import textwrap
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import click
 
 from driftbus_lab.bench._targets import Scorecard
 from driftbus_lab.bench.real import faults, growth
-from driftbus_lab.bench.real.datasets import DATA_SETS, RAW_FILES, with_late_labels
+from driftbus_lab.bench.real.datasets import DATA_SETS, RAW_FILES, with_late_labels, without
 from driftbus_lab.compare import compare
 from driftbus_lab.compare.ranking import ranking
 from driftbus_lab.fleet import run_fleet
 from driftbus_lab.logs import load_logs
 from driftbus_lab.plan import Plan, Record
+from driftbus_lab.scoring import score
 from driftbus_shared.errors import UserError
+from driftbus_shared.spec import GuardedPart
 
 _MAE = {"trucks": 0.82, "obd": 1.9, "bmw_i3": 2.1}
 _MUST_BEAT_LOCAL = ("obd", "bmw_i3")
@@ -117,6 +119,13 @@ class Bench:
             f"<= {once.mebibytes:.1f} MiB + 5%",
             tenfold.mebibytes <= limit,
         )
+
+    def ablation(self) -> None:
+        for part in (None, *get_args(GuardedPart)):
+            record = self._run("", without(self.plan, part)) if part else self._unchanged
+            scores = score(record, self.plan.spec.data.task)
+            figures = f"{scores.score:.3f}, {scores.alarms} alarms, {scores.clusters} clusters"
+            self._add(f"without {part}" if part else "whole", figures)
 
     @cached_property
     def _unchanged(self) -> Record:
