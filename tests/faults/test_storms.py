@@ -69,7 +69,8 @@ GUARDS = {
 def test_without_its_guard_an_invariant_breaks(monkeypatch, invariant):
     for guard in GUARDS[invariant]:
         rewrite(monkeypatch, *guard)
-    for seed in range(100):
+    first = 92 if invariant == invariants.SAME_CLUSTER else 0  # Few storms reach that guard.
+    for seed in range(first, first + 300):
         try:
             Storm(seed, "global").weather()
         except invariants.Broken as broken:

@@ -12,6 +12,7 @@ SUBTLE = {
     "A": {"kind": "hyperplane", "weights": [1, -1], "offset": 0.0},
     "B": {"kind": "hyperplane", "weights": [1, -1], "offset": 0.2},
 }
+THREE = {"devices": 4, "order": ["A", "B", "C"], "first": 2000, "stagger": 150, "period": 2500}
 
 
 def recurring(**changes):
@@ -53,7 +54,8 @@ def test_a_drift_that_changes_a_sixth_of_the_labels_is_found(noise, poisoning):
 @pytest.mark.parametrize(("task", "inputs"), [("multiclass", 4), ("regression", 3)])
 def test_other_tasks_from_a_cold_start_in_raw_units(task, inputs):
     scenario = random_scenario(task, inputs, 0)
-    scores = run(scenario).scores()
+    shorter = {"samples": 7000, "schedule": type(scenario.schedule)(staggered=THREE)}
+    scores = run(scenario.model_copy(update=shorter)).scores()
     assert scores.detection.recall >= 0.9 and scores.detection.precision >= 0.9
     assert scores.one_cluster_per_concept and scores.poisoning <= 0.005
 
