@@ -11,7 +11,7 @@ def two_clusters(policy="guarded", **guarded):
     return hub, hub.cluster_of("a", "b", "c"), hub.cluster_of("d", "e", "f")
 
 
-def play(hub, rounds, reports):
+def play(hub, rounds, reports, worth=100):
     """`reports` has each puppet's losses of the clusters 1 and 2."""
     for _ in range(rounds):
         for cluster in (1, 2):
@@ -22,7 +22,7 @@ def play(hub, rounds, reports):
             members[0].request()
             for puppet in members:
                 losses = zip(hub.state.clusters.values(), reports[puppet], strict=True)
-                puppet.update(0.0, scores=[m.Score(c.id, c.version, x, 100) for c, x in losses])
+                puppet.update(0.0, scores=[m.Score(c.id, c.version, x, worth) for c, x in losses])
 
 
 def test_twins_are_merged_and_their_members_brought_together():
@@ -34,6 +34,15 @@ def test_twins_are_merged_and_their_members_brought_together():
     assert event["reason"]["test"] == "cross loss" and event["reason"]["values"]["loss"] == 0.1
     hub.restart()
     assert hub.state.merged == {event["cluster"]: event["into"]}
+
+
+def test_on_a_slow_stream_twins_take_twenty_rounds():
+    hub, first, second = two_clusters()
+    reports = dict.fromkeys(first + second, (0.1, 0.1))
+    play(hub, 20, reports, worth=2)
+    assert not hub.events("merged")
+    play(hub, 6, reports, worth=2)
+    assert len(hub.events("merged")) == 1
 
 
 def test_the_better_trained_twin_is_kept():
