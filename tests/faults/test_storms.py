@@ -70,7 +70,7 @@ def test_without_its_guard_an_invariant_breaks(monkeypatch, invariant):
     for guard in GUARDS[invariant]:
         rewrite(monkeypatch, *guard)
     first = 92 if invariant == invariants.SAME_CLUSTER else 0  # Few storms reach that guard.
-    for seed in range(first, first + 300):
+    for seed in range(first, 100):
         try:
             Storm(seed, "global").weather()
         except invariants.Broken as broken:

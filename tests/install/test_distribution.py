@@ -47,9 +47,10 @@ def test_the_wheel_from_the_sdist_has_every_file_of_the_packages_and_no_other(un
 
 
 def test_a_fleets_secrets_in_the_checkout_stay_out_of_the_sdist(unpacked, tmp_path):
-    secrets = ("pi-1.bundle.json", "secrets/ca.key", "my-fleet/fleet.toml")
-    for name in secrets:
+    for name in ("pi-1.bundle.json", "secrets/ca.key", "my-fleet/fleet.toml"):
         (unpacked / name).parent.mkdir(exist_ok=True)
         (unpacked / name).write_text("secret")
     with tarfile.open(build("sdist", unpacked, tmp_path)) as sdist:
-        assert not [name for name in sdist.getnames() if name.endswith(secrets)]
+        found = {n for n in sdist.getnames() if n.endswith((".bundle.json", ".key", "/fleet.toml"))}
+    fixtures = ROOT.glob("tests/releases/*/fleet.toml")
+    assert found == {f"{unpacked.name}/{path.relative_to(ROOT).as_posix()}" for path in fixtures}
