@@ -12,6 +12,9 @@ import numpy as np
 from driftbus_agent.policies.guarded.evidence import Evidence
 from driftbus_shared.model import Array
 
+SLOW = 2.0
+"""From this dependence on, a stream counts as slow."""
+
 _SLACK = 1.5
 """Estimates are noisy. This keeps them at 1 on a stream of independent samples."""
 _BLOCKS = 8

@@ -141,8 +141,9 @@ class Experience:
 
     def moved(self, origin: int | None, cluster: int, samples: Sequence[Sample]) -> None:
         """A label range that the probation's `samples` kept to moves with the device."""
-        labels = np.array([sample.y for sample in samples])
-        if origin in self.ranges and not self.ranges[origin].broken_by(labels):
+        if origin not in self.ranges:
+            return
+        if not self.ranges[origin].broken_by(np.array([sample.y for sample in samples])):
             self._lend(origin, cluster)
 
     def _lend(self, source: int, cluster: int) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from driftbus_agent.member import Member
 from driftbus_agent.policies.guarded import gain
+from driftbus_agent.policies.guarded.calibration import SLOW
 from driftbus_agent.policies.guarded.evidence import Evidence, reason
 from driftbus_agent.policies.guarded.experience import Experience
 from driftbus_agent.policies.guarded.verdict import Candidate, Hearing, Verdict
@@ -31,12 +32,12 @@ class Probation:
     def __init__(
         self, member: Member, evidence: Evidence, experience: Experience, origin: int | None
     ) -> None:
+        self.origin = origin
         self.samples: list[Sample] = []
         self.ranking: list[int] = []
         self._member = member
         self._evidence = evidence
         self._experience = experience
-        self.origin = origin
         self._limit = member.spec.policy.guarded.probation
         self._outputs: list[Array] = []
         self._seen = 0
@@ -80,13 +81,8 @@ class Probation:
         scaling = ranked[place].version.model.scaling
         familiar = self._experience.knows(x, scaling)
         # On a fast stream the first half may still hold the old concept's labels.
-        start = len(y) // 2 if dependence < 2 else 0
-        labels = y[start:][familiar[start:]]
-        broken = self._experience.ruled_out(labels)
-        if self.origin in broken & known.keys():
-            losses = {c.version.cluster: c.losses[start:][familiar[start:]] for c in ranked}
-            self._experience.liken(self.origin, labels, losses)
-            broken = self._experience.ruled_out(labels)
+        start = len(y) // 2 if dependence < SLOW else 0
+        broken = self._ruled_out(ranked, y, start + np.flatnonzero(familiar[start:]))
         ranked = [c._replace(ruled_out=True) if c.version.cluster in broken else c for c in ranked]
         return Hearing(
             self._evidence,
@@ -101,6 +97,16 @@ class Probation:
             ripe=len(y) >= _FOUND_SHARE * self._limit,
             over=self._seen >= self._limit,
         ).verdict()
+
+    def _ruled_out(self, ranked: list[Candidate], y: Array, rows: Array) -> set[int]:
+        """The clusters whose label range these rows break, be it their own or lent by `origin`."""
+        labels = y[rows]
+        broken = self._experience.ruled_out(labels)
+        if self.origin not in broken or self.origin not in self.ranking:
+            return broken
+        losses = {c.version.cluster: c.losses[rows] for c in ranked}
+        self._experience.liken(self.origin, labels, losses)
+        return self._experience.ruled_out(labels)
 
     def _rank(
         self, known: list[Version], x: Array, y: Array, frozen: Array, own: float, dependence: float

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from driftbus_agent.policies.guarded.calibration import SLOW
 from driftbus_agent.policies.guarded.evidence import Evidence, reason
 from driftbus_shared.messages import Reason, Version
 from driftbus_shared.model import Array
@@ -76,7 +77,7 @@ class Hearing:
         # A gradual drift leaves old samples at the start, so take the best stretch up to now.
         fits = -np.cumsum(best.rise[::-1])
         # On a slow stream, a short stretch shows one way of running only, which many models fit.
-        hasty = self.dependence >= 2 and not (self.ripe or self.cold or best is self.home)
+        hasty = self.dependence >= SLOW and not (self.ripe or self.cold or best is self.home)
         if not (misfit or hasty) and lead < _CONTEST and fits.max() >= _FIT * self.dependence**0.5:
             return self._join("errs as expected", best, int(fits.argmax()) + 1)
         if (misfit or best is self.home) and self._only_inputs_moved():
