@@ -1,5 +1,6 @@
 """The measuring tools of `bench speed`, at small sizes. No test here depends on a speed."""
 
+import asyncio
 import socket
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from driftbus_lab.bench.speed.parts import Bench
 from driftbus_lab.bench.speed.relay import relay_to
 from driftbus_lab.bench.speed.rounds import Rounds, bare_rounds, fleet_rounds
 from driftbus_lab.cli import main
+from driftbus_shared.link import Link
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
 
@@ -117,6 +119,12 @@ class TestOnMosquitto:
         footprint = agent_footprint(10_000)
         assert 20 < footprint.late <= footprint.peak
 
-    def test_the_real_commands_are_overheard(self):
+    def test_the_real_commands_are_overheard_even_by_a_slow_listener(self, monkeypatch):
+        class Slow(Link):
+            async def attempt(self):
+                await asyncio.sleep(1.5)
+                return await super().attempt()
+
+        monkeypatch.setattr("driftbus_lab.bench.speed.large.Link", Slow)
         heard = large_model(hidden=(64, 64), agents=2, rounds=1)
         assert heard.rounds and heard.sent["found"] and not heard.sent["offline"]

@@ -9,7 +9,7 @@ import json
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -41,13 +41,16 @@ class Overheard:
         self._topics, self._agents = Topics(fleet), agents
         self._last: dict[str, float] = {}
 
-    async def listen(self, url: str, rounds: int, children: Sequence[Child]) -> None:
+    async def listen(self, url: str, rounds: int, start: Callable[[], Sequence[Child]]) -> None:
+        """`start` starts the fleet's processes. It is called once nothing can be missed."""
+        subscribed = asyncio.Event()
         link = Link(
-            BrokerSettings(url=url), "listener", on_message=self._hear, on_connect=lambda: None
+            BrokerSettings(url=url), "listener", on_message=self._hear, on_connect=subscribed.set
         )
         link.subscribe([f"{self._topics.root}#"])
-        deadline = time.monotonic() + _PATIENCE
         listening = asyncio.create_task(link.run())
+        await asyncio.wait_for(subscribed.wait(), _PATIENCE)
+        children, deadline = start(), time.monotonic() + _PATIENCE
         while len(self.rounds) < rounds and time.monotonic() < deadline:
             await asyncio.sleep(0.1)
             if ended := next((child for child in children if child.poll() is not None), None):
@@ -80,12 +83,19 @@ def large_model(hidden: Sequence[int], agents: int, rounds: int) -> Overheard:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         url = stack.enter_context(private_broker("Mosquitto")).url
         coordinator = stack.enter_context(serving(folder, url, spec, max_clusters=1))
-        devices = []
-        for name in (f"device-{n}" for n in range(agents)):
+        names = [f"device-{n}" for n in range(agents)]
+        for name in names:
             (folder / f"{name}.csv").write_bytes(b"a,b,y\n" + csv_rows(*draw(rng, _ROWS)))
-            command = agent_command(folder, url, spec.fleet, name, kind="file", path=f"{name}.csv")
-            devices.append(stack.enter_context(Child(command, folder / f"{name}.log")))
-        asyncio.run(heard.listen(url, rounds, [coordinator, *devices]))
+        devices: list[Child] = []
+
+        def start() -> list[Child]:
+            for name in names:
+                source = {"kind": "file", "path": f"{name}.csv"}
+                command = agent_command(folder, url, spec.fleet, name, **source)
+                devices.append(stack.enter_context(Child(command, folder / f"{name}.log")))
+            return [coordinator, *devices]
+
+        asyncio.run(heard.listen(url, rounds, start))
         heard.coordinator_mib = resident_mib(coordinator.pid, peak=True)
         heard.agent_mib = max(resident_mib(device.pid, peak=True) for device in devices)
     return heard
