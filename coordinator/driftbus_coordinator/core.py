@@ -48,6 +48,7 @@ class Coordinator:
         self._largest = checks.largest_message(spec)
         fleet.now = now
         self._roster = Roster(fleet)
+        self._rounds.start()
         self._membership.start()
 
     @property

@@ -29,6 +29,15 @@ class Rounds:
         self._lifecycle = lifecycle
         self._void = Tally(log, "a round is void")
 
+    def start(self) -> None:
+        """Skip the id of any round that was open, as members would repeat their answers to it.
+
+        A round's id is stored when it ends. That spares each round a second wait for the disk.
+        """
+        for cluster in self._fleet.state.clusters.values():
+            cluster.rounds += 1
+            self._fleet.effects.clusters.add(cluster.id)
+
     def on_request(self, device: Device, request: m.Request) -> None:
         cluster = self._fleet.resolve(device.cluster)
         if cluster is None or cluster.id != request.cluster:
@@ -97,7 +106,6 @@ class Rounds:
         cluster.rounds += 1
         cluster.requested = False
         cluster.round = Round(cluster.rounds, fleet.now, fleet.now, awaited)
-        fleet.effects.clusters.add(cluster.id)
         fleet.publish(
             fleet.topics.cluster(cluster.id, "collect"), self._call(cluster, cluster.round)
         )
@@ -105,6 +113,7 @@ class Rounds:
     def _close(self, cluster: Cluster, round: Round) -> None:
         fleet = self._fleet
         cluster.round, cluster.last_round = None, fleet.now
+        fleet.effects.clusters.add(cluster.id)
         for name in round.silent:
             fleet.state.devices[name].missed_round = True
         updates = dict(sorted(round.updates.items()))

@@ -40,6 +40,23 @@ def test_a_cluster_id_is_not_used_again_after_a_restart(path):
     assert a.cluster == 2
 
 
+def test_a_round_id_is_not_used_again_however_the_last_round_ended(path):
+    hub = Hub(path=path)
+    (a,) = hub.cluster_of("a")
+    crash, empty, counted = hub.restart, a.abstain, lambda: a.update(0.1)
+    for end in (crash, crash, empty, empty, crash, counted, crash, counted):
+        hub.wait(1), a.request(), end()
+    ids = [call.round for call in read(hub.published, m.Collect)]
+    assert len(ids) == 8 and ids == sorted(set(ids))
+
+
+def test_a_round_opens_without_waiting_for_the_disk(path):
+    hub = Hub(path=path)
+    (a,) = hub.cluster_of("a")
+    written = hub.store.db.total_changes
+    assert read(a.request(), m.Collect) and hub.store.db.total_changes == written
+
+
 def test_versions_and_events_are_kept_up_to_their_limits():
     hub = Hub(keep_versions=3, keep_events=5)
     (a,) = hub.cluster_of("a")
