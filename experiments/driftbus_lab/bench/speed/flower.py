@@ -8,11 +8,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from statistics import median
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import click
 
@@ -31,11 +30,14 @@ _PATIENCE = 300.0
 
 
 class Measured(NamedTuple):
-    """The median round, the smallest client's peak memory, and bytes per client and round."""
+    """Each round's time, the smallest client's peak memory, and bytes per client and round."""
 
-    seconds: float
+    seconds: list[float]
     client_mib: float
     bytes: float
+
+
+Turn: TypeAlias = Callable[[], Measured]
 
 
 class Flower:
@@ -52,8 +54,9 @@ class Flower:
             installed.touch()
         self.name = f"Flower {_run(self._python, '-I', '-c', _VERSION)}"
 
-    def measure(self, clients: int, rounds: int, count_bytes: bool = False) -> Measured:
-        """Counting puts a relay in the way, so time another run."""
+    @contextmanager
+    def running(self, clients: int, rounds: int, count_bytes: bool = False) -> Iterator[Turn]:
+        """Each call of the result runs `rounds` rounds. Counting bytes slows them by a relay."""
         port = free_port()
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -65,12 +68,20 @@ class Flower:
                 stack.enter_context(self._peer(folder, f"client-{n}", door)) for n in range(clients)
             ]
             _hear(server, others)
-            before = _carried(relay)
-            assert server.stdin
-            server.stdin.write(b"\n")
-            seconds = median(_hear(server, others))
-            memory = min(resident_mib(client.pid, peak=True) for client in others)
-            return Measured(seconds, memory, (_carried(relay) - before) / clients / rounds)
+
+            def turn() -> Measured:
+                before = _carried(relay)
+                assert server.stdin
+                server.stdin.write(b"\n")
+                seconds = _hear(server, others)
+                memory = min(resident_mib(client.pid, peak=True) for client in others)
+                return Measured(seconds, memory, (_carried(relay) - before) / clients / rounds)
+
+            yield turn
+
+    def measure(self, clients: int, rounds: int, count_bytes: bool = False) -> Measured:
+        with self.running(clients, rounds, count_bytes) as turn:
+            return turn()
 
     @contextmanager
     def _peer(self, folder: Path, name: str, *arguments: int) -> Iterator[Child]:

@@ -3,8 +3,9 @@
     flower_peer.py server PORT CLIENTS ROUNDS | flower_peer.py client PORT
 
 Flower gets every advantage: its fastest API, one flat array, clients that answer at once, no
-evaluation, no logging and nothing stored. The server prints a line when it is about to start the
-rounds and another, with their seconds, when they are over. After each it waits for a line.
+evaluation, no logging and nothing stored. The server prints a line once its clients are there. For
+each line that it then reads, it takes a turn: ROUNDS rounds without a pause, and a line with their
+seconds.
 """
 
 import json
@@ -44,9 +45,11 @@ class Timed(flwr.server.Server):  # type: ignore[misc]
         self._seconds.append(time.monotonic() - start)
         if len(result[2][0]) != self._clients:
             sys.exit("a client did not answer")
-        if server_round in (1, 1 + self._rounds):
-            print(json.dumps(self._seconds[1:]), flush=True)
-            sys.stdin.readline()
+        if (server_round - 1) % self._rounds == 0:
+            print(json.dumps(self._seconds), flush=True)
+            self._seconds.clear()
+            if not sys.stdin.readline():
+                sys.exit()
         return result
 
 
@@ -57,7 +60,7 @@ def main(role: str, port: str, *counts: str) -> None:
         flwr.client.start_client(server_address=address, client=Client().to_client(), insecure=True)
     else:
         clients, rounds = map(int, counts)
-        config = flwr.server.ServerConfig(num_rounds=1 + rounds)
+        config = flwr.server.ServerConfig(num_rounds=sys.maxsize)
         server = Timed(clients, rounds)
         flwr.server.start_server(server_address=address, server=server, config=config)
 

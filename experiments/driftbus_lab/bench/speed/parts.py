@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
+from statistics import median
 
 import click
 
@@ -19,6 +20,9 @@ from driftbus_lab.bench.speed.memory import agent_footprint
 from driftbus_lab.bench.speed.rounds import Rounds, bare_rounds, fleet_rounds
 from driftbus_shared.errors import DriftbusError, missing_extra
 from driftbus_shared.link import KEEPALIVE
+
+_TURN = 20
+"""Flower and Driftbus take turns of this many rounds, as a machine's speed wanders."""
 
 
 class Bench:
@@ -49,9 +53,16 @@ class Bench:
 
     def round(self) -> None:
         """15 agents as processes, 337 weights"""
-        ours = fleet_rounds(processes=15, each=1, rounds=100)
+        seconds: list[float] = []
+        with self._flower.running(clients=15, rounds=_TURN) as turn:
+
+            def alternate(round: int) -> None:
+                if round % _TURN == 0:
+                    seconds.extend(turn().seconds[1:])  # The first comes after a pause.
+
+            ours = fleet_rounds(processes=15, each=1, rounds=10 * _TURN, before=alternate)
         self._report_rounds(ours)
-        theirs = self._flower.measure(clients=15, rounds=100).seconds
+        theirs = median(seconds)
         self._card.add(self._flower.name, _ms(theirs))
         ratio = ours.seconds / theirs
         self._card.add("a round's time over Flower's", f"{ratio:.2f}×", "under 1×", ratio < 1)

@@ -1,7 +1,7 @@
 """Whole rounds over Mosquitto: from the request until the last agent has taken up the version."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median
@@ -30,8 +30,13 @@ class Rounds(NamedTuple):
     sizes: dict[str, int]
 
 
-def fleet_rounds(processes: int, each: int, rounds: int) -> Rounds:
-    """`driftbus serve` with its store on disk, and `each` agents in each of the `processes`."""
+def fleet_rounds(
+    processes: int, each: int, rounds: int, before: Callable[[int], None] = lambda round: None
+) -> Rounds:
+    """`driftbus serve` with its store on disk, and `each` agents in each of the `processes`.
+
+    `before` is called ahead of each round, with its number, while the fleet is at rest.
+    """
     spec = crowd.crowd_spec()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -63,7 +68,7 @@ def fleet_rounds(processes: int, each: int, rounds: int) -> Rounds:
             "broker": [broker.pid],
             "agents": [worker.pid for worker in workers],
         }
-        seconds, cpu = _time(workers, rounds, pids)
+        seconds, cpu = _time(workers, rounds, pids, before)
         with closing(Store.existing(folder / "state")) as store:
             counted = sum(row.devices for row in store.history())
         memory, (sizes,) = resident_mib(coordinator.pid, peak=True), ask(workers[:1], "sizes")
@@ -87,19 +92,23 @@ def bare_rounds(clients: int, sizes: dict[str, int], rounds: int, *, link: bool 
 
 
 def _time(
-    workers: Sequence[Worker], rounds: int, pids: dict[str, list[int]]
+    workers: Sequence[Worker],
+    rounds: int,
+    pids: dict[str, list[int]],
+    before: Callable[[int], None] = lambda round: None,
 ) -> tuple[float, dict[str, float]]:
     """Medians, after a first round that does not count."""
     leader, *followers = workers
     seconds: list[float] = []
     cpu: dict[str, list[float]] = {part: [] for part in pids}
-    for _ in range(1 + rounds):
+    for number in range(1 + rounds):
+        before(number)
         ask(workers, "prepare")
         for follower in followers:
             follower.order("follow")
-        before = {part: sum(map(cpu_seconds, pids[part])) for part in pids}
+        used = {part: sum(map(cpu_seconds, pids[part])) for part in pids}
         ((began, ended),) = ask([leader], "lead")
         seconds.append(max([ended, *(follower.answer() for follower in followers)]) - began)
         for part in pids:
-            cpu[part].append(sum(map(cpu_seconds, pids[part])) - before[part])
-    return median(seconds[1:]), {part: median(used[1:]) for part, used in cpu.items()}
+            cpu[part].append(sum(map(cpu_seconds, pids[part])) - used[part])
+    return median(seconds[1:]), {part: median(times[1:]) for part, times in cpu.items()}
