@@ -19,6 +19,7 @@ from contextlib import suppress
 from typing import Any
 
 import aiomqtt
+import paho.mqtt
 
 from driftbus_shared import link_problems as problems
 from driftbus_shared.accounts import probe_of
@@ -40,6 +41,7 @@ _FAREWELL = 2.0
 _IN_FLIGHT = 100
 _BURST = 200
 _SHORT_LIVED = 10.0
+_KNOWN_PAHO = paho.mqtt.__version__.startswith(("2.1.", "2.2."))
 
 
 class _Session(aiomqtt.Client):
@@ -69,6 +71,8 @@ class _Session(aiomqtt.Client):
         self._accepted = self._awaits_room = False
         self._read_packet = self._client.loop_read
         self._client.loop_read = self._read_burst  # type: ignore[method-assign]
+        if _KNOWN_PAHO:
+            self._client._handle_pubackcomp = self._take_ack  # type: ignore[method-assign]
         self._client.disable_logger()
         self._disconnected.add_done_callback(self._on_ended)
 
@@ -117,6 +121,12 @@ class _Session(aiomqtt.Client):
             if self._packets == before:
                 break
         return result
+
+    def _take_ack(self, cmd: str) -> Any:
+        """paho's own builds MQTT 5's reason code and properties: a tenth of a round's CPU time."""
+        client: Any = self._client
+        mid = int.from_bytes(client._in_packet["packet"])
+        return client._do_on_publish(mid, None, None) if mid in client._out_messages else 0
 
     def _write(self) -> None:
         self._client.loop_write()

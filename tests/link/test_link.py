@@ -27,6 +27,16 @@ async def test_a_burst_arrives_whole_and_in_order(mosquitto):
     assert sender.dropped == 0
 
 
+async def test_an_unknown_paho_reads_its_acknowledgements_itself(mosquitto, monkeypatch):
+    monkeypatch.setattr(link_module, "_KNOWN_PAHO", False)
+    monkeypatch.delattr(link_module._Session, "_take_ack")
+    peer = Peer(mosquitto.url, "a", ["t/+"])
+    async with running(peer):
+        peer.publish(Publication("t/x", b"1"))
+        await until(lambda: peer.heard and peer.idle)
+    assert peer.payloads == [b"1"] and peer.dropped == 0
+
+
 async def test_retained_messages_are_marked_and_follow_on_connect(mosquitto):
     sender, order = Peer(mosquitto.url, "a"), []
     late = Link(sender.broker, "b", on_message=order.append, on_connect=lambda: order.append("up"))
