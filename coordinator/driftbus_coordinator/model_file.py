@@ -12,7 +12,7 @@ import safetensors
 import safetensors.numpy
 from pydantic import ValidationError
 
-from driftbus_shared.config import Frozen, explain
+from driftbus_shared.config import Frozen, check_format, explain
 from driftbus_shared.errors import UserError
 from driftbus_shared.files import write_atomically
 from driftbus_shared.model import Model, Weights, model_problem
@@ -109,12 +109,7 @@ def _scaling(path: Path, spec: FleetSpec, text: str) -> Scaling:
     """The file's scaling, once its description is found to agree with the spec."""
     try:
         values = json.loads(text)
-        match values:
-            case {"format": int(number)} if number > FORMAT:
-                raise UserError(
-                    f"{path} has format {number}, and this release reads format {FORMAT}."
-                    " Upgrade Driftbus"
-                )
+        check_format(values, path, FORMAT)
         described = Description.model_validate(values)
     except ValueError as error:
         cause = explain(error) if isinstance(error, ValidationError) else error

@@ -60,7 +60,7 @@ def metadata(**changes):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{"format": 2}', "has format 2.*Upgrade"),
+        ('{"format": 2}', "has format 2.*upgrade Driftbus"),
         ("{", "damaged metadata"),
         ("[]", "damaged metadata"),
         (metadata(scaling={"mean": [0], "scale": [0]}), "damaged metadata: scaling.scale"),
