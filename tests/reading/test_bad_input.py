@@ -69,7 +69,7 @@ def test_a_bad_json_line_costs_no_other(read, line):
         ('[\n{"speed": 1}\n]', "one JSON document"),
         (b"PK\x03\x04....", "zip archive or a workbook"),
         (b"\x7fELF\x02\x01\x00\x00\n", "not a text file"),
-        (gzip.compress(b"speed,fuel\n1,2\n")[:-6], "cut short"),
+        (gzip.compress(b"speed,fuel\n1,2\n", mtime=0)[:-6], "cut short"),
         (b"\x1f\x8b" + b"?" * 40, "damaged gzip"),
         pytest.param("a," * MAX_COLUMNS + "speed,fuel\n", "limit is 10,000", id="wide"),
         pytest.param("a" * (MAX_LINE + 1), "longer than the limit", id="long"),
