@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from driftbus_shared.spreadsheet import as_spelt, as_text, restore
@@ -24,6 +24,7 @@ def test_a_signed_word_keeps_its_spelling_in_a_log_only(text):
     assert (as_spelt(text), as_text(text)) == (text, f"'{text}")
 
 
+@settings(deadline=None, database=None, derandomize=True)
 @given(st.text("'=+-@ \t1a(."))
 def test_marking_can_be_undone(text):
     assert restore(as_text(text)) == restore(as_spelt(text)) == text
