@@ -6,7 +6,7 @@ import numpy as np
 
 from driftbus_shared import messages as m
 from driftbus_shared import scaling
-from driftbus_shared.model import Model, Weights, largest, model_problem, weights_problem
+from driftbus_shared.model import Model, model_problem, weights_problem
 from driftbus_shared.scaling import LARGEST
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec
 from driftbus_shared.topics import MAX_PAYLOAD
@@ -35,8 +35,7 @@ def problem(spec: FleetSpec, message: m.Up) -> str | None:
             )
         case m.Update():
             return (
-                weights_problem(spec, message.delta)
-                or _size_problem(spec, message.delta)
+                weights_problem(spec, message.delta, _weight_limit(spec))
                 or _work_problem(spec, message)
                 or _loss_problem(spec, [score.loss for score in message.scores])
             )
@@ -45,7 +44,7 @@ def problem(spec: FleetSpec, message: m.Up) -> str | None:
 
 def version_problem(spec: FleetSpec, model: Model) -> str | None:
     """Every device may run a published model, so no input may make it overflow."""
-    if found := model_problem(spec, model) or _size_problem(spec, model.weights):
+    if found := model_problem(spec, model, _weight_limit(spec)):
         return found
     s = model.scaling
     scales = (*s.scale, s.target_scale)
@@ -60,11 +59,8 @@ def version_problem(spec: FleetSpec, model: Model) -> str | None:
     return None
 
 
-def _size_problem(spec: FleetSpec, weights: Weights) -> str | None:
-    limit = _LARGEST_CUSTOM if spec.model.tensors else _LARGEST_WEIGHT
-    if largest(weights) > limit:
-        return f"a weight is beyond ±{limit:g}"
-    return None
+def _weight_limit(spec: FleetSpec) -> float:
+    return _LARGEST_CUSTOM if spec.model.tensors else _LARGEST_WEIGHT
 
 
 def _work_problem(spec: FleetSpec, message: m.Found | m.Update) -> str | None:

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from driftbus_coordinator.config import CoordinatorSettings
 from driftbus_coordinator.effects import Effects, NewVersion
+from driftbus_coordinator.offer import Offer
 from driftbus_coordinator.state import Cluster, Device, FleetState
 from driftbus_shared import codec
 from driftbus_shared import messages as m
@@ -14,6 +15,8 @@ from driftbus_shared.model import Model, for_wire
 from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import FleetSpec
 from driftbus_shared.topics import Publication, Topics
+
+_Spans: TypeAlias = Mapping[str, m.Span | Offer]
 
 _HEARTBEATS_MISSED = 3.5
 _ROUNDS_CLAIMED = 2
@@ -47,7 +50,7 @@ class Fleet:
     def send(self, device: str, message: m.Message) -> None:
         self.publish(self.topics.down(device, message.kind), message)
 
-    def reply(self, device: str, to: m.Up, kind: type[m.Reply], **fields: Any) -> None:
+    def reply(self, device: str, to: m.Up | Offer, kind: type[m.Reply], **fields: Any) -> None:
         self.send(device, kind(epoch=self.state.epoch, boot=to.boot, seq=to.seq, **fields))
 
     def refuse(self, device: str, message: m.Up, reason: str, detail: str) -> BadMessage:
@@ -135,9 +138,7 @@ class Fleet:
         self.publish_catalog()
         return cluster
 
-    def add_version(
-        self, cluster: Cluster, model: Model, origin: str, spans: Mapping[str, m.Span]
-    ) -> None:
+    def add_version(self, cluster: Cluster, model: Model, origin: str, spans: _Spans) -> None:
         """Make `model` the next version. `spans` are the samples behind it, by device."""
         samples = min(sum(span.count for span in spans.values()), 2**53)
         cluster.version += 1
@@ -153,7 +154,7 @@ class Fleet:
         self.effects.devices.update(spans)
         self.publish_model(cluster)
 
-    def announce(self, cluster: Cluster, spans: Mapping[str, m.Span], **fields: Any) -> None:
+    def announce(self, cluster: Cluster, spans: _Spans, **fields: Any) -> None:
         """The `aggregation` event for the version that was just added."""
         self.event(
             "aggregation",

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from driftbus_coordinator.fleet import Fleet
 from driftbus_coordinator.library import Library
+from driftbus_coordinator.offer import Offer
 from driftbus_coordinator.state import Cluster
 from driftbus_shared import scaling
-from driftbus_shared.messages import Update
+from driftbus_shared.messages import Score
 from driftbus_shared.model import Model
 
 _EVIDENCE = 600
@@ -34,7 +35,7 @@ class Lifecycle:
         self._library = library
         self._evidence: dict[tuple[int, int], deque[Comparison]] = {}
 
-    def on_round(self, cluster: Cluster, updates: Mapping[str, Update]) -> None:
+    def on_round(self, cluster: Cluster, updates: Mapping[str, Offer]) -> None:
         """Note how the members scored other clusters' models, and merge if one is a twin."""
         policy, clusters = self._fleet.spec.policy, self._fleet.state.clusters
         if not policy.curates or "merging" in policy.guarded.without:
@@ -43,7 +44,7 @@ class Lifecycle:
             return
         pairs: dict[int, list[tuple[float, float, int]]] = {}
         for update in updates.values():
-            scores = {score.cluster: score for score in update.scores}
+            scores = {score.cluster: score for score in map(Score._make, update.scores)}
             if own := scores.pop(cluster.id, None):
                 for other in scores.keys() & clusters.keys():
                     pair = own.loss, scores[other].loss - own.loss, own.count

@@ -10,6 +10,7 @@ from driftbus_coordinator.combine import combine
 from driftbus_coordinator.fleet import Fleet
 from driftbus_coordinator.library import Library
 from driftbus_coordinator.lifecycle import Lifecycle
+from driftbus_coordinator.offer import Offer
 from driftbus_coordinator.state import Cluster, Device, Round
 from driftbus_shared import messages as m
 from driftbus_shared.tally import Tally
@@ -66,7 +67,7 @@ class Rounds:
         elif update.span.first < device.spent:
             self._receipt(device, update, False, "some of its samples have counted before")
         else:
-            round.updates[device.name] = update
+            round.updates[device.name] = Offer.of(self._fleet.spec, update)
         self._advance(cluster)
 
     def excuse(self, device: Device, cluster_id: int, round_id: int) -> None:
@@ -128,10 +129,9 @@ class Rounds:
             return
         cluster.moments = moments
         self._track_loss(cluster, list(updates.values()))
-        spans = {name: update.span for name, update in updates.items()}
-        fleet.add_version(cluster, model, "round", spans)
+        fleet.add_version(cluster, model, "round", updates)
         fleet.announce(
-            cluster, spans, round=round.id, seconds=float(f"{fleet.now - round.opened:.4f}")
+            cluster, updates, round=round.id, seconds=float(f"{fleet.now - round.opened:.4f}")
         )
         self._lifecycle.on_round(cluster, updates)
         self._library.refresh()
@@ -149,25 +149,25 @@ class Rounds:
         )
         return len(round.updates) >= working
 
-    def _turn_down(self, updates: dict[str, m.Update], why: str) -> None:
+    def _turn_down(self, updates: dict[str, Offer], why: str) -> None:
         for name, update in updates.items():
             self._receipt(self._fleet.state.devices[name], update, False, why)
 
-    def _track_loss(self, cluster: Cluster, updates: list[m.Update]) -> None:
+    def _track_loss(self, cluster: Cluster, updates: list[Offer]) -> None:
         """Members score the base version on samples that it has not seen, each with one vote."""
         own = (cluster.id, cluster.version)
-        votes = (
-            next((s for s in u.scores if (s.cluster, s.version) == own), None) for u in updates
-        )
+        votes = (next((s[2:] for s in u.scores if s[:2] == own), None) for u in updates)
         if scores := list(filter(None, votes)):
-            loss = median(score.loss for score in scores)
-            count = len(scores) * median(self._fleet.believed(score.count) for score in scores)
+            loss = median(loss for loss, _ in scores)
+            count = len(scores) * median(self._fleet.believed(count) for _, count in scores)
             self._fleet.effects.losses.append((*own, loss))
             before = loss if cluster.loss is None else cluster.loss
             weight = max(count / (count + _LOSS_MEMORY), 2 / (cluster.version + _YOUNG_WEIGHT))
             cluster.loss = min(before + (loss - before) * weight, m.MAX_LOSS)
 
-    def _receipt(self, device: Device, update: m.Update, counted: bool, detail: str) -> None:
+    def _receipt(
+        self, device: Device, update: m.Update | Offer, counted: bool, detail: str
+    ) -> None:
         self._fleet.reply(
             device.name, update, m.Receipt, counted=counted, spent=device.spent, detail=detail
         )

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from driftbus_coordinator.allowance import Allowance
-from driftbus_shared.messages import Update
+from driftbus_coordinator.offer import Offer
 from driftbus_shared.model import Model
 from driftbus_shared.scaling import Moments
 
@@ -43,7 +43,7 @@ class Round:
     opened: float
     called: float
     silent: set[str]
-    updates: dict[str, Update] = field(default_factory=dict)
+    updates: dict[str, Offer] = field(default_factory=dict)
 
 
 @dataclass(slots=True)

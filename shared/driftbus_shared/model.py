@@ -76,6 +76,21 @@ def subtract(a: Weights, b: Weights) -> Weights:
     return {name: tensor - b[name] for name, tensor in a.items()}
 
 
+def flatten(spec: FleetSpec, weights: Weights) -> Array:
+    """One vector, in the order of the spec's tensors."""
+    return np.concatenate([weights[name] for name in spec.shapes], axis=None)
+
+
+def unflatten(spec: FleetSpec, vector: Array) -> Weights:
+    """The spec's tensors, as views of `vector`."""
+    weights, start = {}, 0
+    for name, shape in spec.shapes.items():
+        end = start + math.prod(shape)
+        weights[name] = vector[start:end].reshape(shape)
+        start = end
+    return weights
+
+
 def largest(weights: Weights) -> float:
     """The greatest magnitude, or NaN if any weight is."""
     return float(np.maximum.reduce(np.abs(np.concatenate(list(weights.values()), axis=None))))
@@ -92,17 +107,19 @@ def for_wire(spec: FleetSpec, weights: Weights) -> Weights:
     }
 
 
-def weights_problem(spec: FleetSpec, weights: Weights) -> str | None:
+def weights_problem(spec: FleetSpec, weights: Weights, limit: float = math.inf) -> str | None:
     """Why `weights` cannot be used under `spec`, if they cannot."""
     if {name: tensor.shape for name, tensor in weights.items()} != spec.shapes:
         return "the tensors' names or shapes differ from the spec's"
-    if not math.isfinite(largest(weights)):
+    if not math.isfinite(size := largest(weights)):
         return "a weight is not finite"
+    if size > limit:
+        return f"a weight is beyond ±{limit:g}"
     return None
 
 
-def model_problem(spec: FleetSpec, model: Model) -> str | None:
+def model_problem(spec: FleetSpec, model: Model, limit: float = math.inf) -> str | None:
     """Why `model` cannot be used under `spec`, if it cannot."""
     if not len(model.scaling.mean) == len(model.scaling.scale) == spec.data.inputs:
         return f"the scaling does not cover the spec's {spec.data.inputs} inputs"
-    return weights_problem(spec, model.weights)
+    return weights_problem(spec, model.weights, limit)

@@ -7,7 +7,10 @@ from driftbus_shared import plugins
 from driftbus_shared.model import Weights
 
 Aggregator: TypeAlias = Callable[[Sequence[Weights], Sequence[float]], Weights]
-"""Takes the members' tensors and how many samples stand behind each."""
+"""Takes the members' tensors and how many samples stand behind each.
+
+The coordinator passes each update as one flat tensor.
+"""
 
 
 def load_aggregator(name: str) -> Aggregator:

@@ -5,7 +5,6 @@ is one (inputs + 1, outputs) matrix, and Adam sees one array. Double precision c
 at these sizes, and its range keeps a squared gradient finite whatever a sensor says.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import cast
@@ -14,7 +13,7 @@ import numpy as np
 
 from driftbus_agent.learners import Learner, Panel
 from driftbus_shared.errors import UserError
-from driftbus_shared.model import Array, Model, Weights, initial_weights
+from driftbus_shared.model import Array, Model, Weights, initial_weights, unflatten
 from driftbus_shared.spec import FleetSpec, Scaling
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
@@ -57,11 +56,7 @@ class FlatLearner:
 
     def model(self) -> Model:
         if self._copied != self.changes:
-            weights, start, single = {}, 0, self._vector.astype(np.float32)
-            for name, shape in self._spec.shapes.items():
-                end = start + math.prod(shape)
-                weights[name] = single[start:end].reshape(shape)
-                start = end
+            weights = unflatten(self._spec, self._vector.astype(np.float32))
             self._copy, self._copied = Model(weights=weights, scaling=self._scaling), self.changes
         return self._copy
 
