@@ -76,8 +76,7 @@ class Member:
 
     def learn(self, *samples: Sample) -> None:
         """Train the live model. The samples may enter a round from now on."""
-        for sample in samples:
-            self._ledger.learn(sample)
+        self._ledger.learn(samples)
         if self._seat and not self.holding:
             self._seat.request_if_due()
 

@@ -1,11 +1,12 @@
 """What passes between a device's input and its core."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from driftbus_shared.model import Array
 
 
-class Sample(NamedTuple):
+@dataclass(slots=True)
+class Sample:
     """A labelled sample. `y` is a class's position in the spec, or the target in raw units."""
 
     position: int
@@ -13,7 +14,8 @@ class Sample(NamedTuple):
     y: float
 
 
-class Prediction(NamedTuple):
+@dataclass(slots=True)
+class Prediction:
     """What the agent answered for its sample number `position`. Hand it back with the label.
 
     `value` is in the terms of `Sample.y`, and `output` is as the learners give it. `memo` is the

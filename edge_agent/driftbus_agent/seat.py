@@ -47,11 +47,12 @@ class Ledger:
         """The first index that no message has claimed."""
         return (self.sent.since if self.sent else self.work).floor
 
-    def learn(self, sample: Sample) -> None:
-        self.live.learn(sample)
-        self.work.add(sample.position)
+    def learn(self, samples: Sequence[Sample]) -> None:
+        for sample in samples:
+            self.live.learn(sample)
+        self.work.add(samples)
         if self.sent:
-            self.sent.since.add(sample.position)
+            self.sent.since.add(samples)
 
     def cut(self) -> Model:
         """The live model with all of `work` in it."""

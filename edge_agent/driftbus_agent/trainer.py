@@ -1,5 +1,6 @@
 """A model in training on a stream: batches, replay, and the account of what it has learned from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,14 +26,15 @@ class Work:
     last: int = -1
     count: int = 0
 
-    def add(self, position: int) -> None:
-        if position < self.floor:
-            return
-        if position < self.first or not self.count:
-            self.first = position
-        if position > self.last:
-            self.last = position
-        self.count += 1
+    def add(self, samples: Sequence[Sample]) -> None:
+        for sample in samples:
+            if (position := sample.position) < self.floor:
+                continue
+            if position < self.first or not self.count:
+                self.first = position
+            if position > self.last:
+                self.last = position
+            self.count += 1
 
     @property
     def span(self) -> Span:
@@ -150,7 +152,7 @@ class Trainer:
             if self._stored < self._capacity:
                 rows %= self._stored
             rows[:new] = self._newest(new)
-        self.learner.learn(self._x.take(rows, axis=0), self._y.take(rows))
+        self.learner.learn(self._x.take(rows, 0), self._y.take(rows))
 
     def _follow_scale(self) -> None:
         new = self.seen - self._measured

@@ -1,5 +1,6 @@
 """Keeping a model's scaling in step with the data, without losing what it has learned."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -77,9 +78,10 @@ def starting_scaling(spec: FleetSpec) -> Scaling:
 
 def scaling_for(spec: FleetSpec, moments: Moments) -> Scaling:
     """Standardise. A column that has not moved yet is scaled by its size, for want of a spread."""
-    mean, spread = np.array(moments.mean), np.sqrt(moments.variance)
-    size = np.where(mean == 0, 1.0, np.abs(mean))
-    scale = np.where(spread > 1e-9 * size, spread, size).clip(2 / LARGEST, LARGEST).tolist()
+    scale = []
+    for mean, variance in zip(moments.mean, moments.variance, strict=True):
+        size, spread = abs(mean) or 1.0, math.sqrt(variance)
+        scale.append(min(max(spread if spread > 1e-9 * size else size, 2 / LARGEST), LARGEST))
     inputs = spec.data.inputs
     regression = spec.data.task == "regression"
     return Scaling(
@@ -102,10 +104,12 @@ def moments_of(spec: FleetSpec, scaling: Scaling, count: int) -> Moments:
 
 def outdated(old: Scaling, new: Scaling) -> bool:
     """Whether any column has moved by a quarter of its scale. Less is not worth a conversion."""
-    old_mean, new_mean = (np.array([*s.mean, s.target_mean]) for s in (old, new))
-    old_scale, new_scale = (np.array([*s.scale, s.target_scale]) for s in (old, new))
-    moved = np.maximum(np.abs(new_mean - old_mean), np.abs(new_scale - old_scale))
-    return bool((moved > 0.25 * np.minimum(old_scale, new_scale)).any())
+    means = zip((*old.mean, old.target_mean), (*new.mean, new.target_mean), strict=True)
+    scales = zip((*old.scale, old.target_scale), (*new.scale, new.target_scale), strict=True)
+    return any(
+        max(abs(mean - old_mean), abs(scale - old_scale)) > 0.25 * min(old_scale, scale)
+        for (old_mean, mean), (old_scale, scale) in zip(means, scales, strict=True)
+    )
 
 
 def rescale(model: Model, new: Scaling) -> Model:

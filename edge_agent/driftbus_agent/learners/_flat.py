@@ -7,6 +7,7 @@ at these sizes, and its range keeps a squared gradient finite whatever a sensor 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import add, sub
 from typing import cast
 
 import numpy as np
@@ -31,17 +32,17 @@ def table_size(spec: FleetSpec) -> int:
     return 4 * spec.data.inputs + 2
 
 
-def _table(scaling: Scaling) -> Array:
+def _table(scaling: Scaling) -> list[float]:
     """Each input's lowest and highest value, mean and scale; then the target's mean and scale."""
-    mean, scale = np.array(scaling.mean), np.array(scaling.scale)
-    reach = scaling.limit * scale
+    mean, scale = scaling.mean, scaling.scale
+    reach = [scaling.limit * size for size in scale]
     target = scaling.target_mean, scaling.target_scale
-    return np.concatenate([mean - reach, mean + reach, mean, scale, target])
+    return [*map(sub, mean, reach), *map(add, mean, reach), *mean, *scale, *target]
 
 
 def _pack(spec: FleetSpec, model: Model) -> Array:
-    tensors = (model.weights[name] for name in spec.shapes)
-    return np.concatenate([_table(model.scaling), *tensors], axis=None)
+    tensors = [model.weights[name] for name in spec.shapes]
+    return np.concatenate([np.array(_table(model.scaling), float), *tensors], axis=None)
 
 
 class FlatLearner:

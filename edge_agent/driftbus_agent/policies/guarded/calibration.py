@@ -32,10 +32,11 @@ def of_losses(losses: Array, evidence: Evidence) -> float:
         return 1.0
     mean = float(losses.mean())
     losses = np.minimum(losses, evidence.rises(mean)[0].cap)
-    ratio, size = 1.0, 8
+    ratio, size, variance = 1.0, 8, evidence.variance(mean)
     while size * _BLOCKS <= len(losses) and size <= _BLOCK_PER_DEPENDENCE * ratio:
-        steps = np.diff(losses[len(losses) % size :].reshape(-1, size).sum(axis=1))
-        ratio = max(ratio, float(steps @ steps) / (2 * len(steps) * size * evidence.variance(mean)))
+        sums = np.add.reduce(losses[len(losses) % size :].reshape(-1, size), 1)
+        steps = sums[1:] - sums[:-1]
+        ratio = max(ratio, float(steps.dot(steps)) / (2 * len(steps) * size * variance))
         size *= 2
     return max(1.0, ratio / _SLACK)
 

@@ -116,9 +116,14 @@ class Watch:
         for row, margin in self._margins:
             lead = own - surprises[row]
             steps.append(weight * (lead if lead < _LARGEST_STEP else _LARGEST_STEP) - margin)
-        self._sums = sums = [total if total > 0.0 else 0.0 for total in map(add, self._sums, steps)]
+        sums, highest = [], 0.0
+        for total in map(add, self._sums, steps):
+            sums.append(total if total > 0.0 else 0.0)
+            if total > highest:
+                highest = total
+        self._sums = sums
         self._recent.append((loss, sums))
-        highest = max(sums) / self._threshold
+        highest /= self._threshold
         self.raised = highest > _RAISED
         return self._alarm(sums.index(max(sums))) if highest > 1 else None
 
