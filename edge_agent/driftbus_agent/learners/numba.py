@@ -10,6 +10,9 @@ from driftbus_agent.learners._kernels import BLOCK, TASKS, learn, predict
 from driftbus_shared.model import Array, Model
 from driftbus_shared.spec import FleetSpec
 
+_LINE = 8
+"""Values in a cache line."""
+
 
 def _layout(spec: FleetSpec) -> Array:
     tanh = spec.model.activation == "tanh"
@@ -17,7 +20,11 @@ def _layout(spec: FleetSpec) -> Array:
 
 
 def _work(spec: FleetSpec) -> Array:
-    return np.empty(2 * BLOCK * sum(size + 1 for size in layer_sizes(spec)))
+    """It starts on a cache line, so that no vector instruction of a full block straddles two."""
+    count = 2 * BLOCK * sum(size + 1 for size in layer_sizes(spec))
+    room = np.empty(count + _LINE)
+    start = -room.ctypes.data // room.itemsize % _LINE
+    return room[start : start + count]
 
 
 class NumbaLearner(FlatLearner):
