@@ -1,5 +1,8 @@
 """Rounds, as a coordinator runs them with scripted devices."""
 
+import gc
+
+import numpy as np
 import pytest
 
 from driftbus_shared import messages as m
@@ -19,6 +22,26 @@ def test_fedavg_weighs_updates_by_their_samples():
         {"device": "a", "first": 100, "last": 249, "count": 150},
         {"device": "b", "first": 0, "last": 49, "count": 50},
     ]
+
+
+def test_an_update_may_list_its_tensors_in_any_order():
+    hub = Hub()
+    (a,) = hub.cluster_of("a", value=0.0)
+    shapes = reversed(hub.spec.shapes.items())
+    delta = {n: np.arange(np.prod(s), dtype=np.float32).reshape(s) + len(s) for n, s in shapes}
+    a.request(), a.update(0.0, delta=delta)
+    for name, tensor in hub.state.clusters[1].model.weights.items():
+        assert np.array_equal(tensor, delta[name])
+
+
+def test_a_held_update_is_one_object_to_the_garbage_collector():
+    hub = Hub()
+    a, _ = hub.cluster_of("a", "b")
+    a.request(), a.update(0.5, loss=0.1)
+    gc.collect(), gc.collect()
+    offer = hub.state.clusters[1].round.updates["a"]
+    assert offer.scores
+    assert list(filter(gc.is_tracked, gc.get_referents(offer))) == [type(offer)]
 
 
 def test_the_median_gives_each_device_one_vote():
