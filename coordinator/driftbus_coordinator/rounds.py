@@ -156,7 +156,10 @@ class Rounds:
     def _track_loss(self, cluster: Cluster, updates: list[Offer]) -> None:
         """Members score the base version on samples that it has not seen, each with one vote."""
         own = (cluster.id, cluster.version)
-        votes = (next((s[2:] for s in u.scores if s[:2] == own), None) for u in updates)
+        votes = (
+            next(((loss, count) for c, v, loss, count in u.scores if (c, v) == own), None)
+            for u in updates
+        )
         if scores := list(filter(None, votes)):
             loss = median(loss for loss, _ in scores)
             count = len(scores) * median(self._fleet.believed(count) for _, count in scores)

@@ -14,7 +14,7 @@ import numpy as np
 
 from driftbus_agent.learners import Learner, Panel
 from driftbus_shared.errors import UserError
-from driftbus_shared.model import Array, Model, Weights, initial_weights, unflatten
+from driftbus_shared.model import Array, Model, Weights, flatten, initial_weights, unflatten
 from driftbus_shared.spec import FleetSpec, Scaling
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
@@ -41,8 +41,7 @@ def _table(scaling: Scaling) -> list[float]:
 
 
 def _pack(spec: FleetSpec, model: Model) -> Array:
-    tensors = [model.weights[name] for name in spec.shapes]
-    return np.concatenate([np.array(_table(model.scaling), float), *tensors], axis=None)
+    return np.concatenate([_table(model.scaling), flatten(spec, model.weights)])
 
 
 class FlatLearner:
@@ -62,8 +61,7 @@ class FlatLearner:
         return self._copy
 
     def load(self, model: Model) -> None:
-        tensors = [model.weights[name] for name in self._spec.shapes]
-        np.concatenate(tensors, axis=None, out=self._vector)
+        self._vector[:] = flatten(self._spec, model.weights)
         if model.scaling != self._scaling:
             self.packed[: table_size(self._spec)] = _table(model.scaling)
         self._scaling = model.scaling

@@ -20,7 +20,7 @@ class Mixture:
     """`rate` tempers the likelihoods, so that models that are about as good are averaged."""
 
     def __init__(self, rate: float) -> None:
-        self._bases = repeat(math.exp(-rate))
+        self._base = math.exp(-rate)
         self._names: Sequence[Hashable] = ()
         self._list: list[float] = []
 
@@ -38,6 +38,6 @@ class Mixture:
         return blended
 
     def update(self, surprises: list[float]) -> None:
-        weights = [*map(mul, self._list, map(math.pow, self._bases, surprises))]
+        weights = list(map(mul, self._list, map(pow, repeat(self._base), surprises)))
         keep, floor = (1 - _SHARE) / (sum(weights) or math.inf), _SHARE / len(weights)
         self._list = [weight * keep + floor for weight in weights]
