@@ -155,7 +155,7 @@ def rescale(model: Model, new: Scaling) -> Model:
 
     last = len(weights) // 2 - 1
     target_gain = min(old.target_scale / new.target_scale, _MAX_GAIN)
-    target_centre = (old.target_mean - new.target_mean) / new.target_scale
+    target_centre = target_gain * (old.target_mean - new.target_mean) / old.target_scale
     weights[f"w{last}"] *= target_gain
     weights[f"b{last}"] *= target_gain
     weights[f"b{last}"] += min(max(target_centre, -new.limit), new.limit)

@@ -44,3 +44,14 @@ def test_an_extreme_change_leaves_moderate_weights(shift, stretch):
     new = rescale(make_model(spec), make_scaling(spec, shift, stretch))
     assert model_problem(spec, new) is None
     assert np.abs(vector(new)).max() < 20
+
+
+def test_a_target_whose_range_closes_in_is_flattened_around_its_new_mean():
+    """As when a fleet's first round shows that its founder's labels were far out."""
+    spec = make_spec("regression")
+    old = make_model(spec)
+    before = outputs(spec, [old], spread=1)[0]
+    mean, scale = float(before.mean()), old.scaling.target_scale / 30
+    narrow = old.scaling.model_copy(update={"target_mean": mean, "target_scale": scale})
+    after = outputs(spec, [rescale(old, narrow)], spread=1)[0]
+    assert_allclose(after, mean + (before - mean) / 20, rtol=1e-4)
