@@ -90,7 +90,8 @@ class Deviations:
     """
 
     def __init__(self, state: DeviationState, factor: float, curved: bool = False) -> None:
-        self._curved = curved
+        width = len(state.moments.mean)
+        self._target = width - 1 if curved else None
         self._curve = Curve(state.curve) if state.curve else None
         self._groups = 0
         self._ended: dict[tuple[int, Trend], tuple[int, int]] = {}
@@ -98,7 +99,6 @@ class Deviations:
         self.state = state
         self.normal = Normal(state.moments)
         self._factor = factor
-        width = len(state.moments.mean)
         self._past = np.zeros((PAST, 3, width))
         self._whens: deque[When] = deque(maxlen=PAST + PERIOD // GROUP)
         self._rows: list[Array] = []
@@ -121,8 +121,8 @@ class Deviations:
     @property
     def lacks_target(self) -> bool:
         """Its target has long deviated. What is usual for the inputs was learned beside it."""
-        course = self.state.courses.get(len(self.usual[0]) - 1)
-        return self._curved and course is not None and course.age >= _SETTLE
+        course = None if self._target is None else self.state.courses.get(self._target)
+        return course is not None and course.age >= _SETTLE
 
     @property
     def between_periods(self) -> bool:
@@ -253,8 +253,8 @@ class Deviations:
     def _only_beside_target(self, column: int, scores: Array) -> bool:
         """Whether an input seems wrong only because the target is. A sensor that is off is off by
         as much when the other inputs alone predict it, and half of that settles it."""
-        target, window = len(self.usual[0]) - 1, int(scores[:JUMP, column].argmax())
-        if not self._curved or column == target or target in self.state.courses:
+        target, window = self._target, int(scores[:JUMP, column].argmax())
+        if target is None or column == target or target in self.state.courses:
             return False
         if scores[:, column].argmax() == ROUGH or not scores[:, target].any():
             return False
@@ -269,10 +269,7 @@ class Deviations:
         ended, hold = self._ended.get((column, trend), (-_SETTLE, 0))
         if self._groups - ended >= _SETTLE:
             return 0
-        return min(max(_AWAY, 4 * hold * self._is_target(column)), 2 * _SETTLE)
-
-    def _is_target(self, column: int) -> bool:
-        return self._curved and column == len(self.usual[0]) - 1
+        return min(max(_AWAY, 4 * hold * (column == self._target)), 2 * _SETTLE)
 
     def _follow(self, course: Course, column: int, series: Array, statistics: Array) -> int | None:
         """The group at which the deviation is over, if it is. A target's wrong gain shows only
@@ -289,7 +286,7 @@ class Deviations:
             level = residuals[end - length : end].mean()
             load = abs(loads[end - length : end].mean())
             if level > course.peak:
-                course.peak, course.load = level, load * self._is_target(column)
+                course.peak, course.load = level, load * (column == self._target)
             calm = level <= min(course.peak / 2, self._unusual[course.window, column])
             calm &= statistics[at, ROUGH, column] < limits[ROUGH] and load >= course.load / 2
             course.calm = (course.calm + 1) * bool(calm)
@@ -346,7 +343,7 @@ class Deviations:
 
     def _learn(self, rows: Array) -> None:
         state, rows = self.state, self.normal.learn(rows)
-        if self._curved and not self._curve and state.moments.count.all():
+        if self._target is not None and not self._curve and state.moments.count.all():
             state.curve = CurveState.around(state.moments.mean)
             self._curve = Curve(state.curve)
         if self._curve:
