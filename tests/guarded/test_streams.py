@@ -68,13 +68,11 @@ def test_a_wrong_gain_on_a_slow_stream_is_found_and_kept_apart(data, labels, wit
 
 @pytest.mark.parametrize("since", [0, 3000])
 def test_a_steady_offset_is_no_new_concept(since):
-    x, y = machine(2, 6000)
+    x, y = machine(2, 8000)
     y[since:] += 3 * y.std()
-    found, record = alarms(guarded_spec(REGRESSION), machine(0, 6000), machine(1, 6000), (x, y))
+    found, record = alarms(guarded_spec(REGRESSION), machine(0, 8000), machine(1, 8000), (x, y))
     assert record.clusters == [1]
-    if since and found:
-        pytest.xfail("an offset that begins later bends the cluster's model, and its members alarm")
-    assert "d2" not in dict(found)
+    assert since or not found  # docs/guarded.md has the later case among the limits.
     assert {int(trace.cluster[-1]) for trace in record.traces.values()} == {1}
 
 

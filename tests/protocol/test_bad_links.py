@@ -7,6 +7,7 @@ import pytest
 from driftbus_lab.fleet.bus import Line
 from driftbus_lab.fleet.memory import MemoryFleet
 from driftbus_lab.scenarios import build
+from tests.protocol.kit import Hub, Wire, make_spec
 from tests.small_scenario import small
 
 
@@ -47,6 +48,24 @@ def test_vehicles_that_connect_only_while_idle_get_their_samples_counted(policy,
     shares = [counted(fleet)[name] / 2800 for name in fleet.simulation.players]
     print("shares counted:", shares)
     assert min(shares) > 0.9
+
+
+@pytest.mark.parametrize("answered", [False, True], ids=["before its answer", "just after"])
+def test_a_founder_that_drives_off_at_once_loses_no_samples_and_raises_no_alarm(answered):
+    wire = Wire(Hub(make_spec(policy={"name": "guarded"})), "founder")
+    wire.hold = lambda publication: not answered and wire.hub.events("founded")
+    while not wire.hub.events("founded"):
+        wire.feed(1)
+    wire.offline.add("founder")
+    wire.hold = lambda publication: False
+    wire.start("other")
+    wire.feed(500)
+    assert wire.hub.state.clusters[1].version > 0
+    assert (wire.agents["founder"].membership.cluster == 1) == answered
+    wire.connect("founder")
+    wire.feed(100, "other")
+    (_, founding), (first, last) = wire.contributions("founder")
+    assert first == founding + 1 and last > 480 and not wire.hub.events("drift")
 
 
 @pytest.mark.parametrize("rate", [30.0, 100.0], ids=["in time", "overrun by versions"])

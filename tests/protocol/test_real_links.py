@@ -5,8 +5,6 @@ import time
 from collections import Counter
 from contextlib import asynccontextmanager, closing
 
-import pytest
-
 from driftbus_agent.runtime.connection import Connection
 from driftbus_coordinator.runtime.service import CoordinatorService
 from driftbus_lab.fleet.bus import Line
@@ -76,7 +74,6 @@ async def test_through_a_throttled_link_a_large_model_counts_and_holds_nobody_up
     assert waited <= simulation.plan.spec.rounds.deadline
 
 
-@pytest.mark.xfail(reason="now and then a parked vehicle's work does not count", strict=False)
 async def test_three_vehicles_that_connect_only_while_parked_get_their_samples_counted(broker):
     """The fleet starts cold, and no vehicle has been online before its first trip."""
     trips, rows = 6, 2000

@@ -275,7 +275,11 @@ class DeviceMembership:
             self.pending.restart_from(current.model, sent.model)
             self._enter(current).advance(self.cache.models.get(current.cluster, current))
         else:
+            alone = self.pending
             self._adopt(current)
+            if answer.founded and alone.was_sent(answer.seq):  # Others have built on it meanwhile.
+                alone.settle(counted=True)
+                self.pending.learn_again(alone)
 
     def _take_catalog(self, catalog: m.Catalog) -> None:
         if catalog.serial >= self.cache.serial:

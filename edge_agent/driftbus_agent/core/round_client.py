@@ -141,11 +141,7 @@ class RoundClient:
             return
         if isinstance(self._answer, m.Abstain):
             outbox.send(self._answer)
-        elif offer is None or offer.seq != self._answer.seq:
-            return  # A later update has taken its place.
-        elif self._occupied or outbox.in_flight(offer.ticket):
-            return
-        elif outbox.now >= offer.left + _CROSSING * timing.deadline:
+        elif offer and offer.seq == self._answer.seq and self._seems_lost(offer):
             offer.ticket, offer.left = outbox.send(self._answer), outbox.now
 
     def on_receipt(self, receipt: m.Receipt) -> None:
@@ -208,6 +204,10 @@ class RoundClient:
         if offer is None or offer.state == "over":
             return False
         return offer.state == "late" or self._outbox.in_flight(offer.ticket)
+
+    def _seems_lost(self, offer: Offer) -> bool:
+        crossed = self._outbox.now < offer.left + _CROSSING * self._spec.rounds.deadline
+        return not (crossed or self._occupied or self._outbox.in_flight(offer.ticket))
 
     def _round_length(self) -> int:
         """A young model changes fast, so its rounds come sooner. The baselines keep to T."""

@@ -128,7 +128,7 @@ class DriftMonitor:
         if not self._armed:
             self._sums = {}
         self._note_familiar(window.x[: len(errors) // 2], base.model.scaling)
-        return self._outdone(errors)
+        return None if window.young(base) else self._outdone(errors)
 
     def _outdone(self, errors: Array) -> Alarm | None:
         """`errors` are the cluster's model's. The live one is compared on their newer half."""

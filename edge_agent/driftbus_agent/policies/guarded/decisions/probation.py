@@ -13,7 +13,7 @@ from driftbus_agent.learning.samples import Sample
 from driftbus_agent.policies import Membership
 from driftbus_agent.policies.guarded.decisions.drift_monitor import REACH, Alarm
 from driftbus_agent.policies.guarded.decisions.evidence import mean, reason
-from driftbus_agent.policies.guarded.decisions.window import RIPE, Window
+from driftbus_agent.policies.guarded.decisions.window import Window
 from driftbus_shared.messages import Reason, Version
 from driftbus_shared.model import Array
 from driftbus_shared.outputs import answers
@@ -125,7 +125,7 @@ class Probation:
     def _can_teach(self, version: Version) -> bool:
         """Whether a young model errs for want of inputs like these. Dead ones teach nothing."""
         x, scaling = self._window.x, version.model.scaling
-        young = version.version * MIN_SAMPLES < RIPE * self._settings.probation
+        young = self._window.young(version)
         apart = abs(np.median(x, axis=0) - scaling.mean) > REACH * np.array(scaling.scale)
         return young and self._membership.spec.rescales and bool((apart & (x != x[0]).any(0)).any())
 

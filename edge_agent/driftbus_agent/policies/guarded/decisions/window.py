@@ -7,8 +7,10 @@ import numpy as np
 from driftbus_agent.learning.samples import Sample
 from driftbus_agent.policies import Membership
 from driftbus_agent.policies.guarded.decisions.evidence import dependence, mean, measure_for
+from driftbus_shared.messages import Version
 from driftbus_shared.model import Array
 from driftbus_shared.outputs import answers
+from driftbus_shared.spec import MIN_SAMPLES
 
 if TYPE_CHECKING:
     from driftbus_agent.learning.learners import Panel
@@ -40,6 +42,10 @@ class Window:
     @property
     def ripe(self) -> bool:
         return len(self.y) >= RIPE * self._settings.probation
+
+    def young(self, version: Version) -> bool:
+        """Whether a model has had too few rounds to tell what it has wrong from what it lacks."""
+        return version.version * MIN_SAMPLES < RIPE * self._settings.probation
 
     def score(self) -> None:
         """Take in the fresh samples, and freeze the models for the next ones."""
