@@ -117,10 +117,21 @@ class Probation:
             return Join(best.cluster, reason("errs as expected", values), samples)
         lasts = own < values["its loss"] and window.against(errors[half], self._usual) > 0
         if window.ripe and (lead > (0 if over else threshold * dependence) or (over and lasts)):
+            older = errors[: half.start]
+            if len(older) and window.rose(older, errors[half]) > threshold * dependence:
+                self._drop_older(half)
             return Found(best.cluster, reason("challenger won", values), loss)
         if over and useful:
             return Join(best.cluster, reason("probation over", values), self._samples[half])
         return None
+
+    def _drop_older(self, half: slice) -> None:
+        """The change was still under way in the older half. A challenger that has learned both
+        concepts is a poor start, and its cluster would take long to get over it."""
+        if len(self._samples) > -half.start:
+            self._samples = self._samples[half]
+            self._membership.start_over()
+            self._membership.train(*self._samples)
 
     def _can_teach(self, version: Version) -> bool:
         """Whether a young model errs for want of inputs like these. Dead ones teach nothing."""

@@ -75,5 +75,10 @@ class Window:
         """The evidence of all these errors for the smallest rise, were they independent."""
         return len(errors) * self.measure.evidence(mean(self.measure, errors), expected)[0]
 
+    def rose(self, older: Array, newer: Array) -> float:
+        """The evidence of the `newer` errors for the likeliest rise over the `older`."""
+        before, now = (mean(self.measure, errors) for errors in (older, newer))
+        return len(newer) * max(self.measure.evidence(now, before))
+
     def _extended(self, old: Array, new: Array) -> Array:
         return np.concatenate([old, new])[-self._settings.probation :]
