@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from driftbus_coordinator.core.settings import CoordinatorSettings
-from driftbus_coordinator.export.model_file import Training, write_model
+from driftbus_coordinator.export.model_file import Provenance, Training, write_model
 from driftbus_coordinator.runtime.initial_models import initial_clusters
 from driftbus_coordinator.storage.store import Store
 from driftbus_coordinator.storage.stored_coordinator import StoredCoordinator
@@ -59,7 +59,9 @@ def test_new_devices_of_either_concept_start_warm(tmp_path, broker, processes):
 def settings(tmp_path):
     for cluster in (10, 9):
         model, training = flat_model(make_spec(), cluster), Training(samples=500, loss=1 / cluster)
-        write_model(tmp_path / f"cluster-{cluster}.safetensors", make_spec(), model, None, training)
+        origin = Provenance(fleet="replay", cluster=cluster, version=4 * cluster)
+        file = tmp_path / f"cluster-{cluster}.safetensors"
+        write_model(file, make_spec(), model, origin, training)
     return CoordinatorSettings(initial_model=tmp_path)
 
 
@@ -68,9 +70,9 @@ def test_each_file_starts_a_cluster_once(settings):
     given = initial_clusters(settings, spec, store)
     StoredCoordinator(spec, settings, store, now=0, new_epoch=1, clusters=given).flush()
     clusters = store.load(spec, 2).clusters.values()
-    assert [(c.id, c.model.weights["b0"][0], c.loss, c.samples) for c in clusters] == [
-        (1, 9, 1 / 9, 500),
-        (2, 10, 0.1, 500),
+    assert [(c.id, c.model.weights["b0"][0], c.loss, c.samples, c.version) for c in clusters] == [
+        (1, 9, 1 / 9, 500, 36),
+        (2, 10, 0.1, 500, 40),
     ]
     assert initial_clusters(settings, spec, store) == []
 

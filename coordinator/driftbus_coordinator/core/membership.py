@@ -35,10 +35,11 @@ class FleetMembership:
         fleet = self._fleet
         if not fleet.spec.policy.traits.shares or fleet.state.next_cluster > 1:
             return
-        for model, loss, samples in [InitialCluster(self._initial)] if self._initial else clusters:
+        clusters = [InitialCluster(self._initial)] if self._initial else clusters
+        for model, loss, samples, version in clusters:
             moments = scaling.moments_of(fleet.spec, model.scaling, 1000)
             cluster = fleet.add_cluster(model, moments, loss)
-            cluster.samples = samples
+            cluster.samples, cluster.version = samples, version - 1
             why = self._why(None, m.Reason(test="initial model"))
             fleet.event("founded", device=None, cluster=cluster.id, **why)
             fleet.add_version(cluster, model, "initial", {})

@@ -134,11 +134,12 @@ class Cluster:
 
 
 class InitialCluster(NamedTuple):
-    """One that was trained before the fleet began."""
+    """One that was trained before the fleet began. Devices judge its maturity by its `version`."""
 
     model: Model
     loss: float | None = None
     samples: int = 0
+    version: int = 0
 
 
 @dataclass(slots=True)

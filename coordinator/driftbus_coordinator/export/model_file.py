@@ -27,7 +27,7 @@ KEY = "driftbus"
 class Provenance(Frozen):
     fleet: str
     cluster: int
-    version: int
+    version: Count
 
 
 class Training(Frozen):
@@ -124,10 +124,13 @@ def read_model(path: Path, spec: FleetSpec) -> Model:
     return model
 
 
-def read_training(path: Path) -> Training:
-    """What a file that `read_model` accepts says of its training."""
+def read_training(path: Path) -> tuple[Training, int]:
+    """What a file that `read_model` accepts says of its training, and the version that it was."""
     _, text = _open(path)
-    return (Description.model_validate_json(text).training if text else None) or Training()
+    if text is None:
+        return Training(), 0
+    described = Description.model_validate_json(text)
+    return described.training or Training(), described.origin.version if described.origin else 0
 
 
 def _open(path: Path) -> tuple[Weights, str | None]:

@@ -54,5 +54,5 @@ def initial_clusters(
 
 
 def _cluster(file: Path, spec: FleetSpec) -> InitialCluster:
-    model, training = read_model(file, spec), read_training(file)
-    return InitialCluster(model, training.loss, training.samples)
+    model, (training, version) = read_model(file, spec), read_training(file)
+    return InitialCluster(model, training.loss, training.samples, version)
