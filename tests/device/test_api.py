@@ -126,3 +126,14 @@ async def test_the_manuals_examples_run(tmp_path, monkeypatch, capsys):
     await names["serve"](requests(), lambda: [("s1", "yes")])
     assert [bool(row["label"]) for row in logged(tmp_path)] == [True] * 4
     assert float(re.search(r"Accuracy: ([\d.]+)%", capsys.readouterr().out)[1]) > 80
+
+
+def test_labels_that_are_given_by_call_are_not_said_to_be_absent(caplog):
+    device = Device.standalone(["a"])
+    for number in range(600):
+        device.learn_one({"a": number % 7}, number % 7)
+    assert "has not come" not in caplog.text
+    unlabelled = Device.standalone(["a"])
+    for number in range(600):
+        unlabelled.predict_one({"a": number % 7})
+    assert "has not come" in caplog.text

@@ -35,6 +35,11 @@ class Absences:
         if self._records >= _SOON and self._records % max(_SOON, self._records // 8) == 0:
             self.warn(only_misspelt=self._records < _LATE)
 
+    def found(self, name: str) -> None:
+        """It has come by another way, as a label that is given to `Device` does."""
+        if name in self._absent:
+            self._absent.remove(name)
+
     def warn(self, only_misspelt: bool = False) -> None:
         columns = self._columns
         taken = {key_path(key) for name in columns.names for key in columns.spellings(name)}

@@ -188,6 +188,7 @@ class SamplePipeline:
             return "duplicate"
         if y is None:
             return "unusable"
+        self.absences.found(self.data.target)
         if not self.server.learn(served.estimate, y):
             why = "its sample has no reading" if served.estimate.blind else "it is out of range"
             self._warnings.add(why, f"the label of sample {served.index}")
