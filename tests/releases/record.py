@@ -17,6 +17,7 @@ from driftbus_shared import codec
 from driftbus_shared import messages as m
 from tests.processes import write_toml
 from tests.protocol.kit import TOPICS, Hub, Puppet, Wire, make_spec
+from tests.releases.record_pumps import record_pumps
 from tests.small_scenario import small, write_small
 
 
@@ -37,6 +38,7 @@ def play(hub):
     puppet.join(1)
     puppet.abstain()
     puppet.update(0.0, base=0)
+    puppet.send(m.Heartbeat, cluster=1, version=0, catalog=0, offered=1)
     puppet.update(float("nan"))
     puppet.send(m.Offline)
     return wire.agents["d2"]
@@ -71,8 +73,9 @@ def record(folder):
     (folder / "device/spec.json").write_bytes(spec_bytes(spec))
     write_model(folder / "model.safetensors", spec, hub.state.clusters[2].model)
 
+    published = [*hub.heard, *hub.published, *record_pumps(folder / "pumps")]
     expected = {
-        "topics": write_messages(folder / "messages", [*hub.heard, *hub.published]),
+        "topics": write_messages(folder / "messages", published),
         "epoch": hub.state.epoch,
         "versions": {id: cluster.version for id, cluster in hub.state.clusters.items()},
         "members": {name: device.cluster for name, device in hub.state.devices.items()},

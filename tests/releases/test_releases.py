@@ -10,16 +10,21 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from driftbus_agent import Device
 from driftbus_agent import config as agent_config
 from driftbus_agent.storage.checkpoint_file import read_checkpoint
 from driftbus_agent.storage.spec_file import read_spec
 from driftbus_coordinator.config import load_config
 from driftbus_coordinator.export.model_file import read_model
+from driftbus_coordinator.observe.stored_findings import read_findings
 from driftbus_lab.cli import main as lab
 from driftbus_lab.scenarios import load_scenario
 from driftbus_shared import codec
 from driftbus_shared import messages as m
+from driftbus_shared.bundle import read_bundle
+from tests.health.kit import pump
 from tests.protocol.kit import TOPICS, Hub, Wire
+from tests.releases.record_pumps import LABELLED, WAITING, readings
 
 HERE = Path(__file__).parent
 RELEASES = sorted(path.parent for path in HERE.glob("*/expected.json"))
@@ -28,6 +33,12 @@ RELEASES = sorted(path.parent for path in HERE.glob("*/expected.json"))
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
 def release(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "release")
+
+
+@pytest.fixture(params=sorted(HERE.glob("*/pumps")), ids=lambda path: path.parent.name)
+def pumps(request, tmp_path):
+    """What there has been since 0.2.0."""
+    return shutil.copytree(request.param, tmp_path / "pumps")
 
 
 @pytest.fixture
@@ -47,6 +58,8 @@ def within(old, new):
     if isinstance(old, list) and old and old[0] in ("f2", "f4"):
         values = (np.frombuffer(data, f"<{kind}") for kind, _, data in (old, new))
         return old[1] == new[1] and np.array_equal(*values, equal_nan=True)
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(within, old, new))
     return old == new
 
 
@@ -105,3 +118,27 @@ def test_a_run_folder_gets_its_report_and_the_same_scores(release):
     new = json.loads((release / "new/summary.json").read_text())
     assert all(new[key] == old[key] for key in ("rows", "task", "score", "clusters"))
     assert (release / "new/report.html").is_file()
+
+
+def test_findings_and_what_the_operator_said_of_them_are_kept(pumps):
+    hub = Hub(load_config(pumps / "fleet.toml").spec, pumps / "server/driftbus.sqlite")
+    for kind, count in json.loads((pumps / "records.json").read_text()).items():
+        assert len(hub.state.records[kind]) == count, kind
+    (finding,) = (one for one in read_findings(hub.store, 0) if one["state"] == "open")
+    assert (finding["device"], finding["kind"], finding["column"]) == ("d0", "missing", "flow")
+    assert finding["acknowledged"]["note"] == "a new sensor is ordered" and finding["muted_until"]
+    assert dict(hub.core.fleet.catalog().names) == {1: "clean water"}
+
+
+def test_a_device_keeps_its_interval_and_takes_the_labels_that_it_waited_for(pumps):
+    table = pump(9, LABELLED + WAITING)
+    with Device(pumps / "agent.toml") as device:
+        answer = device.answer(readings(table[-1]))
+        assert abs(answer.prediction - table[-1, 3]) < 5 and 1 < answer.upper - answer.lower < 10
+        outcomes = {device.label(index, table[index, 3]) for index in range(LABELLED, len(table))}
+    assert outcomes == {"learned"}
+
+
+def test_a_bundle_is_read(pumps):
+    bundle = read_bundle((pumps / "bundle.json").read_bytes(), "bundle.json")
+    assert (bundle.device, bundle.spec) == ("d9", load_config(pumps / "fleet.toml").spec)
