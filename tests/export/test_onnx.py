@@ -76,3 +76,12 @@ def test_text_features_and_long_readings(session_of):
     )
     assert_allclose(probabilities[0, 1:], backend.learner(model).predict(encoded), atol=1e-6)
     assert list(labels) == ["défaut"]
+
+
+def test_inputs_from_history_are_among_the_columns(session_of):
+    data = DataSpec(features=("rpm",), target="fuel", task="regression", history={"means": [4]})
+    spec = FleetSpec(fleet="test", data=data)
+    weights = load_backend("numpy", spec).initial_weights(np.random.default_rng(0))
+    model = Model(weights=weights, scaling=Scaling(mean=(0,) * 3, scale=(1,) * 3))
+    columns = session_of(spec, model).get_modelmeta().custom_metadata_map["columns"]
+    assert json.loads(columns) == ["rpm", "change(rpm)", "from mean(rpm, 4)"]

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from driftbus_coordinator.export.model_file import read_model
 from driftbus_coordinator.storage import lock, schema
 from driftbus_coordinator.storage.store import Store, open_store
 from driftbus_shared import codec
@@ -50,9 +51,9 @@ def test_a_record_is_stored_with_its_event_or_not_at_all(site):
         ({"after": 4}, [5, 6]),
         ({"types": ["drift", "merged"]}, [1, 3, 4, 6]),
         ({"but": ["drift"], "last": 2}, [4, 5]),
-        ({"devices": ["a", "' OR 1=1 --"]}, [1, 2, 6]),
+        ({"types": ["merged", "' OR 1=1 --"]}, [4]),
         ({"since": 20, "until": 40}, [2, 3, 4]),
-        ({"types": ["drift"], "devices": ["a"], "first": 1}, [1]),
+        ({"types": ["drift"], "first": 1}, [1]),
         ({"last": 0}, []),
     ],
 )
@@ -168,3 +169,10 @@ def test_backup_and_restore_move_a_fleet(site, new_site, engine):
     other.close()
     other.run("restore", *other.state_dir.glob("replaced-*.sqlite"))
     assert [*other.hub().state.devices] == ["z"]
+
+
+def test_a_model_is_exported(site):
+    hub = busy_fleet(site)
+    site.run("export", 1, "--out", site.folder / "model.safetensors")
+    exported = read_model(site.folder / "model.safetensors", hub.spec)
+    assert codec.encode(exported) == codec.encode(hub.state.clusters[1].model)

@@ -27,17 +27,14 @@ def command(
     VERSION is one that `driftbus history` lists, by default the newest. ONNX is for the built-in
     MLP only. The coordinator may be running or not.
     """
-    import contextlib
-
     from driftbus_coordinator.config import load_config
     from driftbus_coordinator.export.model_file import Provenance, write_model
     from driftbus_coordinator.export.onnx_file import write_onnx
-    from driftbus_coordinator.storage.store import Store
+    from driftbus_coordinator.storage.store import open_store
     from driftbus_shared.model import model_problem
 
     config = load_config(config_path)
-    with contextlib.closing(Store.existing(config.coordinator.state_dir)) as store:
-        store.db.execute("BEGIN")  # one snapshot, though a round may retire this version meanwhile
+    with open_store(config.coordinator) as store:
         version = store.find(cluster, version).version
         model = store.model(cluster, version)
         spec = store.spec() or config.spec  # fleet.toml may have been edited since

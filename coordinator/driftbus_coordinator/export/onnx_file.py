@@ -9,7 +9,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from driftbus_coordinator.export.model_file import KEY, Provenance, describe, write_whole
 from driftbus_shared.model import Model
-from driftbus_shared.spec import DataSpec, FleetSpec
+from driftbus_shared.spec import FleetSpec
 
 _OPSET, _IR_VERSION = 13, 7
 """Old enough for the runtimes that devices have. The library would write its own newest."""
@@ -64,7 +64,8 @@ def write_onnx(path: Path, spec: FleetSpec, model: Model, origin: Provenance | N
         opset_imports=[helper.make_opsetid("", _OPSET)],
     )
     description = describe(spec, model, origin).model_dump_json()
-    helper.set_model_props(document, {KEY: description, "columns": json.dumps(_columns(data))})
+    columns = json.dumps([str(one) for one in data.layout])
+    helper.set_model_props(document, {KEY: description, "columns": columns})
     write_whole(path, document.SerializeToString())
 
 
@@ -86,11 +87,3 @@ def _layers(graph: _Graph, spec: FleetSpec, model: Model, x: str) -> str:
         names = f"w{layer}", f"b{layer}"
         x = graph.node("Gemm", x, *(graph.constant(n, model.weights[n], np.float32) for n in names))
     return x
-
-
-def _columns(data: DataSpec) -> list[str]:
-    """What each column of `x` holds. A text feature has one for each of its categories."""
-    columns = []
-    for name in data.features:
-        columns += [f"{name}={category}" for category in data.categories.get(name, ())] or [name]
-    return columns
