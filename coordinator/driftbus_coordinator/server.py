@@ -11,13 +11,13 @@ from driftbus_coordinator.observe import enrolments, web
 from driftbus_coordinator.observe.log_lines import LogLines
 from driftbus_coordinator.operations import serve_operations
 from driftbus_coordinator.runtime.initial_models import initial_clusters, initial_model
-from driftbus_coordinator.runtime.service import CoordinatorService, first_of, steady_wall_clock
+from driftbus_coordinator.runtime.service import CoordinatorService, steady_wall_clock
 from driftbus_coordinator.storage import lock
 from driftbus_coordinator.storage.database import Database, Disconnected, Unreachable
 from driftbus_coordinator.storage.preparation import prepare
 from driftbus_coordinator.storage.store import new_epoch
 from driftbus_coordinator.storage.stored_coordinator import StoredCoordinator
-from driftbus_shared.errors import DriftbusError, UserError
+from driftbus_shared.errors import DriftbusError, UserError, first_of
 from driftbus_shared.sentences import Wording
 
 log = logging.getLogger(__name__)

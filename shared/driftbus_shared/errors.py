@@ -24,6 +24,11 @@ def unknown(what: str, name: str, known: Iterable[str]) -> UserError:
     return UserError(f"unknown {what} {name!r}.{hint} Known: {', '.join(names)}")
 
 
+def first_of(error: BaseException) -> BaseException:
+    """The failure itself, however many task groups it has passed through."""
+    return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 _EXTRAS = {
     "coordinator": "aiohttp apprise cryptography onnx prometheus_client rich safetensors tomli_w",
     "lab": "aiomqtt amqtt jinja2 joblib lightgbm matplotlib openpyxl pyarrow",

@@ -65,7 +65,7 @@ _ADVICE = {
     "deviates": "Check the {} sensor, then the machine itself.",
     "labels_stopped": "Check whatever supplies {}. The device predicts, but no longer learns.",
     "input_stopped": "Check the agent's data source. No predictions are being made.",
-    "offline": "Check its power and its network.",
+    "offline": "Check the power and the network.",
     "cloned": "Enrol one of the two under a name of its own.",
     "broker_lost": "Check the broker. Devices go on predicting, but cannot report or share.",
     "entered": "Look at it as you did at the others in that cluster.",

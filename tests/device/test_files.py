@@ -33,16 +33,7 @@ async def test_a_file_is_predicted_then_learned(tmp_path):
     output = {"log": "d1.log.csv", "answers": "answers.jsonl"}
     await run_to_end(agent_toml(tmp_path, FILE, output=output))
     log = logged(tmp_path)
-    assert list(log[0]) == [
-        "device",
-        "index",
-        "label",
-        "prediction",
-        "cluster",
-        "time",
-        "lower",
-        "upper",
-    ]
+    assert ",".join(log[0]) == "device,index,label,prediction,cluster,time,lower,upper"
     assert [int(row["index"]) for row in log] == list(range(1500))
     assert [row["label"] for row in log] == labels((1500, 0))
     assert accuracy(log[:10]) < 1 and accuracy(log[-500:]) > 0.95

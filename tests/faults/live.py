@@ -1,13 +1,13 @@
 """A coordinator as a process, with agents as processes or inside the test."""
 
-import contextlib
 import json
 import time
 
 from click.testing import CliRunner
 
 from driftbus_coordinator.cli import main
-from driftbus_coordinator.storage.store import Store
+from driftbus_coordinator.core.settings import CoordinatorSettings
+from driftbus_coordinator.storage.store import open_store
 from tests.device.kit import HEADER, agent_toml, fleet_toml, rows
 from tests.processes import wait_until
 
@@ -47,7 +47,7 @@ class LiveFleet:
         return result.output
 
     def store(self):
-        return contextlib.closing(Store.existing(self.folder / "state"))
+        return open_store(CoordinatorSettings(state_dir=self.folder / "state"))
 
     def events(self, kind):
         with self.store() as store:

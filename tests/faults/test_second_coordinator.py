@@ -8,9 +8,9 @@ import pytest
 
 from driftbus_coordinator.config import load_config
 from driftbus_coordinator.runtime import lease
-from driftbus_coordinator.runtime.service import CoordinatorService, first_of
+from driftbus_coordinator.runtime.service import CoordinatorService
 from driftbus_shared.broker import BrokerSettings
-from driftbus_shared.errors import UserError
+from driftbus_shared.errors import UserError, first_of
 from driftbus_shared.topics import Publication
 from tests.deploy.servers import Server, open_folder
 from tests.faults.live import LiveFleet

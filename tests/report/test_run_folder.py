@@ -27,16 +27,7 @@ def contents(folder):
 
 def test_the_fixed_files(folder):
     rows = rows_of(folder / "predictions.csv")
-    assert rows[0] == [
-        "device",
-        "index",
-        "label",
-        "prediction",
-        "cluster",
-        "time",
-        "lower",
-        "upper",
-    ]
+    assert ",".join(rows[0]) == "device,index,label,prediction,cluster,time,lower,upper"
     rows = [row[:5] for row in rows]
     assert [row[:2] for row in rows[1:]] == [[d, str(n)] for d in "ab" for n in range(40)]
     assert (rows[24], rows[25]) == (["a", "23", "yes", "no", "1"], ["a", "24", "yes", "yes", ""])

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from driftbus_coordinator.core.settings import CoordinatorSettings
 from driftbus_coordinator.storage import schema
-from driftbus_coordinator.storage.store import FILE_NAME, Store
+from driftbus_coordinator.storage.store import FILE_NAME, Store, open_store
 
 RELEASED = Path(__file__).parents[1] / "releases/0.1.0/server" / FILE_NAME
 KILLED_AT = """
@@ -36,21 +37,20 @@ def contents(path):
         return db.execute("PRAGMA user_version").fetchone()[0], list(db.iterdump())
 
 
-def test_released_events_can_be_filtered_by_device_and_time(path):
+def test_released_events_can_be_filtered_by_time(path):
     with contextlib.closing(sqlite3.connect(path)) as db:
         events = [json.loads(text) for (text,) in db.execute("SELECT event FROM events")]
     middle = events[len(events) // 2]["time"]
     with contextlib.closing(Store(path)) as store:
         assert store.events() == events
-        assert store.events(devices=["d2"]) == [e for e in events if e.get("device") == "d2"] != []
         assert store.events(since=middle) == [e for e in events if e["time"] >= middle]
     assert contents(path)[0] == schema.VERSION
 
 
 def test_a_reader_leaves_an_older_store_to_the_release_that_serves_it(path):
     before = contents(path)
-    with contextlib.closing(Store.existing(path.parent)) as store:
-        assert store.events(devices=["d2"]) and store.history() and not store.records("name")
+    with open_store(CoordinatorSettings(state_dir=path.parent)) as store:
+        assert store.events(since=0) and store.history() and not store.records("name")
     assert contents(path) == before and before[0] == 1
 
 
@@ -59,4 +59,4 @@ def test_an_upgrade_that_is_killed_leaves_the_old_store(path):
     killed = subprocess.run([sys.executable, "-c", KILLED_AT, path, "COMMIT"], check=False)
     assert killed.returncode == -signal.SIGKILL and contents(path) == before
     with contextlib.closing(Store(path)) as store:
-        assert store.events(devices=["d2"])
+        assert store.events(since=0)

@@ -43,6 +43,21 @@ class Concern(NamedTuple):
     def column(self) -> str | None:
         return self.subject if self.event else None
 
+    def alert(self, now: float, cluster: int | None = None, name: str | None = None) -> Event:
+        """The message that opens it, from a device in `cluster`, which has this `name`."""
+        return self.event or {
+            "type": "alert",
+            "alert": f"{self.key}/{now:.0f}",
+            "state": "open",
+            "device": self.device,
+            "kind": self.kind,
+            "cluster": cluster,
+            "cluster_name": name,
+            "since": now if self.since is None else self.since,
+            "text": self.text,
+            "time": now,
+        }
+
 
 def concerns(fleet: Fleet) -> Iterator[Concern]:
     yield from recorded_concerns(fleet)

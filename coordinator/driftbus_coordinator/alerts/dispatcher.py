@@ -106,18 +106,7 @@ class Dispatcher:
         fleet, now = self._fleet, round(self._fleet.now, 3)
         device = fleet.state.devices.get(concern.device or "")
         cluster = device.cluster if device else None
-        alert = concern.event or {
-            "type": "alert",
-            "alert": f"{concern.key}/{now:.0f}",
-            "state": "open",
-            "device": concern.device,
-            "kind": concern.kind,
-            "cluster": cluster,
-            "cluster_name": fleet.cluster_name(cluster),
-            "since": now if concern.since is None else concern.since,
-            "text": concern.text,
-            "time": now,
-        }
+        alert = concern.alert(now, cluster, fleet.cluster_name(cluster))
         fleet.put("told", concern.key, {"alert": alert, "muted": False})
         for outbox in self._outboxes:
             outbox.add(concern.key, alert)

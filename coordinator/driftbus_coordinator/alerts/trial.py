@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from driftbus_coordinator.alerts.concerns import Concern
 from driftbus_coordinator.alerts.letters import Letters
 from driftbus_coordinator.alerts.routes import Route, Undelivered, routes_of
 from driftbus_coordinator.alerts.settings import AlertSettings
@@ -11,19 +12,7 @@ from driftbus_shared.sentences import concern_text
 
 async def try_routes(settings: AlertSettings, fleet: str) -> dict[str, str | None]:
     """For each route, why it failed, or None."""
-    now = round(time.time(), 3)
-    alert = {
-        "type": "alert",
-        "alert": f"test/{now:.0f}",
-        "state": "open",
-        "device": None,
-        "kind": "test",
-        "cluster": None,
-        "cluster_name": None,
-        "since": now,
-        "text": concern_text("test"),
-        "time": now,
-    }
+    alert = Concern("test", "test", None, None, concern_text("test")).alert(round(time.time(), 3))
 
     async def attempt(route: Route) -> tuple[str, str | None]:
         try:

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from driftbus_coordinator.cli._names import legal_name
+from driftbus_coordinator.cli._names import legal_names
 from driftbus_coordinator.cli._options import config_option
 
 
@@ -15,11 +15,15 @@ from driftbus_coordinator.cli._options import config_option
     flag_value="table",
     help="Only print the access rules to set up there: to read, or as Mosquitto's acl_file.",
 )
-@click.option("--device", "devices", multiple=True, metavar="NAME", help="A device for --rules.")
-@click.pass_context
-def command(
-    context: click.Context, config_path: Path, rules: str | None, devices: tuple[str, ...]
-) -> None:
+@click.option(
+    "--device",
+    "devices",
+    multiple=True,
+    callback=legal_names,
+    metavar="NAME",
+    help="A device for --rules.",
+)
+def command(config_path: Path, rules: str | None, devices: tuple[str, ...]) -> None:
     """Check that the broker offers what Driftbus needs, and name what it lacks.
 
     It logs in as the coordinator, at each address. Exits 2 if a check fails.
@@ -33,8 +37,6 @@ def command(
 
     if devices and not rules:
         raise click.UsageError("--device needs --rules")
-    for name in devices:
-        legal_name(context, context.command.params[-1], name)
     config = load_config(config_path)
     if rules:
         click.echo("\n".join(access_rules.rules(config, devices or ["NAME"], rules)).lstrip())

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from driftbus_coordinator.cli._names import legal_name
+from driftbus_coordinator.cli._names import legal_names
 from driftbus_coordinator.cli._options import config_option
 from driftbus_shared.errors import UserError
 from driftbus_shared.files import write_atomically
@@ -16,7 +16,7 @@ _PIPE = Path("-")
 
 
 @click.command("enroll")
-@click.argument("names", metavar="[NAME]...", nargs=-1)
+@click.argument("names", metavar="[NAME]...", nargs=-1, callback=legal_names)
 @config_option
 @click.option(
     "--csv",
@@ -32,9 +32,7 @@ _PIPE = Path("-")
     help="Where to write; - pipes the bundle. With several names or --csv, a folder.  "
     "[default: NAME.bundle.json, NAME.observer/, or bundles/]",
 )
-@click.pass_context
 def command(
-    context: click.Context,
     names: tuple[str, ...],
     config_path: Path,
     table: Path | None,
@@ -50,8 +48,6 @@ def command(
     from driftbus_coordinator.deploy.enrolment import Enrolment
     from driftbus_coordinator.deploy.name_list import read_names
 
-    for name in names:
-        legal_name(context, context.command.params[0], name)
     if not (names or table) or (column and not table):
         raise click.UsageError("give one or more names, or --csv FILE")
     wanted = list(dict.fromkeys([*names, *(read_names(table, column) if table else ())]))

@@ -2,18 +2,15 @@ from pathlib import Path
 
 import click
 
-from driftbus_coordinator.cli._names import legal_name
+from driftbus_coordinator.cli._names import legal_names
 from driftbus_coordinator.cli._options import config_option
 
 
 @click.command("revoke")
-@click.argument("names", metavar="NAME...", nargs=-1, required=True)
+@click.argument("names", metavar="NAME...", nargs=-1, callback=legal_names, required=True)
 @config_option
 @click.option("--observer", is_flag=True, help="NAME is an observer, not a device.")
-@click.pass_context
-def command(
-    context: click.Context, names: tuple[str, ...], config_path: Path, observer: bool
-) -> None:
+def command(names: tuple[str, ...], config_path: Path, observer: bool) -> None:
     """Disconnect devices at once, and keep them out.
 
     A revoked device's bundle is void for good. `driftbus enroll` lets it back in with a new
@@ -21,8 +18,6 @@ def command(
     """
     from driftbus_coordinator.deploy.enrolment import Enrolment
 
-    for name in names:
-        legal_name(context, context.command.params[0], name)
     enrolment, wanted = Enrolment(config_path, observer), list(dict.fromkeys(names))
     cut_off = enrolment.revoke(wanted)
     for name in wanted:

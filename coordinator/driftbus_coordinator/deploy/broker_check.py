@@ -25,7 +25,7 @@ _SLOWEST = 100_000
 """Bytes a second. A large message gets this much longer to come back."""
 
 
-def largest_message(spec: FleetSpec) -> int:
+def _size_needed(spec: FleetSpec) -> int:
     """A model in single precision, with room for each input's statistics and for the rest."""
     weights = sum(map(math.prod, spec.shapes.values()))
     return min(4 * weights + 64 * spec.data.inputs + 32 * 1024, MAX_PAYLOAD)
@@ -148,7 +148,7 @@ class BrokerCheck:
             await session.open()
 
     async def _size(self) -> tuple[Verdict, str]:
-        needed = size = largest_message(self._spec)
+        needed = size = _size_needed(self._spec)
         need = f"this fleet's model needs {_kib(needed)}"
         if not await self._echoes(needed):
             return "FAIL", f"{need}, and that does not pass; raise the broker's limit"

@@ -22,11 +22,6 @@ def steady_wall_clock() -> Callable[[], float]:
     return lambda: time.monotonic() + offset
 
 
-def first_of(error: BaseException) -> BaseException:
-    """The failure itself, however many task groups it has passed through."""
-    return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
-
-
 class CoordinatorService:
     def __init__(
         self, coordinator: StoredCoordinator, broker: BrokerSettings, clock: Callable[[], float]

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import secrets
 import shutil
 import sqlite3
@@ -19,6 +18,7 @@ from driftbus_coordinator.storage.spec_change import stored_spec, to_convert_fro
 from driftbus_coordinator.storage.sqlite import FILE_NAME, Sqlite
 from driftbus_coordinator.storage.store import Store, new_epoch
 from driftbus_shared.errors import DriftbusError, UserError
+from driftbus_shared.files import sync
 from driftbus_shared.spec import FleetSpec
 
 UNKNOWN_IDS = 1000
@@ -204,14 +204,6 @@ def _draft(target: Path) -> Iterator[Path]:
 
 def _put(draft: Path, target: Path) -> None:
     draft.chmod(0o600)
-    _sync(draft)
+    sync(draft)
     draft.replace(target)
-    _sync(target.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    sync(target.parent)

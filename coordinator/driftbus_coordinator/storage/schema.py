@@ -31,16 +31,11 @@ _STEPS = (
         kind TEXT NOT NULL, key TEXT NOT NULL, record TEXT NOT NULL, PRIMARY KEY (kind, key)
     );
     ALTER TABLE devices ADD COLUMN figures TEXT NOT NULL DEFAULT '{}';
-    ALTER TABLE events ADD COLUMN device TEXT;
     ALTER TABLE events ADD COLUMN time REAL;
-    CREATE INDEX events_by_type ON events (type, id);
-    CREATE INDEX events_by_device ON events (device, id)
+    CREATE INDEX events_by_type ON events (type, id)
     """,
 )
-_FILL_EVENTS = """
-UPDATE events SET device = json_extract(event, '$.device'), time = json_extract(event, '$.time')
-WHERE json_valid(event)
-"""
+_FILL_EVENTS = "UPDATE events SET time = json_extract(event, '$.time') WHERE json_valid(event)"
 
 VERSION = len(_STEPS)
 TABLES = ("fleet", "clusters", "versions", "devices", "events", "records")

@@ -63,11 +63,6 @@ class Store:
         with explaining(self.db):
             schema.upgrade(self.db)
 
-    @classmethod
-    def existing(cls, state_dir: Path) -> "Store":
-        """The SQLite store in this directory, to read."""
-        return _reading(Sqlite.existing(state_dir))
-
     def close(self) -> None:
         self.db.close()
 
@@ -156,7 +151,6 @@ class Store:
         *,
         types: Collection[str] = (),
         but: Collection[str] = (),
-        devices: Collection[str] = (),
         since: float | None = None,
         until: float | None = None,
         first: int | None = None,
@@ -171,7 +165,6 @@ class Store:
             "id > ?": [after],
             f"type IN ({marks(types)})": types,
             f"type NOT IN ({marks(but)})": but,
-            f"device IN ({marks(devices)})": devices,
             "time >= ?": [] if since is None else [since],
             "time <= ?": [] if until is None else [until],
         }
@@ -223,8 +216,8 @@ class Store:
 
     def add_events(self, events: list[Event]) -> int:
         """Within a transaction. Returns their size."""
-        rows = [(e["id"], e["type"], json.dumps(e), e.get("device"), e["time"]) for e in events]
-        self.db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?)", rows)
+        rows = [(e["id"], e["type"], json.dumps(e), e["time"]) for e in events]
+        self.db.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", rows)
         return sum(len(row[2]) for row in rows)
 
     def _write_events(self, events: list[Event], oldest: int) -> None:

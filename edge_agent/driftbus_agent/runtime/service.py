@@ -14,7 +14,7 @@ from driftbus_agent.runtime.connection import Connection, fetch_spec
 from driftbus_agent.serving.pipeline import SamplePipeline
 from driftbus_agent.storage.state_dir import lock_state_dir
 from driftbus_shared.broker import BrokerSettings
-from driftbus_shared.errors import UserError
+from driftbus_shared.errors import UserError, first_of
 from driftbus_shared.messages import Up
 from driftbus_shared.mqtt.link import Link
 from driftbus_shared.spec import FleetSpec
@@ -64,7 +64,7 @@ class AgentService:
                     for chore in chores:
                         chore.cancel()
             except ExceptionGroup as group:
-                raise _first(group) from None
+                raise first_of(group) from None
             finally:
                 checkpointer.close(pipeline)
                 if pipeline:
@@ -205,8 +205,3 @@ class AgentService:
             await asyncio.sleep(0.02)
             if (c := self._connection) and (c.link.problem or until(c.link, c.agent)):
                 return
-
-
-def _first(group: ExceptionGroup[Exception]) -> Exception:
-    error = group.exceptions[0]
-    return _first(error) if isinstance(error, ExceptionGroup) else error

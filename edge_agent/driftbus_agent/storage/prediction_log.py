@@ -11,6 +11,7 @@ from pathlib import Path
 
 from driftbus_agent.serving.waiting import Served
 from driftbus_agent.storage.state_dir import set_aside
+from driftbus_shared import files
 from driftbus_shared.config import Frozen
 from driftbus_shared.errors import UserError
 from driftbus_shared.spreadsheet import as_spelt
@@ -112,8 +113,8 @@ class PredictionLog:
 
     def sync(self) -> None:
         """Make what a mark describes durable. Safe to call from another thread."""
-        with contextlib.suppress(OSError), self._path.open("rb") as file:
-            os.fsync(file.fileno())
+        with contextlib.suppress(OSError):
+            files.sync(self._path)
 
     def _retire_first_format(self) -> None:
         """A log with fewer columns gets its last rows, and is rotated."""

@@ -17,13 +17,13 @@ from driftbus_agent.runtime.connection import Connection
 from driftbus_coordinator.config import WebSettings
 from driftbus_coordinator.observe import web
 from driftbus_coordinator.observe.web.lab_run import LabRun
-from driftbus_coordinator.runtime.service import CoordinatorService, first_of
+from driftbus_coordinator.runtime.service import CoordinatorService
 from driftbus_lab.broker import private_broker
 from driftbus_lab.fleet.simulation import Simulation
 from driftbus_lab.plan import Observer, Plan, Record
 from driftbus_shared import config
 from driftbus_shared.broker import BrokerSettings
-from driftbus_shared.errors import DriftbusError, UserError
+from driftbus_shared.errors import DriftbusError, UserError, first_of
 from driftbus_shared.messages import Up
 from driftbus_shared.mqtt.link import Link
 

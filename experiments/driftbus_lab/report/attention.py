@@ -63,7 +63,7 @@ def _of_findings(device: str | None, own: Sequence[Spell], axis: Axis) -> Concer
     if len(own) > 1:
         text += f" It had {count_text(len(own) - 1, 'other finding')}."
     share = sum(spell.end - spell.start for spell in own) / (high - low)
-    todo = advice(worst.kind, worst.column, fleet=device is None)
+    todo = advice(worst.kind, worst.column, fleet=device is None) if worst.open else ""
     return Concern(device, text, todo, worst.open, share)
 
 

@@ -42,7 +42,8 @@ class Overview(NamedTuple):
     def whom(self) -> str:
         lines = [self.attention]
         lines += [
-            f"  {c.device or 'The fleet'}: {c.text} {c.advice}" for c in self.concerns[:SHOWN]
+            f"  {c.device or 'The fleet'}: {c.text} {c.advice}".rstrip()
+            for c in self.concerns[:SHOWN]
         ]
         lines += [f"  {self.remark}"] * bool(self.remark)
         return _wrapped(lines)

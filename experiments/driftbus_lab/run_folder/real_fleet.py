@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from driftbus_coordinator.observe.names import natural
 from driftbus_lab.plan import Event, Record
 from driftbus_lab.run_folder.event_log import live_clusters, missing_events, read_events
 from driftbus_lab.run_folder.logs import Note
@@ -57,7 +58,7 @@ def score_logs(
         note(f"the task looks like {logs.task}; --task sets it")
     for device, origin in logs.origins.items():
         note(f"the log of {device} starts at index {origin:,}, which the report counts as 0")
-    traces = {name: logs.traces[name] for name in sorted(logs.traces, key=_natural)}
+    traces = {name: logs.traces[name] for name in sorted(logs.traces, key=natural)}
     truth = read_truth(truth_file, traces) if truth_file else None
 
     events = read_events(events_file, note, fleet) if events_file else []
@@ -82,11 +83,6 @@ def score_logs(
             "first_index": logs.origins,
         },
     )
-
-
-def _natural(name: str) -> list[str]:
-    """Sorts pi-2 before pi-10."""
-    return [part.zfill(64) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
 def _within(events: Sequence[Event], logs: Logs) -> Iterator[Event]:

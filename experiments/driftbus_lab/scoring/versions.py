@@ -9,6 +9,7 @@ from driftbus_agent.learning.learners import load_backend
 from driftbus_lab.plan import Stream
 from driftbus_shared.messages import Version
 from driftbus_shared.model import Array
+from driftbus_shared.outputs import losses
 from driftbus_shared.spec import FleetSpec, Task
 
 _PANEL = 8
@@ -56,9 +57,5 @@ def final_versions(versions: Sequence[Version], clusters: Sequence[int]) -> list
 
 
 def _score(outputs: Array, y: Array, task: Task) -> Array:
-    if task == "regression":
-        each = np.abs(outputs[..., 0] - y)
-    else:
-        each = (outputs[..., 0] > 0.5 if task == "binary" else outputs.argmax(axis=-1)) == y
-    score: Array = each.mean(axis=1)
-    return score
+    loss: Array = losses(task, outputs, y).mean(axis=1)
+    return loss if task == "regression" else 1 - loss

@@ -2,13 +2,14 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from driftbus_coordinator.core.settings import CoordinatorSettings
 from driftbus_coordinator.export.model_file import write_model
-from driftbus_coordinator.storage.store import Store
+from driftbus_coordinator.storage.store import open_store
 from driftbus_lab.bench._commands import serving
 from driftbus_lab.bench.speed import bare, crowd
 from driftbus_lab.bench.speed.job import untrained
@@ -73,7 +74,7 @@ def fleet_rounds(
             "agents": [one.pid for one in workers],
         }
         seconds, cpu = _time(workers, rounds, pids, before)
-        with closing(Store.existing(folder / "state")) as store:
+        with open_store(CoordinatorSettings(state_dir=folder / "state")) as store:
             counted = sum(row.devices for row in store.history())
         memory, (sizes,) = resident_mib(coordinator.pid, peak=True), ask(workers[:1], "sizes")
     return Rounds(seconds, cpu, memory, (1 + rounds) * processes * each - counted, sizes)
