@@ -2,11 +2,15 @@
 
 import os
 import shutil
+import signal
 
 import pytest
 
 from driftbus_lab.broker import find_mosquitto, private_broker
 from tests.processes import Processes
+
+# A shell's background job ignores Ctrl-C, and the processes that tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

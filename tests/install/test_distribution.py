@@ -52,5 +52,5 @@ def test_a_fleets_secrets_in_the_checkout_stay_out_of_the_sdist(unpacked, tmp_pa
         (unpacked / name).write_text("secret")
     with tarfile.open(build("sdist", unpacked, tmp_path)) as sdist:
         found = {n for n in sdist.getnames() if n.endswith((".bundle.json", ".key", "/fleet.toml"))}
-    fixtures = ROOT.glob("tests/releases/*/fleet.toml")
+    fixtures = ROOT.glob("tests/releases/**/fleet.toml")
     assert found == {f"{unpacked.name}/{path.relative_to(ROOT).as_posix()}" for path in fixtures}

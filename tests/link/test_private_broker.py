@@ -47,8 +47,7 @@ async def test_persistence_keeps_retained_messages(mosquitto_program):
 async def test_the_broker_ends_with_its_owner(number, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     script = (
-        "import signal, time; from driftbus_lab.broker import private_broker\n"
-        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "import time; from driftbus_lab.broker import private_broker\n"
         "with private_broker() as broker: print(broker.port, flush=True); time.sleep(60)"
     )
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as owner:

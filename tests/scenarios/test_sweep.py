@@ -83,11 +83,7 @@ def test_ctrl_c_keeps_what_is_done(tmp_path):
 
     def interrupted():
         with subprocess.Popen(
-            command,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
         ) as process:
             first, _ = process.stdout.readline(), process.stdout.readline()
             process.send_signal(signal.SIGINT)
