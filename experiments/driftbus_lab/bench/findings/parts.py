@@ -71,8 +71,13 @@ class Bench:
         )
 
     def skab(self) -> None:
-        plan = self._plan("skab")
-        runs = [scores.skab(self.folder / "skab", plan, told) for told in self._runs("skab")]
+        """Each experiment runs alone, as on the leaderboard. Their faults begin at about the same
+        row, so in one fleet they would raise and hold each other's alarms."""
+        plan, runs = self._plan("skab"), []
+        for seed in self.seeds:
+            alone = (replace(plan, streams=dict([one]), seed=seed) for one in plan.streams.items())
+            told = [finding for one in alone for finding in self.watch(one)]
+            runs.append(scores.skab(self.folder / "skab", plan, told))
         f1, false, missed = np.mean(runs, axis=0).tolist()
         self.card.add("skab: F1", f"{f1:.3f}", "> 0.78", f1 > 0.78)
         self.card.add("skab: false alarms", f"{false:.1%}", "<= 20%", false <= 0.2)
