@@ -157,6 +157,18 @@ def test_two_concepts_that_start_in_one_cluster_are_parted():
     assert a == c != b == d and len(record.clusters) == 2
 
 
+def test_a_lone_device_that_its_cluster_outvotes_leaves_it():
+    """Each round sets its live model back so far that it never does as well as a constant."""
+    streams = [machine(seed, 4000) for seed in range(5)]
+    for plant, (x, y) in enumerate(streams):
+        y *= 50 if plant else 1
+        x[:200], y[:200] = 0, 0
+    _, record = alarms(guarded_spec(REGRESSION), *streams)
+    assert {int(trace.cluster[150]) for trace in record.traces.values()} == {1}
+    lone, *others = (int(trace.cluster[-1]) for trace in record.traces.values())
+    assert lone not in others
+
+
 def blobs(seed, *mixes, each=3000):
     """Classes 1 and 2 overlap, so a stream that is rich in them is harder."""
     rng = np.random.default_rng(seed)

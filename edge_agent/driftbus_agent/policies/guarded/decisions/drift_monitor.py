@@ -131,10 +131,15 @@ class DriftMonitor:
         return None if window.young(base) else self._outdone(errors)
 
     def _outdone(self, errors: Array) -> Alarm | None:
-        """`errors` are the cluster's model's. The live one is compared on their newer half."""
+        """`errors` are the cluster's model's. The live one is compared on their newer half.
+
+        It starts from the cluster's in each round, so on a device that is far outvoted it never
+        explains anything. It need only be better. Flat labels are no test of that.
+        """
         window, measure, half = self._window, self._measure, slice(len(errors) // 2, None)
         own, familiar = measure.errors(window.own, window.y)[half], self._familiar(window.x[half])
-        if not (window.ripe and familiar.sum() >= MIN_SAMPLES and window.useful(own)):
+        flat = not mean(measure, measure.unaided(window.y[half]))
+        if flat or not window.ripe or familiar.sum() < MIN_SAMPLES:
             return None
         errors, expected = errors[half][familiar], mean(measure, own[familiar])
         expected = max(expected, measure.least(window.y))
