@@ -134,12 +134,12 @@ class DriftMonitor:
         """`errors` are the cluster's model's. The live one is compared on their newer half.
 
         It starts from the cluster's in each round, so on a device that is far outvoted it never
-        explains anything. It need only be better. Flat labels are no test of that.
+        explains anything. So where many labels differ from a constant, it need only be better.
         """
         window, measure, half = self._window, self._measure, slice(len(errors) // 2, None)
         own, familiar = measure.errors(window.own, window.y)[half], self._familiar(window.x[half])
-        flat = not mean(measure, measure.unaided(window.y[half]))
-        if flat or not window.ripe or familiar.sum() < MIN_SAMPLES:
+        varied = np.count_nonzero(measure.unaided(window.y[half])) >= MIN_SAMPLES
+        if not (window.ripe and familiar.sum() >= MIN_SAMPLES and (varied or window.useful(own))):
             return None
         errors, expected = errors[half][familiar], mean(measure, own[familiar])
         expected = max(expected, measure.least(window.y))
