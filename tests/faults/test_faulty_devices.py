@@ -99,6 +99,20 @@ def test_absurd_moments_do_not_capture_the_scaling(size):
     assert abs(scaling.mean[0]) <= 1 and scaling.scale[0] < 2.5
 
 
+def test_nor_do_those_of_two_in_fifteen_when_only_half_take_part():
+    hub = Hub()
+    members = hub.cluster_of(*(f"d{number}" for number in range(15)))
+    hub.play_round(dict.fromkeys(members, 0.0))
+    hub.play_round(dict.fromkeys(members[2:8], 0.0))
+    for liar in members[:2]:
+        liar.update(0.0, moments=moments(1e20, 1e40))
+    for member in members[8:]:
+        member.abstain()
+    assert hub.state.clusters[1].version == 2
+    scaling = hub.state.clusters[1].model.scaling
+    assert abs(scaling.mean[0]) <= 1 and scaling.scale[0] < 2.5
+
+
 def test_the_expected_loss_is_the_members_median():
     hub = Hub()
     a, b, c = hub.cluster_of("a", "b", "c")

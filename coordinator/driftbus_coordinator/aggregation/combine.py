@@ -26,8 +26,12 @@ def combine(
     counts: list[float],
     aggregate: Aggregator,
     clip: float,
+    at_work: int,
 ) -> tuple[Model, Moments]:
-    """Average the updates into `model`, then let its scaling follow their samples."""
+    """Average the updates into `model`, then let its scaling follow their samples.
+
+    A fifth of the members `at_work` may lie about those, however few of the others took part.
+    """
     deltas = [update.delta for update in updates]
     if clip:
         deltas, counts = _clip(spec, deltas, counts, clip)
@@ -39,7 +43,7 @@ def combine(
     model = Model(weights=add(model.weights, step), scaling=model.scaling)
     if not spec.rescales:
         return model, moments
-    moments = _pool(moments, updates, counts)
+    moments = _pool(moments, updates, counts, at_work // _OUTLIERS)
     wanted = scaling.scaling_for(spec, moments)
     if scaling.outdated(model.scaling, wanted):
         model = scaling.rescale(model, wanted)
@@ -78,7 +82,9 @@ def _clip(
     return deltas, counts
 
 
-def _pool(past: Moments, parts: Sequence[PendingUpdate], counts: Sequence[float]) -> Moments:
+def _pool(
+    past: Moments, parts: Sequence[PendingUpdate], counts: Sequence[float], liars: int
+) -> Moments:
     """A column that stood still was told coarsely. It is taken to lie as near as that allows to
     where the column has varied, so that the rounding does not pass for a spread."""
     means, variances = np.array([p.mean for p in parts]), np.array([p.variance for p in parts])
@@ -86,7 +92,7 @@ def _pool(past: Moments, parts: Sequence[PendingUpdate], counts: Sequence[float]
     by_all = np.flatnonzero(known.all(0))
     for columns in (by_all, *np.flatnonzero(~known.all(0))[:, None]):
         cells = np.ix_(np.flatnonzero(known[:, columns].all(1)), columns)
-        means[cells], variances[cells] = _without_outliers(means[cells], variances[cells])
+        means[cells], variances[cells] = _without_outliers(means[cells], variances[cells], liars)
     means, variances = np.vstack([past.mean, means]), np.vstack([past.variance, variances])
     weights = np.array([past.count, *counts], dtype=float)
     if (still := variances <= (scaling.NO_SPREAD * means) ** 2).any():
@@ -98,14 +104,14 @@ def _pool(past: Moments, parts: Sequence[PendingUpdate], counts: Sequence[float]
     return scaling.pool_columns(weights, means, variances)
 
 
-def _without_outliers(means: Array, variances: Array) -> tuple[Array, Array]:
-    """With a row per part: the outer fifth at each end of each column, pulled in to the rest.
+def _without_outliers(means: Array, variances: Array, liars: int) -> tuple[Array, Array]:
+    """With a row per part: the outer `liars` at each end of each column, pulled in to the rest.
 
     Of three or four, the rest says little, so one part may lie three spreads beyond it. Of two,
     neither is the outlier.
     """
     if len(means) >= 3:
-        outer = max(1, len(means) // _OUTLIERS)
+        outer = max(1, min(liars, (len(means) - 1) // 2))
         ranked, widest = np.sort(means, axis=0), np.sort(variances, axis=0)[-1 - outer]
         slack = 0.0 if len(means) >= _OUTLIERS else _FEW_SLACK * np.sqrt(widest)
         means = np.clip(means, ranked[outer] - slack, ranked[-1 - outer] + slack)

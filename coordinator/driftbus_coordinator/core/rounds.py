@@ -227,15 +227,18 @@ class Rounds:
         Clipping needs a majority to compare with. Without this, one device could call rounds before
         the others have enough samples, and make every version alone.
         """
+        return 2 * len(updates) >= self._at_work(cluster, updates)
+
+    def _at_work(self, cluster: Cluster, updates: dict[str, PendingUpdate]) -> int:
         others = (d for d in self._awaited(cluster) if d.name not in updates)
-        return len(updates) >= sum(not d.idle and self._fleet.lately(d.contributed) for d in others)
+        return len(updates) + sum(not d.idle and self._fleet.lately(d.contributed) for d in others)
 
     def _make_version(
         self, cluster: Cluster, round: Round, updates: dict[str, PendingUpdate]
     ) -> None:
         fleet, devices = self._fleet, self._fleet.state.devices
         with np.errstate(all="ignore"):
-            model, moments = self._combine(cluster, list(updates.values()))
+            model, moments = self._combine(cluster, updates)
         if problem := version_problem(fleet.spec, model):
             self._void.add("unusable", f"cluster {cluster.id}, round {round.id}: {problem}")
             for name, update in updates.items():
@@ -255,11 +258,15 @@ class Rounds:
         self._lifecycle.on_round(cluster, updates)
         self._publisher.refresh()
 
-    def _combine(self, cluster: Cluster, updates: list[PendingUpdate]) -> tuple[Model, Moments]:
-        fleet = self._fleet
-        counts: list[float] = [fleet.believed(update.count) for update in updates]
+    def _combine(
+        self, cluster: Cluster, updates: dict[str, PendingUpdate]
+    ) -> tuple[Model, Moments]:
+        fleet, parts, at_work = self._fleet, list(updates.values()), self._at_work(cluster, updates)
+        counts: list[float] = [fleet.believed(part.count) for part in parts]
         aggregate, clip = self._aggregate, fleet.settings.clip
-        return combine(fleet.spec, cluster.model, cluster.moments, updates, counts, aggregate, clip)
+        return combine(
+            fleet.spec, cluster.model, cluster.moments, parts, counts, aggregate, clip, at_work
+        )
 
     # Answers
 
