@@ -36,9 +36,5 @@ def test_rounds_resume_after_a_node_is_killed(tmp_path, processes):
     versions = [event["version"] for event in fleet.events("aggregation")]
     assert versions == list(range(versions[0], versions[0] + len(versions)))
     assert all(agent.running for agent in fleet.agents.values())
-    config = fleet.configure("d")  # New subscriptions wait for the cluster's election.
-    wait_until(
-        lambda: "FAIL" not in CliRunner().invoke(main, ["doctor", "--config", str(config)]).output
-    )
-    report = CliRunner().invoke(main, ["doctor", "--config", str(config)]).output
-    assert "warn  other addresses" in report
+    report = CliRunner().invoke(main, ["doctor", "--config", str(fleet.configure("d"))]).output
+    assert "warn  other addresses" in report and "FAIL" not in report

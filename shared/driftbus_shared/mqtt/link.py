@@ -50,6 +50,7 @@ class Link:
     `on_connect` is called after each connect, once subscribed and before any `on_message`. An
     exception in either callback ends `run` with that exception. `client_id` applies unless the
     settings choose one. `warn_of_silence` is for clients that expect a message at once.
+    `may_lag` is false for those that hear too little to need a bound on their backlog.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class Link:
         on_connect: Callable[[], None],
         will: Publication | None = None,
         warn_of_silence: bool = False,
+        may_lag: bool = True,
     ) -> None:
         self.broker, self.client_id, self.will = broker, broker.client_id or client_id, will
         self.dropped = 0
@@ -69,7 +71,7 @@ class Link:
         self._on_message, self._on_connect = on_message, on_connect
         self._warn_of_silence = warn_of_silence
         self._nodes = deque(broker.nodes())
-        self._qos = 1 if len(self._nodes) == 1 else 0
+        self._qos = 1 if may_lag and len(self._nodes) == 1 else 0
         self._live: Session | None = None
         self._waiting: deque[Publication] = deque()
         self._waiting_bytes = 0

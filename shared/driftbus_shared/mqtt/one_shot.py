@@ -14,7 +14,9 @@ class OneShotConnection:
 
     def __init__(self, broker: BrokerSettings, client_id: str) -> None:
         self._heard: dict[str, bytes] = {}
-        self.link = Link(broker, client_id, on_message=self._hear, on_connect=lambda: None)
+        self.link = Link(
+            broker, client_id, on_message=self._hear, on_connect=lambda: None, may_lag=False
+        )
         self._attempt = asyncio.create_task(self.link.attempt())
 
     def _hear(self, publication: Publication) -> None:
