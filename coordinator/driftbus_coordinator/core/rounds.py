@@ -211,8 +211,11 @@ class Rounds:
         updates = {name: u for name, u in offered.items() if not fleet.quarantined(name)}
         for name in sorted(offered.keys() - updates.keys()):
             self._turn_down(devices[name], offered[name], contributions.QUARANTINED)
-        if updates and self._has_quorum(cluster, updates):
-            self._make_version(cluster, round, updates)
+        # Clipping needs a majority to compare with. Without a quorum, one device could call rounds
+        # before the others have enough samples, and make every version alone.
+        at_work = self._at_work(cluster, updates)
+        if updates and 2 * len(updates) >= at_work:
+            self._make_version(cluster, round, updates, at_work)
             return
         for name, update in updates.items():
             if update.late:
@@ -221,24 +224,16 @@ class Rounds:
             else:
                 self._turn_down(devices[name], update, "too few members took part")
 
-    def _has_quorum(self, cluster: Cluster, updates: dict[str, PendingUpdate]) -> bool:
-        """Whether no more of the members that are at work abstained than took part.
-
-        Clipping needs a majority to compare with. Without this, one device could call rounds before
-        the others have enough samples, and make every version alone.
-        """
-        return 2 * len(updates) >= self._at_work(cluster, updates)
-
     def _at_work(self, cluster: Cluster, updates: dict[str, PendingUpdate]) -> int:
         others = (d for d in self._awaited(cluster) if d.name not in updates)
         return len(updates) + sum(not d.idle and self._fleet.lately(d.contributed) for d in others)
 
     def _make_version(
-        self, cluster: Cluster, round: Round, updates: dict[str, PendingUpdate]
+        self, cluster: Cluster, round: Round, updates: dict[str, PendingUpdate], at_work: int
     ) -> None:
         fleet, devices = self._fleet, self._fleet.state.devices
         with np.errstate(all="ignore"):
-            model, moments = self._combine(cluster, updates)
+            model, moments = self._combine(cluster, list(updates.values()), at_work)
         if problem := version_problem(fleet.spec, model):
             self._void.add("unusable", f"cluster {cluster.id}, round {round.id}: {problem}")
             for name, update in updates.items():
@@ -259,13 +254,13 @@ class Rounds:
         self._publisher.refresh()
 
     def _combine(
-        self, cluster: Cluster, updates: dict[str, PendingUpdate]
+        self, cluster: Cluster, updates: list[PendingUpdate], at_work: int
     ) -> tuple[Model, Moments]:
-        fleet, parts, at_work = self._fleet, list(updates.values()), self._at_work(cluster, updates)
-        counts: list[float] = [fleet.believed(part.count) for part in parts]
+        fleet = self._fleet
+        counts: list[float] = [fleet.believed(update.count) for update in updates]
         aggregate, clip = self._aggregate, fleet.settings.clip
         return combine(
-            fleet.spec, cluster.model, cluster.moments, parts, counts, aggregate, clip, at_work
+            fleet.spec, cluster.model, cluster.moments, updates, counts, aggregate, clip, at_work
         )
 
     # Answers
