@@ -1,11 +1,9 @@
 import contextlib
 import time
 
-from click.testing import CliRunner
-
-from driftbus_agent.cli import main
 from tests.brokers.company import CompanyFleet
 from tests.brokers.nats import NatsCluster
+from tests.deploy.test_doctor import doctor
 from tests.processes import wait_until
 
 
@@ -36,5 +34,5 @@ def test_rounds_resume_after_a_node_is_killed(tmp_path, processes):
     versions = [event["version"] for event in fleet.events("aggregation")]
     assert versions == list(range(versions[0], versions[0] + len(versions)))
     assert all(agent.running for agent in fleet.agents.values())
-    report = CliRunner().invoke(main, ["doctor", "--config", str(fleet.configure("d"))]).output
-    assert "warn  other addresses" in report and "FAIL" not in report
+    report = doctor(fleet.configure("d"))
+    assert report["other addresses"][0] == "warn" and "FAIL" not in str(report)
