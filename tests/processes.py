@@ -13,7 +13,6 @@ import contextlib
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -22,7 +21,10 @@ from pathlib import Path
 
 import tomli_w
 
+from driftbus_lab import broker
+
 PATIENCE = 90.0
+_given_ports = set()
 
 
 def wait_until(condition, what="a condition", timeout=PATIENCE):
@@ -41,9 +43,10 @@ def write_toml(path, values):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Never the same one twice: a test may take several before it listens on any."""
+    port = next(port for port in iter(broker.free_port, None) if port not in _given_ports)
+    _given_ports.add(port)
+    return port
 
 
 class Process:
