@@ -79,15 +79,6 @@ def test_a_new_device_borrows_what_is_normal():
     assert not findings(run(newcomer, spec_=spec("global")))
 
 
-def test_a_faulty_sensor_teaches_the_cluster_nothing_and_predictions_go_on():
-    during = slice(1500, None)
-    record = run(faulty(0, "stuck", "speed", during), pump(1), spec_=spec("guarded"))
-    parts = [p for e in record.events for p in e.get("contributions", ()) if p["device"] == "d0"]
-    assert 1300 < max(part["last"] for part in parts) < 1540
-    trace = record.traces["d0"]
-    assert abs(trace.label - trace.prediction)[1600:].mean() < 2
-
-
 def test_a_finding_outlives_a_restart_and_time_offline():
     fleet = MemoryFleet(Plan(spec(), {"d0": stream(faulty(0, "stuck"))}, rate=1.0, learner="numpy"))
     simulation, player = fleet.simulation, fleet.simulation.players["d0"]

@@ -2,7 +2,7 @@
 
 import logging
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -82,17 +82,20 @@ class Agent:
         cluster, version, adapting = served.cluster, served.version, not base and self._labelled
         return Prediction(self.rows - 1, x, value, output, cluster, version, adapting, memo)
 
-    def learn(self, prediction: Prediction, y: float, sound: bool = True) -> None:
+    def learn(self, prediction: Prediction, y: float, failed: Collection[str] = ()) -> None:
         """Take the label of an earlier prediction, at most once.
 
-        A sample that is not `sound` is for this device alone. A policy that shares gets it only if
-        it has a method `adapt`, which is called in place of `learn`.
+        `failed` names the columns whose sensors had failed. If the target is one, the label is for
+        this device alone: a policy that shares gets it only through its method `adapt`.
         """
         miss = abs(prediction.value - y) if self._task == "regression" else prediction.value != y
         self._loss.add(miss)
         self._labelled = True
-        sample = Sample(prediction.index, prediction.x, y)
-        if sound or not self._shares:
+        data, inputs = self.spec.data, list[int]()
+        if failed:
+            inputs = [at for at, one in enumerate(data.layout) if one.column in failed]
+        sample = Sample(prediction.index, prediction.x, y, tuple(inputs))
+        if data.target not in failed or not self._shares:
             self._policy.learn(sample, prediction.memo)
             if rounds := self.membership.rounds:
                 rounds.labelled = self.outbox.now

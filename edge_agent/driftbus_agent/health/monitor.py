@@ -59,15 +59,16 @@ class MonitorState:
 
 
 class Row(NamedTuple):
-    """A sample's `readings`, with NaN for the faulty. Only one that is `sound` may be shared."""
+    """A sample's `readings`, with NaN for the faulty, and the columns whose sensors have failed."""
 
     when: When
     readings: list[float]
-    sound: bool
+    failed: tuple[str, ...]
 
     @classmethod
-    def from_plain(cls, when: Sequence[Any], readings: Sequence[float], sound: bool) -> Self:
-        return cls(When(*when), list(readings), sound)
+    def from_plain(cls, when: Sequence[Any], readings: Sequence[float], failed: Any) -> Self:
+        """Version 1 of the waiting file has a flag in place of the names."""
+        return cls(When(*when), list(readings), () if isinstance(failed, bool) else tuple(failed))
 
 
 class Monitor:
@@ -144,17 +145,18 @@ class Monitor:
         if labelled is None or labelled.row != index - 1:
             self._prompt = 0
             self._labels.wait(index - labelled.row if labelled else 0, when)
-        good, sound = readings, True
+        good, failed = readings, list[str]()
         for at, (sensor, value) in enumerate(zip(self._sources, readings, strict=True)):
             if not sensor.passes(value) and not self._read(at, readings):
-                good, sound = [*good[:at], math.nan, *good[at + 1 :]], False
+                good = [*good[:at], math.nan, *good[at + 1 :]]
+                failed += [sensor.name] if sensor.fault else []
         for watch in self._inputs:
             watch.add(good, when, when)
-        return Row(when, good, sound)
+        return Row(when, good, tuple(failed))
 
     def stand_ins(self, row: Row) -> list[float]:
         """The readings to predict from. A sensor with a fault is replaced by what is expected."""
-        if row.sound:
+        if not row.failed:
             return row.readings
         readings = list(row.readings)
         for watch in self._inputs:
@@ -163,12 +165,12 @@ class Monitor:
                     readings[at] = watch.expect(at, row.readings)
         return readings
 
-    def label(self, row: Row, label: float, predicted: float) -> bool:
-        """Take the label of `row`. Says whether the two may be shared."""
+    def label(self, row: Row, label: float, predicted: float) -> tuple[str, ...]:
+        """Take the label of `row`. Gives the columns that had failed, the target among them."""
         now, last, sensor = self._when, self._labels.state.last, self._sensors[-1]
         self._labels.arrive(now.row - (last.row if last else 0), now)
         if self._labelled is None:
-            return row.sound and not sensor.fault
+            return (*row.failed, sensor.name) if sensor.fault else row.failed
         self._prompt += row.when is now
         readings = [*row.readings, label]
         sound = sensor.passes(label) or self._read(len(row.readings), readings)
@@ -179,7 +181,7 @@ class Monitor:
         if not self._labelled.room:
             self._judge()
         self._labelled.add(readings, row.when, now)
-        return sound and row.sound
+        return row.failed if sound else (*row.failed, sensor.name)
 
     def tick(self, now: float) -> None:
         """`now` is any steady clock's seconds."""

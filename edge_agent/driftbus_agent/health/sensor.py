@@ -113,7 +113,7 @@ class Sensor:
         return True
 
     def read(self, value: float, now: When, should_move: Callable[[bool], bool]) -> bool:
-        """Whether a sample with this reading may be shared. `should_move` hears if it is an end."""
+        """Whether the reading can be believed. `should_move` hears if it is an end."""
         state, spells = self.state, self._spells
         if math.isnan(value):
             return self._blank(now)
@@ -139,12 +139,9 @@ class Sensor:
         return self.fault is None
 
     def _blank(self, now: When) -> bool:
-        """A blank that is no longer than usual, as from a slow sensor, spoils nothing."""
-        if self.state.last is None and not self._needed:
-            return True
-        blanks = self.state.blanks
-        spell = self._extend("missing", now, lambda: self._limit(blanks, now))
-        return self.fault is None and spell.length <= math.ceil(blanks.usual(spell.since.row))
+        if self.state.last is not None or self._needed:
+            self._extend("missing", now, lambda: self._limit(self.state.blanks, now))
+        return self.fault is None
 
     def _hold(
         self, value: float, end: bool, now: When, should_move: Callable[[bool], bool]

@@ -18,6 +18,9 @@ class Trainer:
 
     A trainer that is `free` keeps its model's scaling in step with its own samples. One that works
     on a cluster's model does not, since that scaling belongs to the version.
+
+    A failed sensor costs one column. Its stand-in lets the other inputs be learned, but it is left
+    out of the scaling, and what it did to its own first-layer weights is taken back.
     """
 
     def __init__(
@@ -27,6 +30,10 @@ class Trainer:
         self.seen = 0
         self.free = False
         self._unread: list[int] = []
+        self._failed: tuple[int, ...] = ()
+        self._before_failure = model
+        self._last_failed: dict[int, int] = {}
+        """For each input, how many samples had been seen when it last held a stand-in."""
         self._spec = spec
         self._backend = backend
         self._rng = rng
@@ -67,7 +74,7 @@ class Trainer:
 
     def load(self, model: Model) -> None:
         self.learner.load(model)
-        self.scaling = model.scaling
+        self.scaling, self._before_failure = model.scaling, model
         self._stand_in(slice(self._stored))
 
     def lacks(self, unread: list[int], x: Array) -> None:
@@ -82,7 +89,8 @@ class Trainer:
 
     def measure(self, count: int) -> Moments:
         """Of the `recent` samples."""
-        return scaling.measure(self._spec, *self.recent(count), self._unread)
+        failed = [at for at, seen in self._last_failed.items() if seen > self.seen - count]
+        return scaling.measure(self._spec, *self.recent(count), [*self._unread, *failed])
 
     def remember(self, count: int) -> None:
         """From here on, keep at least `count` samples for replay."""
@@ -92,17 +100,33 @@ class Trainer:
             self._x[: len(y)], self._y[: len(y)], self._stored = x, y, len(y)
 
     def add(self, sample: Sample) -> None:
+        if sample.failed != self._failed:
+            self._unlearn_failed()
+            self._failed, self._before_failure = sample.failed, self.learner.model()
         slot = self._stored % self._capacity
         self._x[slot] = sample.x
         self._y[slot] = sample.y
         self._stand_in(slot)
         self._stored += 1
         self.seen += 1
+        for at in sample.failed:
+            self._last_failed[at] = self.seen
         if self.seen - self._trained >= self._batch:
-            self.flush()
+            self._step()
 
     def flush(self) -> None:
-        """Take the step on whatever has come since the last one."""
+        """Bring the model up to date with all samples, so that it can be shared."""
+        self._step()
+        self._unlearn_failed()
+
+    def _unlearn_failed(self) -> None:
+        if self._failed and not self._spec.model.tensors:  # A custom module's layers are unknown.
+            model, rows = self.learner.model(), list(self._failed)
+            first = model.weights["w0"].copy()
+            first[rows] = self._before_failure.weights["w0"][rows]
+            self.learner.load(Model(weights={**model.weights, "w0": first}, scaling=model.scaling))
+
+    def _step(self) -> None:
         if new := self.seen - self._trained:
             if self.free:
                 self._follow_scale()
@@ -162,6 +186,7 @@ class Trainer:
         wanted = scaling.scaling_for(self._spec, moments)
         if not scaling.outdated(self.scaling, wanted):
             return
+        self._unlearn_failed()
         model = self.learner.model()
         if self._spec.rescales and not (self._untrained and not self._moments):
             self.load(scaling.rescale(model, wanted))

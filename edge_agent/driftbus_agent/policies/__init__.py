@@ -21,8 +21,8 @@ POLICIES = Choices("policy", __name__, OUTSIDE_POLICIES.group)
 class Policy(Protocol):
     """The bus may change the membership between any two calls, so a policy looks before it acts.
 
-    It may also have `adapt(sample, memo)`. That is called in place of `learn` for a sample from a
-    faulty sensor, which must teach nothing that leaves the device.
+    It may also have `adapt(sample, memo)`. That is called in place of `learn` for a label from a
+    failed sensor, which must teach nothing that leaves the device.
     """
 
     def predict(self, x: Array) -> tuple[Array, object]:

@@ -74,14 +74,14 @@ class ModelServer:
 
     def learn(self, estimate: Estimate, label: float) -> bool:
         """Take the label of an earlier estimate, at most once. Says whether it could be used."""
-        sound = self.agent.health.label(estimate.row, label, estimate.prediction.value)
+        failed = self.agent.health.label(estimate.row, label, estimate.prediction.value)
         if estimate.blind or not self._lowest <= label <= self._highest:
             return False
         if self._interval:
             error, delay = abs(label - estimate.prediction.value), self._labels - estimate.labels
             self._interval.learn(error, estimate.width, max(delay, 0))
         self._labels += 1
-        self.agent.learn(estimate.prediction, label, sound)
+        self.agent.learn(estimate.prediction, label, failed)
         return True
 
     def state(self) -> ServingState:
