@@ -26,7 +26,7 @@ _FAULTS = {
 }
 """Each kind of finding while it lasts, and when it is over."""
 
-_CONCERNS = {
+_CONDITIONS = {
     "broker_lost": ("the coordinator has lost the broker", ""),
     "offline": ("the device is offline", "are offline"),
     "cloned": ("two agents run under this name", "each have two agents under one name"),
@@ -56,6 +56,8 @@ _ENDINGS = {
     "never_seen": "it has connected",
     "gone": "the device is no longer part of the fleet",
     "muted": "this alert was muted, and its cause may last",
+    "untracked": "this alert is no longer open. If its cause lasts, a new one follows",
+    "restored": "the store was restored, so all alerts that opened after its backup are closed",
 }
 
 _ADVICE = {
@@ -161,16 +163,16 @@ def finding_text(finding: Finding, *, fleet: bool = False) -> str:
     return f"{text}; the cause could also be {finding.rival}" if finding.rival else text
 
 
-def concern_text(kind: str, subject: str | None = None) -> str:
+def condition_text(kind: str, subject: str | None = None) -> str:
     """Like `finding_text`, for what the coordinator sees for itself."""
-    return _CONCERNS[kind][0].format(subject)
+    return _CONDITIONS[kind][0].format(subject)
 
 
 def many_text(count: int, kind: str, subject: str | None = None) -> str:
-    """The same finding or concern on several devices. A finding's `subject` is its column."""
+    """The same finding or condition on several devices. A finding's `subject` is its column."""
     if kind in _FAULTS:
         return f"{_FAULTS[kind][0].format(subject)} on {count:,} devices"
-    return f"{count:,} devices {_CONCERNS[kind][1].format(subject)}"
+    return f"{count:,} devices {_CONDITIONS[kind][1].format(subject)}"
 
 
 def ending_text(kind: str, column: str | None = None) -> str:

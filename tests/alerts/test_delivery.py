@@ -8,8 +8,8 @@ import threading
 
 import pytest
 
-from driftbus_coordinator.alerts import courier, routes, service
-from driftbus_coordinator.alerts.letters import Letters
+from driftbus_coordinator.alerts import routes, sender, service
+from driftbus_coordinator.alerts.message_text import MessageText
 from driftbus_coordinator.alerts.settings import AlertSettings
 from driftbus_coordinator.observe import status
 from driftbus_coordinator.operations import name
@@ -25,8 +25,8 @@ STUCK, MISSING = ("stuck", "a"), ("missing", "b")
 
 @pytest.fixture(autouse=True)
 def hurry(monkeypatch):
-    monkeypatch.setattr(courier, "BACKOFF", (0.01, 0.08))
-    monkeypatch.setattr(courier, "_POLL", 0.01)
+    monkeypatch.setattr(sender, "BACKOFF", (0.01, 0.08))
+    monkeypatch.setattr(sender, "_POLL", 0.01)
     monkeypatch.setattr(service, "INTERVAL", 0.02)
 
 
@@ -55,8 +55,8 @@ async def test_a_receiver_that_is_down_or_failing_gets_everything_in_order(recei
         await until(lambda: not any(problems()))
         await until(lambda: not watch.queued() and not watch.queued("apprise"))
     assert [body["state"] for body in receiver.bodies if "state" in body] == ["open", "closed"]
-    (letter,) = [body for body in receiver.bodies if "title" in body]
-    assert letter["message"] == "d1: a is stuck at one value\nd1: a moves again"
+    (message,) = [body for body in receiver.bodies if "title" in body]
+    assert message["message"] == "d1: a is stuck at one value\nd1: a moves again"
     assert "alerts reach webhook again" in caplog.text and SECRET not in caplog.text
 
 
@@ -70,7 +70,7 @@ async def test_the_pause_between_attempts_doubles_up_to_a_limit(receiver, monkey
     monkeypatch.setattr(service, "INTERVAL", 1000)
     watch = Watch(webhook=receiver.url)
     watch.script.hello("d1"), watch.script.shows("d1", STUCK)
-    monkeypatch.setattr(courier.asyncio, "sleep", note)
+    monkeypatch.setattr(sender.asyncio, "sleep", note)
     async with running(watch.alerts, wait=False), asyncio.timeout(30):
         while len(pauses) < 6:
             await sleep(0.01)
@@ -117,13 +117,13 @@ async def test_a_storm_is_one_message(receiver):
         watch.wait(620)
         await until(lambda: len(receiver.bodies) >= 2 and not watch.queued("apprise"))
         await until(lambda: not watch.queued())
-    storm, letter = sorted(receiver.bodies, key=lambda body: "title" in body)
+    storm, message = sorted(receiver.bodies, key=lambda body: "title" in body)
     assert storm["type"] == "storm" and [a["device"] for a in storm["alerts"]] == names
-    assert letter["title"] == storm["text"] == "[plant] 40 alerts: 40 offline"
-    assert letter["message"].endswith("And 25 more: see driftbus status.")
+    assert message["title"] == storm["text"] == "[plant] 40 alerts: 40 offline"
+    assert message["message"].endswith("And 25 more: see driftbus status.")
 
 
-async def test_a_letter_says_what_to_do_where_the_device_is_and_that_it_is_over(receiver):
+async def test_a_text_message_says_what_to_do_where_the_device_is_and_that_it_is_over(receiver):
     page = "http://127.0.0.1:1/fleet/"
     watch = Watch(apprise=apprise_url(receiver.start()), group_wait="0s", page_url=page)
     watch.script.hello("d1"), watch.script.found("d1")
@@ -172,7 +172,7 @@ async def test_text_stays_text_in_html_markdown_and_mail(receiver):
             apprise_url(receiver, "?format=markdown"),
         ]
         urls.append(f"mailto://127.0.0.1:{port}?from=a@plant.invalid&to=b@plant.invalid")
-        for route in routes.routes_of(AlertSettings(apprise=urls), Letters("plant", None)):
+        for route in routes.routes_of(AlertSettings(apprise=urls), MessageText("plant", None)):
             await route.send([an_alert(text)])
     html, markdown = (body["message"] for body in receiver.bodies)
     mail = email.message_from_bytes(mails[0], policy=email.policy.default)

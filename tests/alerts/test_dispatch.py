@@ -2,7 +2,7 @@
 
 import pytest
 
-from driftbus_coordinator.alerts.concerns import Concern
+from driftbus_coordinator.alerts.conditions import Condition
 from driftbus_coordinator.config import load_config
 from driftbus_coordinator.operations import mute, name
 from driftbus_shared import messages as m
@@ -127,7 +127,7 @@ def test_a_revoked_device_is_closed_and_never_told_offline():
     watch.wait(1000)
     assert watch.told() == [("open", "stuck", "d1"), ("closed", "stuck", "d1")]
     assert "no longer part of the fleet" in watch.queued()[1]["outcome"]
-    assert Concern.of(watch.queued()[0]).key not in watch.fleet.records("told")
+    assert Condition.of(watch.queued()[0]).key not in watch.fleet.records("told")
 
 
 def test_a_full_outbox_and_a_removed_route_say_what_they_lose(monkeypatch, caplog):

@@ -1,6 +1,6 @@
-"""Which concerns become alerts, and when. It has no I/O: it only fills the outboxes.
+"""Which conditions become alerts, and when. It has no I/O: it only fills the outboxes.
 
-A concern that has been told is a `told` record until it is over, and then gets its closing message.
+A condition that has been told is a `told` record until it is over, and then gets its closing message.
 So each is told once, whatever restarts, and nothing closes that was never opened.
 """
 
@@ -8,7 +8,13 @@ import math
 from collections.abc import Sequence
 
 from driftbus_coordinator.alerts import handling
-from driftbus_coordinator.alerts.concerns import Concern, concerns, flagged, outage_since, revoked
+from driftbus_coordinator.alerts.conditions import (
+    Condition,
+    conditions,
+    flagged,
+    outage_since,
+    revoked,
+)
 from driftbus_coordinator.alerts.outbox import Outbox
 from driftbus_coordinator.alerts.settings import AlertSettings
 from driftbus_coordinator.core.effects import Effects, Event
@@ -33,7 +39,7 @@ class Dispatcher:
         self._broker_after = parse_seconds(settings.broker_after)
         self._hearing_since = fleet.now
 
-    def standing(self) -> list[Event]:
+    def open_alerts(self) -> list[Event]:
         """The alerts that are open and not muted."""
         return [told["alert"] for told in self._fleet.records("told").values() if not told["muted"]]
 
@@ -43,12 +49,12 @@ class Dispatcher:
         for event in effects.events:
             kind, device = event["type"], event.get("device")
             if kind == "finding":
-                concern = Concern.of(event)
+                condition = Condition.of(event)
                 if event["state"] == "closed":
-                    fleet.drop("acknowledged", concern.key)
-                    self._close(concern.key, event)
-                elif self._wanted(concern):
-                    self._open(concern)
+                    fleet.drop("acknowledged", condition.key)
+                    self._close(condition.key, event)
+                elif self._wanted(condition):
+                    self._open(condition)
             elif device and kind in ("joined", "founded", "forgotten"):
                 fleet.drop("entered", device)
                 if kind == "joined" and flagged(fleet, event["cluster"]):
@@ -62,7 +68,7 @@ class Dispatcher:
             return
         if deaf := outage_since(fleet) is not None:
             self._hearing_since = fleet.now
-        present = {concern.key: concern for concern in concerns(fleet)}
+        present = {condition.key: condition for condition in conditions(fleet)}
         for key, told in list(fleet.records("told").items()):
             if key not in present:
                 if not deaf:
@@ -74,10 +80,10 @@ class Dispatcher:
                     outbox.add(key, told["alert"] | silenced)
         told_now = fleet.records("told")
         new = [c for key, c in present.items() if key not in told_now and self._wanted(c)]
-        for concern in self._due(new):
-            self._open(concern)
+        for condition in self._due(new):
+            self._open(condition)
 
-    def _due(self, new: list[Concern]) -> list[Concern]:
+    def _due(self, new: list[Condition]) -> list[Condition]:
         """Devices that lost their network together fall silent up to a heartbeat apart, so the
         first to be overdue takes those along. None is overdue before it could have been heard."""
         fleet, after = self._fleet, self._offline_after
@@ -89,27 +95,29 @@ class Dispatcher:
         }
         return [c for c in new if self._age(c) >= waits.get(c.kind, -math.inf)]
 
-    def _age(self, concern: Concern) -> float:
-        return 0.0 if concern.since is None else self._fleet.now - concern.since
+    def _age(self, condition: Condition) -> float:
+        return 0.0 if condition.since is None else self._fleet.now - condition.since
 
-    def _wanted(self, concern: Concern) -> bool:
-        wanted = self._outboxes and self._settings.wants(concern.kind, concern.device)
+    def _wanted(self, condition: Condition) -> bool:
+        wanted = self._outboxes and self._settings.wants(condition.kind, condition.device)
         return (
-            bool(wanted) and not revoked(self._fleet, concern.device) and not self._muted(concern)
+            bool(wanted)
+            and not revoked(self._fleet, condition.device)
+            and not self._muted(condition)
         )
 
-    def _muted(self, concern: Concern) -> bool:
+    def _muted(self, condition: Condition) -> bool:
         mutes = self._fleet.records("mute").values()
-        return handling.muted_until(mutes, concern, self._fleet.now) is not None
+        return handling.muted_until(mutes, condition, self._fleet.now) is not None
 
-    def _open(self, concern: Concern) -> None:
+    def _open(self, condition: Condition) -> None:
         fleet, now = self._fleet, round(self._fleet.now, 3)
-        device = fleet.state.devices.get(concern.device or "")
+        device = fleet.state.devices.get(condition.device or "")
         cluster = device.cluster if device else None
-        alert = concern.alert(now, cluster, fleet.cluster_name(cluster))
-        fleet.put("told", concern.key, {"alert": alert, "muted": False})
+        alert = condition.alert(now, cluster, fleet.cluster_name(cluster))
+        fleet.put("told", condition.key, {"alert": alert, "muted": False})
         for outbox in self._outboxes:
-            outbox.add(concern.key, alert)
+            outbox.add(condition.key, alert)
 
     def _ending(self, alert: Event) -> Event:
         device = alert["device"]

@@ -1,8 +1,8 @@
-"""What the operator has said about a concern: that someone is on it, or to keep quiet a while."""
+"""What the operator has said about a condition: that someone is on it, or to keep quiet a while."""
 
 from collections.abc import Collection
 
-from driftbus_coordinator.alerts.concerns import Concern
+from driftbus_coordinator.alerts.conditions import Condition
 from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.state import Record
 from driftbus_shared.errors import UserError
@@ -11,13 +11,13 @@ _FLEET = ""
 """In a mute, the device of what is about the whole fleet. None stands for any."""
 
 
-def open_finding(fleet: Fleet, number: int) -> Concern:
+def open_finding(fleet: Fleet, number: int) -> Condition:
     if (event := fleet.records("finding").get(str(number))) is None:
         raise UserError(f"no finding {number} is open. `driftbus findings` lists those that are")
-    return Concern.of(event)
+    return Condition.of(event)
 
 
-def acknowledge(fleet: Fleet, finding: Concern, note: str | None, undo: bool) -> None:
+def acknowledge(fleet: Fleet, finding: Condition, note: str | None, undo: bool) -> None:
     """It lasts until the finding closes."""
     if undo:
         fleet.drop("acknowledged", finding.key)
@@ -27,7 +27,7 @@ def acknowledge(fleet: Fleet, finding: Concern, note: str | None, undo: bool) ->
     fleet.event(kind, finding=int(finding.key), device=finding.device, note=note)
 
 
-def scope_of(finding: Concern) -> Record:
+def scope_of(finding: Condition) -> Record:
     """A finding's mute also covers its return, so that a flapping sensor stays quiet."""
     return {"device": finding.device or _FLEET, "kind": finding.kind, "column": finding.column}
 
@@ -49,10 +49,10 @@ def expire_mutes(fleet: Fleet) -> None:
         _end(fleet, key)
 
 
-def muted_until(mutes: Collection[Record], concern: Concern, now: float) -> float | None:
+def muted_until(mutes: Collection[Record], condition: Condition, now: float) -> float | None:
     if not mutes:
         return None
-    scope = scope_of(concern)
+    scope = scope_of(condition)
     return max((m["until"] for m in mutes if m["until"] > now and _covers(m, scope)), default=None)
 
 

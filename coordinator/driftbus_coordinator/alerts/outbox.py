@@ -16,7 +16,7 @@ LIMIT = 20_000
 
 
 class Outbox:
-    """An entry has the `alert`, the key of the concern that it is `about`, and its `time`."""
+    """An entry has the `alert`, the key of the condition that it is `about`, and its `time`."""
 
     def __init__(self, fleet: Fleet, route: str) -> None:
         self._fleet, self._route, self._kind = fleet, route, _kind(route)

@@ -15,7 +15,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from driftbus_coordinator.alerts.letters import Letters
+from driftbus_coordinator.alerts.message_text import MessageText
 from driftbus_coordinator.alerts.settings import AlertSettings
 from driftbus_coordinator.core.effects import Event
 from driftbus_shared.errors import UserError
@@ -46,8 +46,8 @@ class Route(ABC):
     storm = 2
     reminds = False
 
-    def __init__(self, name: str, url: str, letters: Letters) -> None:
-        self.name, self._url, self._letters = name, url, letters
+    def __init__(self, name: str, url: str, text: MessageText) -> None:
+        self.name, self._url, self._text = name, url, text
 
     def groups(self, alert: Event) -> bool:
         return True
@@ -65,7 +65,7 @@ class Webhook(Route):
         return bool(alert["type"] != "finding")
 
     async def send(self, alerts: Sequence[Event]) -> None:
-        storm = {"type": "storm", "text": self._letters.title(alerts), "alerts": alerts}
+        storm = {"type": "storm", "text": self._text.title(alerts), "alerts": alerts}
         await _post(URL(self._url), storm if len(alerts) > 1 else alerts[0])
 
 
@@ -79,28 +79,28 @@ class Alertmanager(Route):
 
     def _form(self, alert: Event) -> dict[str, Any]:
         """Alertmanager judges by its own clock, so the times are never the data's."""
-        kind, letters, now = alert["kind"], self._letters, time.time()
+        kind, text, now = alert["kind"], self._text, time.time()
         labels = {
             "alertname": f"Driftbus{kind.title().replace('_', '')}",
             "severity": "critical" if kind == "broker_lost" else "warning",
-            "fleet": letters.fleet,
+            "fleet": text.fleet,
             **{key: alert.get(key) for key in ("kind", "device", "column", "finding")},
         }
         lifetime = _TEST_LIFETIME if kind == "test" else _LIFETIME
         return {
             "labels": {key: str(value) for key, value in labels.items() if value is not None},
-            "annotations": {"summary": letters.line(alert), "description": letters.body([alert])},
+            "annotations": {"summary": text.line(alert), "description": text.body([alert])},
             "startsAt": _iso(min(alert["time"], now - 1)),
             "endsAt": _iso(now + lifetime if alert["state"] == "open" else now - 0.5),
-            "generatorURL": letters.link(alert["device"]) or "",
+            "generatorURL": text.link(alert["device"]) or "",
         }
 
 
 class Apprise(Route):
-    def __init__(self, name: str, url: str, letters: Letters) -> None:
+    def __init__(self, name: str, url: str, text: MessageText) -> None:
         import apprise  # It loads over a hundred services.
 
-        super().__init__(name, url, letters)
+        super().__init__(name, url, text)
         for library in ("apprise", "urllib3"):  # Their warnings may quote the URL.
             logging.getLogger(library).propagate = False
         self._service = apprise.Apprise()
@@ -116,7 +116,7 @@ class Apprise(Route):
         if self._call and not self._call.done():
             raise Undelivered("the service has not answered an earlier message")
         over = all(alert["state"] == "closed" for alert in alerts)
-        title, body = self._letters.title(alerts), self._letters.body(alerts)
+        title, body = self._text.title(alerts), self._text.body(alerts)
         self._call = call = concurrent.futures.Future[bool]()
         call.set_running_or_notify_cancel()
 
@@ -134,10 +134,10 @@ class Apprise(Route):
         raise Undelivered("the service did not take it. `apprise -vv -b test URL` says why")
 
 
-def routes_of(settings: AlertSettings, letters: Letters) -> list[Route]:
+def routes_of(settings: AlertSettings, text: MessageText) -> list[Route]:
     """They are called `webhook`, `webhook-2`, and so on."""
     return [
-        kind(f"{name}-{at + 1}" if at else name, url.get_secret_value().strip(), letters)
+        kind(f"{name}-{at + 1}" if at else name, url.get_secret_value().strip(), text)
         for name, kind, urls in (
             ("webhook", Webhook, settings.webhook),
             ("alertmanager", Alertmanager, settings.alertmanager),

@@ -3,12 +3,12 @@
 import asyncio
 import functools
 
-from driftbus_coordinator.alerts.concerns import place_of
-from driftbus_coordinator.alerts.courier import Courier
+from driftbus_coordinator.alerts.conditions import place_of
 from driftbus_coordinator.alerts.dispatcher import Dispatcher
-from driftbus_coordinator.alerts.letters import Letters
+from driftbus_coordinator.alerts.message_text import MessageText
 from driftbus_coordinator.alerts.outbox import Outbox, keep_only
 from driftbus_coordinator.alerts.routes import routes_of
+from driftbus_coordinator.alerts.sender import Sender
 from driftbus_coordinator.alerts.settings import AlertSettings
 from driftbus_coordinator.runtime.service import CoordinatorService
 from driftbus_shared.durations import parse_seconds
@@ -19,23 +19,23 @@ INTERVAL = 1.0
 class AlertService:
     def __init__(self, service: CoordinatorService, settings: AlertSettings) -> None:
         self._service, fleet = service, service.coordinator.core.fleet
-        letters = Letters(fleet.spec.fleet, settings.page_url, functools.partial(place_of, fleet))
-        routes = routes_of(settings, letters)
+        text = MessageText(fleet.spec.fleet, settings.page_url, functools.partial(place_of, fleet))
+        routes = routes_of(settings, text)
         keep_only(fleet, (route.name for route in routes))
         outboxes = {route: Outbox(fleet, route.name) for route in routes}
         reminding = [outbox for route, outbox in outboxes.items() if route.reminds]
         self._dispatcher = Dispatcher(fleet, settings, list(outboxes.values()), reminding)
         service.coordinator.before_storing.append(self._dispatcher.follow)
         wait = parse_seconds(settings.group_wait)
-        self._couriers = [
-            Courier(route, outbox, wait, self._dispatcher.standing, service.clock, service.flush)
+        self._senders = [
+            Sender(route, outbox, wait, self._dispatcher.open_alerts, service.clock, service.flush)
             for route, outbox in outboxes.items()
         ]
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for courier in self._couriers:
-                tasks.create_task(courier.run())
+            for sender in self._senders:
+                tasks.create_task(sender.run())
             while True:
                 await asyncio.sleep(INTERVAL)
                 self.check()

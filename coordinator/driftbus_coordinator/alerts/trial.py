@@ -3,16 +3,18 @@
 import asyncio
 import time
 
-from driftbus_coordinator.alerts.concerns import Concern
-from driftbus_coordinator.alerts.letters import Letters
+from driftbus_coordinator.alerts.conditions import Condition
+from driftbus_coordinator.alerts.message_text import MessageText
 from driftbus_coordinator.alerts.routes import Route, Undelivered, routes_of
 from driftbus_coordinator.alerts.settings import AlertSettings
-from driftbus_shared.sentences import concern_text
+from driftbus_shared.sentences import condition_text
 
 
 async def try_routes(settings: AlertSettings, fleet: str) -> dict[str, str | None]:
     """For each route, why it failed, or None."""
-    alert = Concern("test", "test", None, None, concern_text("test")).alert(round(time.time(), 3))
+    alert = Condition("test", "test", None, None, condition_text("test")).alert(
+        round(time.time(), 3)
+    )
 
     async def attempt(route: Route) -> tuple[str, str | None]:
         try:
@@ -21,5 +23,5 @@ async def try_routes(settings: AlertSettings, fleet: str) -> dict[str, str | Non
             return route.name, str(failure)
         return route.name, None
 
-    routes = routes_of(settings, Letters(fleet, settings.page_url))
+    routes = routes_of(settings, MessageText(fleet, settings.page_url))
     return dict(await asyncio.gather(*map(attempt, routes)))

@@ -1,4 +1,4 @@
-"""What an overview opens with: each concern with its advice, and what the operator has said of it.
+"""What an overview opens with: each condition with its advice, and what the operator has said of it.
 
 An item's `level` is `open` if it needs someone, `handled` once it is acknowledged or muted, and
 `note` if it is only worth knowing.
@@ -7,10 +7,10 @@ An item's `level` is `open` if it needs someone, `handled` once it is acknowledg
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from driftbus_coordinator.alerts.concerns import (
-    Concern,
-    device_concerns,
-    recorded_concerns,
+from driftbus_coordinator.alerts.conditions import (
+    Condition,
+    device_conditions,
+    recorded_conditions,
     revoked,
 )
 from driftbus_coordinator.alerts.handling import muted_until
@@ -50,46 +50,46 @@ def items(core: Coordinator) -> Iterator[Record]:
 def recorded_items(core: Coordinator) -> Iterator[Record]:
     """Those that do not come from a device's present state."""
     fleet = core.fleet
-    for concern in recorded_concerns(fleet):
-        yield _item(fleet, concern)
+    for condition in recorded_conditions(fleet):
+        yield _item(fleet, condition)
     for route in describe_routes(fleet):
         if route["problem"]:
-            concern = Concern.seen("undelivered", None, subject=route["route"])
-            yield _item(fleet, concern._replace(text=f"{concern.text}: {route['problem']}"))
+            condition = Condition.seen("undelivered", None, subject=route["route"])
+            yield _item(fleet, condition._replace(text=f"{condition.text}: {route['problem']}"))
     if core.failed.counts:
-        yield _item(fleet, Concern.seen("failed", None))
+        yield _item(fleet, Condition.seen("failed", None))
     for name, record in list(fleet.records("enrolment").items()):
         if revoked(fleet, name):
-            yield _item(fleet, Concern.seen("revoked", name, record["time"]))
+            yield _item(fleet, Condition.seen("revoked", name, record["time"]))
     for name, record in list(fleet.records("quarantine").items()):
-        concern = Concern.seen("quarantined", name, record["time"])
-        yield _item(fleet, concern) | {"note": record["note"]}
+        condition = Condition.seen("quarantined", name, record["time"])
+        yield _item(fleet, condition) | {"note": record["note"]}
 
 
 def device_items(fleet: Fleet, device: DeviceRecord) -> list[Record]:
-    found = device_concerns(fleet, device)
+    found = device_conditions(fleet, device)
     if lender := device.online and device.cluster is None and fleet.resolve(device.borrowed):
         place = sentences.cluster_text(lender.id, fleet.cluster_name(lender.id))
-        found.append(Concern.seen("borrowing", device.name, subject=place))
+        found.append(Condition.seen("borrowing", device.name, subject=place))
     if device.failed:
-        found.append(Concern.seen("failed", device.name))
-    return [_item(fleet, concern) for concern in found]
+        found.append(Condition.seen("failed", device.name))
+    return [_item(fleet, condition) for condition in found]
 
 
-def _item(fleet: Fleet, concern: Concern) -> Record:
-    kind, event = concern.kind, concern.event or {}
-    acknowledged = fleet.records("acknowledged").get(concern.key)
-    muted = muted_until(fleet.records("mute").values(), concern, fleet.now)
+def _item(fleet: Fleet, condition: Condition) -> Record:
+    kind, event = condition.kind, condition.event or {}
+    acknowledged = fleet.records("acknowledged").get(condition.key)
+    muted = muted_until(fleet.records("mute").values(), condition, fleet.now)
     return {
         "level": "note" if kind in NOTES else "handled" if acknowledged or muted else "open",
         "kind": kind,
-        "device": concern.device,
-        "subject": concern.subject,
+        "device": condition.device,
+        "subject": condition.subject,
         "finding": event.get("finding"),
         "devices": event.get("devices"),
-        "since": concern.since,
-        "text": concern.text,
-        "advice": sentences.advice(kind, concern.subject, fleet=concern.device is None),
+        "since": condition.since,
+        "text": condition.text,
+        "advice": sentences.advice(kind, condition.subject, fleet=condition.device is None),
         "acknowledged": acknowledged and acknowledged["time"],
         "muted_until": muted,
         "note": acknowledged and acknowledged["note"],

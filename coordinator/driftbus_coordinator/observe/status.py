@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from driftbus_coordinator.alerts.concerns import flagged, outage_since, revoked
+from driftbus_coordinator.alerts.conditions import flagged, outage_since, revoked
 from driftbus_coordinator.alerts.outbox import describe_routes
 from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.state import Cluster, DeviceRecord

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
-from driftbus_coordinator.alerts.concerns import Concern
+from driftbus_coordinator.alerts.conditions import Condition
 from driftbus_coordinator.alerts.handling import muted_until
 from driftbus_coordinator.core.effects import Event
 from driftbus_coordinator.core.state import Record
@@ -33,7 +33,7 @@ def read_findings(store: Store, now: float) -> list[Record]:
     for finding in findings:
         lasts = finding["state"] == "open"
         finding["acknowledged"] = acknowledged.get(str(finding["finding"]))
-        finding["muted_until"] = muted_until(mutes, Concern.of(finding), now) if lasts else None
+        finding["muted_until"] = muted_until(mutes, Condition.of(finding), now) if lasts else None
     return findings
 
 

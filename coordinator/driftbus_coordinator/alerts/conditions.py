@@ -12,7 +12,7 @@ _CLONE_QUIET = 15
 """Heartbeats without a word from a clone, before it counts as gone. It retries far more often."""
 
 
-class Concern(NamedTuple):
+class Condition(NamedTuple):
     """An open finding, with its opening `event`, or something that the coordinator sees itself.
 
     One about the whole fleet has no `device`. `subject` is a finding's column, or whatever else
@@ -28,15 +28,15 @@ class Concern(NamedTuple):
     event: Event | None = None
 
     @classmethod
-    def of(cls, finding: Event) -> "Concern":
+    def of(cls, finding: Event) -> "Condition":
         f = finding
         return cls(str(f["finding"]), f["kind"], f["device"], f["since"], f["text"], f["column"], f)
 
     @classmethod
     def seen(
         cls, kind: str, device: str | None, since: float | None = None, subject: str | None = None
-    ) -> "Concern":
-        text = sentences.concern_text(kind, subject)
+    ) -> "Condition":
+        text = sentences.condition_text(kind, subject)
         return cls(f"{kind}/{device or ''}", kind, device, since and round(since, 3), text, subject)
 
     @property
@@ -59,38 +59,38 @@ class Concern(NamedTuple):
         }
 
 
-def concerns(fleet: Fleet) -> Iterator[Concern]:
-    yield from recorded_concerns(fleet)
+def conditions(fleet: Fleet) -> Iterator[Condition]:
+    yield from recorded_conditions(fleet)
     for device in list(fleet.state.devices.values()):
-        yield from device_concerns(fleet, device)
+        yield from device_conditions(fleet, device)
 
 
-def recorded_concerns(fleet: Fleet) -> Iterator[Concern]:
+def recorded_conditions(fleet: Fleet) -> Iterator[Condition]:
     """Those that do not come from a device's present state."""
     if (lost := outage_since(fleet)) is not None:
-        yield Concern.seen("broker_lost", None, lost)
+        yield Condition.seen("broker_lost", None, lost)
     for event in list(fleet.records("finding").values()):
         if not revoked(fleet, event["device"]):
-            yield Concern.of(event)
+            yield Condition.of(event)
     for name, record in list(fleet.records("enrolment").items()):
         seen = name in fleet.state.devices or record.get("forgotten")
         if record["state"] == "enrolled" and not seen:
-            yield Concern.seen("never_seen", name, record["time"])
+            yield Condition.seen("never_seen", name, record["time"])
 
 
-def device_concerns(fleet: Fleet, device: DeviceRecord) -> list[Concern]:
+def device_conditions(fleet: Fleet, device: DeviceRecord) -> list[Condition]:
     name, found = device.name, []
     if not device.online and not _left_with_the_broker(fleet, device):
-        found.append(Concern.seen("offline", name, device.heard))
+        found.append(Condition.seen("offline", name, device.heard))
     if device.cloned and fleet.now - device.cloned < _CLONE_QUIET * fleet.spec.rounds.heartbeat:
-        found.append(Concern.seen("cloned", name))
+        found.append(Condition.seen("cloned", name))
     if fleet.behind(device):
-        found.append(Concern.seen("behind", name))
+        found.append(Condition.seen("behind", name))
     elif device.online and device.uncounted_since and not fleet.quarantined(name):
-        found.append(Concern.seen("uncounted", name, device.uncounted_since))
+        found.append(Condition.seen("uncounted", name, device.uncounted_since))
     if (entry := fleet.records("entered").get(name)) and flagged(fleet, device.cluster):
-        concern = Concern.seen("entered", name, entry["time"], place_of(fleet, name))
-        found.append(concern._replace(key=f"{concern.key}/{entry['event']}"))
+        condition = Condition.seen("entered", name, entry["time"], place_of(fleet, name))
+        found.append(condition._replace(key=f"{condition.key}/{entry['event']}"))
     return [] if found and revoked(fleet, name) else found
 
 

@@ -1,4 +1,4 @@
-"""Getting one outbox to its receiver: at least once, in order for each concern, with backoff."""
+"""Getting one outbox to its receiver: at least once, in order for each condition, with backoff."""
 
 import asyncio
 import itertools
@@ -19,20 +19,20 @@ _LARGEST = 1000
 _ASIDE = 300.0
 
 
-class Courier:
-    """`standing` gives the open alerts, and `store` makes a change to the outbox last."""
+class Sender:
+    """`open_alerts` gives the open alerts, and `store` makes a change to the outbox last."""
 
     def __init__(
         self,
         route: Route,
         outbox: Outbox,
         group_wait: float,
-        standing: Callable[[], list[Event]],
+        open_alerts: Callable[[], list[Event]],
         clock: Callable[[], float],
         store: Callable[[], None],
     ) -> None:
         self._route, self._outbox, self._wait = route, outbox, group_wait
-        self._standing, self._clock, self._store = standing, clock, store
+        self._open_alerts, self._clock, self._store = open_alerts, clock, store
         self._aside: dict[str, float] = {}
         self._repeated = -math.inf
 
@@ -93,7 +93,7 @@ class Courier:
         """Alertmanager forgets its alerts when it restarts, and expects to be told them again."""
         if not self._route.reminds or self._clock() - self._repeated < REPEAT:
             return False
-        alerts, now = self._standing(), self._clock()
+        alerts, now = self._open_alerts(), self._clock()
         for at in range(0, len(alerts), _LARGEST):
             await self._route.send(alerts[at : at + _LARGEST])
         self._repeated = now

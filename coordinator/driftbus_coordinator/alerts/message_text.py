@@ -11,7 +11,7 @@ _LISTED = 15
 
 
 @dataclass(frozen=True)
-class Letters:
+class MessageText:
     """`place` words the cluster that a device is in, if any."""
 
     fleet: str
