@@ -12,7 +12,7 @@ from driftbus_shared.config import Frozen
 from driftbus_shared.model import Tensor
 
 MAX_FINDINGS = 64
-"""In one message, and open on one device."""
+"""In one message. A device that has more sends them in several."""
 
 MAX_WIDTH = 32
 """Columns that are judged together."""
@@ -33,6 +33,11 @@ class Symptom(NamedTuple):
     kind: Kind
     column: Column | None = None
     trend: Trend | None = None
+
+    @property
+    def order(self) -> tuple[str, str, str]:
+        """The sort key of a report's open findings. Those of the whole device come first."""
+        return self.column or "", self.kind, self.trend or ""
 
 
 class Moment(Frozen):

@@ -9,7 +9,7 @@ from typing import Annotated, ClassVar, NamedTuple, Self
 from pydantic import AliasChoices, ConfigDict, Field, StringConstraints, model_validator
 
 from driftbus_shared.config import Frozen
-from driftbus_shared.findings import Findings, Normals, Symptoms
+from driftbus_shared.findings import Findings, Normals, Symptom, Symptoms
 from driftbus_shared.model import Model, Tensor
 from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import FleetSpec
@@ -206,12 +206,17 @@ class Abstain(Up):
 class Health(Up):
     """The open findings, and those that closed since the last `ack`. It is repeated until answered.
 
+    If they do not fit one message, there is `more`. The closed ones come first, and the open ones
+    in their `Symptom.order`. A later page lists the open ones `after` the last that was answered.
+
     `signs` are what the device shows at present on less evidence than a finding needs.
     Now and then it gives its `normals`; while it has none of its own, it asks to `borrow` some.
     """
 
     kind = "health"
     findings: Findings = ()
+    after: Symptom | None = None
+    more: bool = False
     signs: Symptoms = ()
     normals: Normals = ()
     borrow: bool = False

@@ -6,6 +6,7 @@ import numpy as np
 
 from driftbus_shared import messages as m
 from driftbus_shared import scaling
+from driftbus_shared.findings import MAX_FINDINGS
 from driftbus_shared.model import Model, model_problem, weights_problem
 from driftbus_shared.scaling import LARGEST
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec
@@ -18,9 +19,12 @@ _LARGEST_CUSTOM = 1e18
 
 
 def largest_message(spec: FleetSpec) -> int:
-    """Twice the bytes of a founding in single precision, which leaves room for later fields."""
+    """Twice the bytes of a founding in single precision, which leaves room for later fields, and
+    those of the names in a full report: each finding's column and rival, and as many signs."""
     tensors = sum(len(name) + 64 + 4 * math.prod(shape) for name, shape in spec.shapes.items())
-    return min(2 * (tensors + 36 * scaling.columns(spec) + 32_768), MAX_PAYLOAD)
+    longest = max(len(name.encode()) for name in (*spec.data.features, spec.data.target))
+    names = 3 * MAX_FINDINGS * longest
+    return min(2 * (tensors + 36 * scaling.columns(spec) + 32_768) + names, MAX_PAYLOAD)
 
 
 def problem(spec: FleetSpec, message: m.Up) -> str | None:
@@ -40,8 +44,6 @@ def problem(spec: FleetSpec, message: m.Up) -> str | None:
                 or _loss_problem(spec, [score.loss for score in message.scores])
                 or _count_problem(message)
             )
-        case m.Health():
-            return _column_problem(spec, message)
     return None
 
 
@@ -80,14 +82,6 @@ def _work_problem(spec: FleetSpec, message: m.Found | m.Update) -> str | None:
 def _count_problem(update: m.Update) -> str | None:
     if any(not 1 <= score.count <= update.span.count for score in update.scores):
         return "a score rests on no samples, or on more than the update does"
-    return None
-
-
-def _column_problem(spec: FleetSpec, report: m.Health) -> str | None:
-    """A finding's words reach people, so a device may not choose them."""
-    named = {name for f in report.findings for name in (f.symptom.column, f.rival)}
-    if named - {None, spec.data.target, *spec.data.features}:
-        return "it names a column that the spec does not have"
     return None
 
 

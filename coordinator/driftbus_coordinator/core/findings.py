@@ -1,8 +1,9 @@
 """Turning what devices report about their health into `finding` events, each told once.
 
 A report lists all that is open on the device, and all that closed since its last report was
-answered. So reports may be lost, repeated or late, and the newest one says everything. The answer
-to a `hello` lists what is open here, so a device that has lost its state takes that up again.
+answered. So reports may be lost, repeated or late, and the newest one says everything. A long one
+comes in pages, each of which says everything about a range of symptoms. The answer to a `hello`
+lists what is open here, so a device that has lost its state takes that up again.
 
 A new finding is held for `rounds.retry` seconds, while a jury of the device's peers is asked what
 they show. If most of them show the same, or very many, it is told as the fleet's, and later ones
@@ -10,6 +11,7 @@ join that. Otherwise it is told as the device's. The fleet's finding closes with
 it stands for. If it has long stood for only a few, it closes too, and those are told as their own.
 """
 
+import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +24,9 @@ from driftbus_coordinator.core.state import DeviceRecord
 from driftbus_shared import messages as m
 from driftbus_shared.findings import MAX_FINDINGS, Finding, Moment, Symptom
 from driftbus_shared.sentences import finding_text
+from driftbus_shared.tally import Tally
+
+log = logging.getLogger(__name__)
 
 _QUORUM = 3
 """Fewer devices than this are no fleet."""
@@ -29,6 +34,8 @@ _STORM = 10
 """So many at the same moment have one cause, such as a gateway, even if they are not most."""
 _JURY = 12
 """Enough to tell most from a few, however large the cluster."""
+_MOST_HELD = 2 * MAX_FINDINGS
+"""On a device with more findings than this, one that is already over is not held for a jury."""
 
 
 class _Entry(BaseModel):
@@ -71,6 +78,11 @@ class _Shared:
     """The fleet's finding `number`, which stands for those of `devices`, and at most `peak`."""
 
     number: int
+    symptom: Symptom
+    cluster: int | None
+    """None if it is the whole fleet's."""
+    peers: set[str]
+    """The cluster's members when it opened. The trouble itself may drive them out of it."""
     opened: float
     widespread: float
     """When it last stood for over half of `peak`."""
@@ -83,14 +95,18 @@ class Findings:
         self._fleet = fleet
         self._files = {n: _File.model_validate(f) for n, f in fleet.records("health").items()}
         self._polls: dict[tuple[Symptom, int | None], _Poll] = {}
-        self._shared: dict[Symptom, _Shared] = {}
+        self._shared: dict[int, _Shared] = {}
+        self._columns = {None, fleet.spec.data.target, *fleet.spec.data.features}
+        self._ignored = Tally(log, "ignored a finding on a column that the spec does not have")
+        self._unsaved: set[str] = set()
+        self._to_poll: set[str] = set()
         self._turn = 0
         self._next_sweep = 0.0
         told = fleet.records("finding")
         for name, file in self._files.items():
             for entry in file.entries:
                 if entry.number is not None and told[str(entry.number)]["device"] is None:
-                    self._stand_for(name, entry, entry.number, told[str(entry.number)]["time"])
+                    self._stand_for(name, entry, entry.number)
 
     @property
     def open(self) -> list[dict[str, Any]]:
@@ -121,20 +137,21 @@ class Findings:
         if file.stream != device.stream:
             file.stream, file.over = device.stream, []
         file.boot, file.seq = report.boot, report.seq
-        for finding in report.findings:
+        for finding in self._on_known_columns(name, report):
             if not file.was_told(finding):
                 self._take(device, file, self._dated(finding))
-        listed = {finding.symptom for finding in report.findings if not finding.closed}
-        for entry in [e for e in file.entries if e.finding.symptom not in listed]:
+        for entry in _left_out(report, file.entries):
             self._close(name, entry, Moment(index=device.rows, time=self._fleet.now))
         for (symptom, _), poll in self._polls.items():
             if symptom in report.signs:
                 poll.showing.add(name)
-        if report.normals:
-            loans.deposit(self._fleet, name, report.normals)
-        if report.borrow:
-            loans.lend(self._fleet, name, self._peers(device, self._fleet.records("normal"))[1])
-        self._save(name)
+        if not self._fleet.behind(device):  # Its positions are those of another spec.
+            if report.normals:
+                loans.deposit(self._fleet, name, report.normals)
+            if report.borrow:
+                loans.lend(self._fleet, name, self._peers(device, self._fleet.records("normal"))[1])
+        self._unsaved.add(name)
+        self._end_step()
 
     def tick(self) -> None:
         fleet = self._fleet
@@ -142,18 +159,31 @@ class Findings:
             self._decide(*key)
         if fleet.now >= self._next_sweep:
             self._sweep()
+        self._end_step()
 
     def flush(self) -> None:
         """Tell all that is held, on what is known now. For a fleet whose run is over."""
         for key in list(self._polls):
             self._decide(*key)
+        self._end_step()
+
+    def _on_known_columns(self, name: str, report: m.Health) -> Iterator[Finding]:
+        """A finding's words reach people, so a device may not choose them. The rest of its report
+        stands, since a refusal would be repeated for every later finding."""
+        for finding in report.findings:
+            if finding.symptom.column not in self._columns:
+                self._ignored.add("unknown", f"{name}: {finding.symptom.column!a:.200}")
+            elif finding.rival not in self._columns:
+                yield finding.model_copy(update={"rival": None})
+            else:
+                yield finding
 
     def _take(self, device: DeviceRecord, file: _File, finding: Finding) -> None:
         entry = next((e for e in self._entries(device.name, finding.symptom) if _lasts(e)), None)
         if entry is None:
-            if len(file.entries) >= 2 * MAX_FINDINGS:
-                return
             file.entries.append(entry := _Entry(finding=finding))
+            if finding.closed and len(file.entries) > _MOST_HELD:
+                self._tell_alone(device.name, entry)
             self._hold(device, entry)
         elif entry.finding.faint and not finding.faint:
             entry.finding = finding
@@ -168,11 +198,9 @@ class Findings:
         fleet, symptom = self._fleet, entry.finding.symptom
         if entry.number is not None:
             return
-        if shared := self._shared.get(symptom):
-            cluster = fleet.records("finding")[str(shared.number)]["cluster"]
-            if None in (cluster, device.cluster) or cluster == device.cluster:
-                self._stand_for(device.name, entry, shared.number, shared.opened)
-                return
+        if shared := self._covering(symptom, device.cluster, device.name):
+            self._stand_for(device.name, entry, shared.number)
+            return
         key = (symptom, device.cluster)
         if key not in self._polls:
             cluster, peers = self._peers(device, self._files)
@@ -187,10 +215,21 @@ class Findings:
         poll = self._polls[key]
         if not entry.finding.faint and not poll.asked:
             poll.asked = True
-            for name in poll.jury:
-                if name != device.name:
-                    fleet.send(name, m.Poll(epoch=fleet.state.epoch))
+            self._to_poll |= set(poll.jury) - {device.name}
         poll.held.add(device.name)
+
+    def _covering(self, symptom: Symptom, cluster: int | None, name: str = "") -> _Shared | None:
+        """The fleet's finding that has already told of `symptom` in `cluster`, or on the device
+        `name`, which is in none. Clusters that have merged since are one."""
+        resolve = self._fleet.resolve
+        now_in = resolve(cluster)
+        for shared in self._shared.values():
+            if shared.symptom == symptom and (
+                shared.cluster is None
+                or (resolve(shared.cluster) is now_in if now_in else name in shared.peers)
+            ):
+                return shared
+        return None
 
     def _decide(self, symptom: Symptom, cluster: int | None) -> None:
         poll = self._polls.pop((symptom, cluster))
@@ -201,25 +240,25 @@ class Findings:
         held = [(n, e) for n in sorted(poll.held) for e in self._entries(n, symptom)]
         held = [(name, entry) for name, entry in held if entry.number is None]
         if widespread and held:
-            if shared := self._shared.get(symptom):
-                number, opened = shared.number, shared.opened
+            if shared := self._covering(symptom, cluster):
+                number = shared.number
             else:
                 first = min((entry.finding for _, entry in held), key=lambda f: f.faint)
                 devices = sorted({*showing, *poll.held})
                 number = self._tell(None, first, cluster=cluster, devices=devices)
-                opened = self._fleet.now
             held += [(n, e) for n in showing for e in self._entries(n, symptom) if e.finding.faint]
             for name, entry in held:
-                self._stand_for(name, entry, number, opened)
+                self._stand_for(name, entry, number)
         for name, entry in held:
             if entry.number is None:
                 self._tell_alone(name, entry)
             if entry.finding.closed and any(e is entry for e in self._files[name].entries):
                 self._close(name, entry, entry.finding.closed)
-            self._save(name)
+            self._unsaved.add(name)
 
     def _sweep(self) -> None:
-        """Close what forgotten devices left open, and take up what a restart left held."""
+        """Close what is open on forgotten devices and dropped columns, and take up what a restart
+        left held."""
         fleet = self._fleet
         self._next_sweep = fleet.now + fleet.spec.rounds.heartbeat
         for name in sorted(self._files.keys() - fleet.state.devices.keys()):
@@ -227,35 +266,48 @@ class Findings:
                 self._tell_alone(name, entry)
                 self._close(name, entry, Moment(index=entry.finding.opened.index, time=fleet.now))
             del self._files[name]
+            self._unsaved.discard(name)
             fleet.drop("health", name)
             loans.withdraw(fleet, name)
         for name, file in self._files.items():
+            for entry in [e for e in file.entries if e.finding.symptom.column not in self._columns]:
+                self._close(
+                    name, entry, Moment(index=fleet.state.devices[name].rows, time=fleet.now)
+                )
+                self._unsaved.add(name)
             for entry in [e for e in file.entries if e.number is None and not e.finding.faint]:
                 self._hold(fleet.state.devices[name], entry)
                 if entry.finding.closed:
                     self._close(name, entry, entry.finding.closed)
-                self._save(name)
-        for symptom, shared in list(self._shared.items()):
+                self._unsaved.add(name)
+        for shared in list(self._shared.values()):
             lasted = max(shared.widespread - shared.opened, fleet.spec.rounds.heartbeat)
             if 2 * len(shared.devices) > shared.peak:
                 shared.widespread = fleet.now
             elif fleet.now - shared.widespread > lasted:
-                self._disband(symptom, shared)
+                self._disband(shared)
 
-    def _disband(self, symptom: Symptom, shared: _Shared) -> None:
-        del self._shared[symptom]
+    def _disband(self, shared: _Shared) -> None:
+        del self._shared[shared.number]
         rows = max(self._fleet.state.devices[name].rows for name in shared.devices)
         self._tell_over(shared.number, Moment(index=rows, time=self._fleet.now))
         for name in sorted(shared.devices):
-            for entry in self._entries(name, symptom):
+            for entry in self._entries(name, shared.symptom):
                 if entry.number == shared.number:
                     entry.number = None
                     self._tell_alone(name, entry)
-            self._save(name)
+            self._unsaved.add(name)
 
-    def _stand_for(self, name: str, entry: _Entry, number: int, opened: float) -> None:
-        new = _Shared(number, opened, self._fleet.now)
-        shared = self._shared.setdefault(entry.finding.symptom, new)
+    def _stand_for(self, name: str, entry: _Entry, number: int) -> None:
+        if number not in self._shared:
+            fleet = self._fleet
+            told = fleet.records("finding")[str(number)]
+            cluster = fleet.resolve(told["cluster"])
+            peers = {*told["devices"], *(cluster.members if cluster else ())}
+            self._shared[number] = _Shared(
+                number, entry.finding.symptom, told["cluster"], peers, told["time"], fleet.now
+            )
+        shared = self._shared[number]
         shared.devices.add(name)
         shared.peak = max(shared.peak, len(shared.devices))
         entry.number = number
@@ -267,13 +319,12 @@ class Findings:
             entry.finding = finding.model_copy(update={"closed": finding.closed or closed})
             return
         file.entries = [other for other in file.entries if other is not entry]
-        shared = self._shared.get(finding.symptom)
-        if shared and shared.number == entry.number:
+        if entry.number is not None and (shared := self._shared.get(entry.number)):
             if all(other.number != shared.number for other in file.entries):
                 shared.devices.discard(name)
             if shared.devices:
                 return
-            del self._shared[finding.symptom]
+            del self._shared[shared.number]
         if entry.number is not None:
             self._tell_over(entry.number, closed)
 
@@ -325,8 +376,27 @@ class Findings:
         entries = self._files[name].entries if name in self._files else []
         return (entry for entry in entries if entry.finding.symptom == symptom)
 
-    def _save(self, name: str) -> None:
-        self._fleet.put("health", name, self._files[name].model_dump(mode="json"))
+    def _end_step(self) -> None:
+        """However many findings a step has touched, a device is saved and polled once."""
+        fleet = self._fleet
+        for name in sorted(self._unsaved):
+            fleet.put("health", name, self._files[name].model_dump(mode="json"))
+        for name in sorted(self._to_poll):
+            fleet.send(name, m.Poll(epoch=fleet.state.epoch))
+        self._unsaved, self._to_poll = set(), set()
+
+
+def _left_out(report: m.Health, entries: list[_Entry]) -> list[_Entry]:
+    """Those that this page of the report would list if they were still open."""
+    listed = {finding.symptom.order for finding in report.findings if not finding.closed}
+    last = max(listed, default=())
+    return [
+        entry
+        for entry in entries
+        if (order := entry.finding.symptom.order) not in listed
+        and (report.after is None or order > report.after.order)
+        and (not report.more or order < last)
+    ]
 
 
 def _lasts(entry: _Entry) -> bool:

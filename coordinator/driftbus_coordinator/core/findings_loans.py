@@ -2,15 +2,19 @@
 
 Devices differ, so a loan is wider than any lender's own: its covariances include how their means
 differ, and its limits include how far the furthest of them is from the pool.
+
+A message gives its columns by their positions in the present spec. The store has their names.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from driftbus_coordinator.core.fleet import Fleet
 from driftbus_shared import messages as m
 from driftbus_shared.findings import MAX_NORMALS, WINDOWS, Normal
+from driftbus_shared.spec import DataSpec
 
 _KIND = "normal"
 _LENDERS = range(2, 13)
@@ -25,7 +29,19 @@ def deposit(fleet: Fleet, device: str, normals: Sequence[Normal]) -> None:
     if device not in records and len(records) >= _KEPT:
         fleet.drop(_KIND, min(records, key=lambda name: records[name]["time"]))
     plain = [{key: np.asarray(value).tolist() for key, value in normal} for normal in normals]
+    plain = with_names(plain, fleet.spec.data)
     fleet.put(_KIND, device, {"time": fleet.now, "normals": plain})
+
+
+def with_names(normals: Sequence[dict[str, Any]], data: DataSpec) -> list[dict[str, Any]]:
+    """With `columns` in place of `positions`. One with a position that `data` lacks is left out."""
+    names = dict(enumerate((*data.features, data.target)))
+    return [
+        {key: value for key, value in normal.items() if key != "positions"}
+        | {"columns": [names[at] for at in normal["positions"]]}
+        for normal in normals
+        if names.keys() >= set(normal["positions"])
+    ]
 
 
 def withdraw(fleet: Fleet, device: str) -> None:
@@ -33,12 +49,16 @@ def withdraw(fleet: Fleet, device: str) -> None:
 
 
 def lend(fleet: Fleet, device: str, peers: Sequence[str]) -> None:
-    records = fleet.records(_KIND)
+    """Nothing is lent of a group that has lost a column, as its limits rested on that one too."""
+    records, data = fleet.records(_KIND), fleet.spec.data
+    places = {name: at for at, name in enumerate((*data.features, data.target))}
     alike: dict[tuple[int, ...], list[dict[str, list[float]]]] = {}
     for name in peers:
         if name in records and name != device and not fleet.quarantined(name):
             for normal in records[name]["normals"]:
-                alike.setdefault(tuple(normal["positions"]), []).append(normal)
+                if places.keys() >= set(normal["columns"]):
+                    positions = tuple(places[column] for column in normal["columns"])
+                    alike.setdefault(positions, []).append(normal)
     pools = [
         _pool(positions, normals[: _LENDERS[-1]])
         for positions, normals in alike.items()

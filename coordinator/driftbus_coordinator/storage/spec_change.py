@@ -1,5 +1,6 @@
 """Carrying the stored clusters over to a changed spec, or refusing it."""
 
+from driftbus_coordinator.core.findings_loans import with_names
 from driftbus_coordinator.core.state import FIRST_RELEASE, FleetState
 from driftbus_coordinator.storage.database import Database
 from driftbus_shared import codec, migration
@@ -56,7 +57,7 @@ def remember(state: FleetState, old: FleetSpec | None, spec: FleetSpec) -> set[t
     An agent of the first release drops its model when it is shown other columns. So the spec that
     it runs is kept, to be shown instead, for as long as the fleet has such an agent.
     """
-    records, changed = state.records, set()
+    records, changed = state.records, _name_normals(state, old or spec)
     was = records.get("spec", {}).get("released")
     shown = FleetSpec.model_validate(was) if was else old
     if old:
@@ -71,6 +72,17 @@ def remember(state: FleetState, old: FleetSpec | None, spec: FleetSpec) -> set[t
         ):
             kept["released"] = shown.model_dump(mode="json")
         changed.add(("spec", "released"))
+    return changed
+
+
+def _name_normals(state: FleetState, stored: FleetSpec) -> set[tuple[str, str]]:
+    """Release 0.2.0 stored what is normal by position. If it also migrated a spec, the positions
+    may be those of either, and are not used: each device gives its own again after a restart."""
+    changed, certain = set(), not state.records.get("former spec")
+    for name, record in state.records.get("normal", {}).items():
+        if any("positions" in normal for normal in record["normals"]):
+            record["normals"] = with_names(record["normals"], stored.data) if certain else []
+            changed.add(("normal", name))
     return changed
 
 

@@ -59,21 +59,22 @@ class Journal:
         known = {finding.symptom for finding in self.findings}
         self.open |= {f.symptom: f for f in findings if f.symptom not in known}
 
-    def report(self, clock: float) -> list[Finding]:
-        """As much as fits one message: the open ones first, then the oldest that closed."""
-        lasting = list(self.open.values())[: MAX_FINDINGS * 3 // 4]
-        return [_aged(f, clock) for f in (*self.closed[: MAX_FINDINGS - len(lasting)], *lasting)]
+    def unreported(self, after: Symptom | None) -> list[Finding]:
+        """The closed ones, oldest first, and then in order the open ones that follow `after`."""
+        symptoms = sorted(self.open, key=lambda symptom: symptom.order)
+        later = [self.open[s] for s in symptoms if after is None or s.order > after.order]
+        return [*self.closed, *later]
 
     def delivered(self, told: list[Finding]) -> None:
         self.closed = [finding for finding in self.closed if finding not in told]
-        self.revision += bool(told and self.closed)
 
 
-def _aged(finding: Finding, clock: float) -> Finding:
+def aged(finding: Finding, clock: float) -> Finding:
+    """With the ages that its moments have at the monitor's `clock`."""
     moments = {"since": finding.since, "opened": finding.opened, "closed": finding.closed}
-    aged = {
+    ages = {
         key: Moment(index=moment.index, ago=round(moment.ago + clock, 3))
         for key, moment in moments.items()
         if moment and moment.ago is not None
     }
-    return finding.model_copy(update=aged)
+    return finding.model_copy(update=ages)

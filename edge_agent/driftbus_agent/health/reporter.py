@@ -1,15 +1,17 @@
 """When the device tells the coordinator of its health, and what it then says.
 
 A report is made anew for each try, so that its ages are true when it is sent. None is sent until a
-coordinator has shown, in its answer to `hello`, that it takes them.
+coordinator has shown, in its answer to `hello`, that it takes them. Findings that do not fit one
+message go in pages, each when the one before has been answered.
 """
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from driftbus_agent.health.journal import aged
 from driftbus_agent.health.lending import Lender
 from driftbus_agent.health.monitor import Monitor
 from driftbus_shared import messages as m
-from driftbus_shared.findings import Finding
+from driftbus_shared.findings import MAX_FINDINGS, Finding, Symptom
 from driftbus_shared.spec import FleetSpec
 
 _LONGEST_WAIT = 8
@@ -27,6 +29,14 @@ class Outbox(Protocol):
     def in_flight(self, ticket: int) -> bool: ...
 
 
+class _Page(NamedTuple):
+    """A report's findings, and the journal's revision when the first page was made."""
+
+    revision: int
+    findings: list[Finding]
+    more: bool
+
+
 class Reporter:
     def __init__(self, spec: FleetSpec, monitor: Monitor, outbox: Outbox) -> None:
         self._monitor = monitor
@@ -36,8 +46,11 @@ class Reporter:
         self._heard = False
         self._delivered = -1
         """The journal's revision that the coordinator has."""
-        self._sent: dict[int, tuple[int, list[Finding]]] = {}
-        """For each unanswered `seq`, the revision and the closed findings that it told."""
+        self._sent: dict[int, _Page] = {}
+        """By `seq`, those that are unanswered."""
+        self._after: Symptom | None = None
+        """The last open finding of the pages that have been answered, while more are to come."""
+        self._first_page_revision = 0
         self._ticket = 0
         self._due = 0.0
         self._cluster: int | None = None
@@ -51,11 +64,10 @@ class Reporter:
                 if not self._heard:
                     self._monitor.adopt(list(findings))
                 self._heard, self._delivered, self._due = True, -1, 0.0
+                self._after, self._sent = None, {}
             case m.Ack(seq=seq) if seq in self._sent:
-                revision, closed = self._sent[seq]
-                self._sent = {later: told for later, told in self._sent.items() if later > seq}
-                self._monitor.journal.delivered(closed)
-                self._delivered, self._due = max(self._delivered, revision), 0.0
+                self._on_answer(self._sent[seq])
+                self._sent = {later: page for later, page in self._sent.items() if later > seq}
             case m.Loan(normals=normals):
                 self._lender.borrow(normals)
             case m.Poll() if self._heard:
@@ -73,11 +85,23 @@ class Reporter:
             self._due = outbox.now + self._retry * min(1 + len(self._sent), _LONGEST_WAIT)
             self._send(normals=lender.offer(), borrow=lender.needy)
 
+    def _on_answer(self, page: _Page) -> None:
+        self._monitor.journal.delivered([finding for finding in page.findings if finding.closed])
+        self._due = 0.0
+        if not page.more:
+            self._delivered, self._after = max(self._delivered, page.revision), None
+        elif not page.findings[-1].closed:
+            self._first_page_revision, self._after = page.revision, page.findings[-1].symptom
+
     def _send(self, **fields: object) -> None:
-        journal = self._monitor.journal
-        findings = journal.report(self._monitor.clock)
-        report = self._outbox.make(m.Health, findings=findings, **fields)
-        closed = journal.closed[: sum(bool(finding.closed) for finding in findings)]
-        self._sent[report.seq] = journal.revision, closed
+        journal, after = self._monitor.journal, self._after
+        revision = self._first_page_revision if after else journal.revision
+        waiting = journal.unreported(after)
+        page = _Page(revision, waiting[:MAX_FINDINGS], len(waiting) > MAX_FINDINGS)
+        findings = [aged(finding, self._monitor.clock) for finding in page.findings]
+        report = self._outbox.make(
+            m.Health, findings=findings, after=after, more=page.more, **fields
+        )
+        self._sent[report.seq] = page
         self._sent = dict(list(self._sent.items())[-_LONGEST_WAIT:])
         self._ticket = self._outbox.send(report)
