@@ -1,8 +1,12 @@
-"""An HTTP receiver on loopback, and a coordinator with alerts on a clock that the test moves."""
+"""Receivers on loopback, and a coordinator with alerts on a clock that the test moves."""
 
 import json
+import shutil
 import threading
+import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
 
 from driftbus_coordinator.alerts.service import AlertService
 from driftbus_coordinator.alerts.settings import AlertSettings
@@ -11,18 +15,22 @@ from driftbus_shared.spec import FleetSpec
 from tests.observe.kit import FLEET, Clock, Script, new_service
 from tests.processes import free_port
 
+PROGRAMS = ("prometheus-alertmanager", "alertmanager")
 SECRET = "s3cr3t-token"
 SPEC = FleetSpec(**FLEET | {"rounds": FLEET["rounds"] | {"heartbeat": 20.0}})
 
 
 class Receiver:
-    """Down until it is started. `answer` gives the status for a body, and may block."""
+    """Down until it is started. `answer` gives the status for a body, and may block.
+
+    An error is answered with `headers`.
+    """
 
     def __init__(self):
         self.port, self.bodies, self.attempts = free_port(), [], 0
         self.url = f"http://127.0.0.1:{self.port}/hook/{SECRET}"
         self.answer = lambda body: 200
-        self._server = None
+        self.headers, self._server = {}, None
 
     def start(self):
         receiver = self
@@ -34,6 +42,8 @@ class Receiver:
                 if (status := receiver.answer(body)) == 200:
                     receiver.bodies.append(body)
                 self.send_response(status)
+                for header in receiver.headers.items() if status != 200 else ():
+                    self.send_header(*header)
                 self.end_headers()
 
             def log_message(self, *_):
@@ -48,6 +58,32 @@ class Receiver:
         if self._server:
             self._server.shutdown()
             self._server.server_close()
+
+
+class Alertmanager:
+    """It passes what it is told on to `hook`, at once."""
+
+    def __init__(self, folder, hook):
+        if not (program := next(filter(None, map(shutil.which, PROGRAMS)), None)):
+            pytest.skip("Alertmanager is not installed (apt install prometheus-alertmanager)")
+        address = f"127.0.0.1:{free_port()}"
+        self.url = f"http://{address}"
+        settings = {
+            "route": {"receiver": "hook", "group_wait": "0s", "group_interval": "1s"},
+            "receivers": [{"name": "hook", "webhook_configs": [{"url": hook}]}],
+        }
+        (folder / "alertmanager.yml").write_text(json.dumps(settings))
+        self.command = (
+            program,
+            f"--config.file={folder / 'alertmanager.yml'}",
+            f"--storage.path={folder / 'alertmanager'}",
+            f"--web.listen-address={address}",
+            "--cluster.listen-address=",
+        )
+
+    def firing(self):
+        with urllib.request.urlopen(f"{self.url}/api/v2/alerts") as answer:
+            return json.load(answer)
 
 
 class Watch:
@@ -69,8 +105,11 @@ class Watch:
             self.alerts.check()
 
     def queued(self, route="webhook"):
-        stored = self.service.coordinator.store.records(f"outbox/{route}").values()
-        return [entry["alert"] for entry in stored]
+        store = self.service.coordinator.store
+        ids = [
+            id for id, record in store.records("route").items() if record.get("name", id) == route
+        ]
+        return [entry["alert"] for id in ids for entry in store.records(f"outbox/{id}").values()]
 
     def told(self, route="webhook"):
         return [(alert["state"], alert["kind"], alert["device"]) for alert in self.queued(route)]

@@ -3,6 +3,7 @@
 import pytest
 
 from driftbus_coordinator.alerts.conditions import Condition
+from driftbus_coordinator.alerts.outbox import describe_routes
 from driftbus_coordinator.config import load_config
 from driftbus_coordinator.operations import mute, name
 from driftbus_shared import messages as m
@@ -135,10 +136,10 @@ def test_a_full_outbox_and_a_removed_route_say_what_they_lose(monkeypatch, caplo
     watch = watching("d1")
     watch.script.shows("d1", STUCK, MISSING, ("input_stopped",))
     assert [kind for _, kind, _ in watch.told()] == ["missing", "input_stopped"]
-    assert watch.fleet.records("route")["webhook"]["dropped"] == 1
+    assert describe_routes(watch.fleet)[0]["dropped"] == 1
     watch = Watch(watch.service.coordinator.store, watch.clock)
     watch.wait(10)
-    assert watch.queued() == []
+    assert not any(kept for kind, kept in watch.fleet.state.records.items() if "outbox" in kind)
     assert "dropped the oldest" in caplog.text and "dropped 2 alerts for webhook" in caplog.text
 
 

@@ -1,42 +1,9 @@
 """A stuck sensor, from a real agent through a real coordinator to a webhook and Alertmanager."""
 
-import json
-import shutil
-import urllib.request
-
-import pytest
-
+from tests.alerts.kit import Alertmanager
 from tests.deploy.servers import driftbus
 from tests.device.kit import HEADER, agent_toml, append, fleet_toml, rows, samples
-from tests.processes import Processes, free_port, wait_until
-
-PROGRAMS = ("prometheus-alertmanager", "alertmanager")
-
-
-class Alertmanager:
-    """It passes what it is told on to `hook`, at once."""
-
-    def __init__(self, folder, hook):
-        if not (program := next(filter(None, map(shutil.which, PROGRAMS)), None)):
-            pytest.skip("Alertmanager is not installed (apt install prometheus-alertmanager)")
-        address = f"127.0.0.1:{free_port()}"
-        self.url = f"http://{address}"
-        settings = {
-            "route": {"receiver": "hook", "group_wait": "0s", "group_interval": "1s"},
-            "receivers": [{"name": "hook", "webhook_configs": [{"url": hook}]}],
-        }
-        (folder / "alertmanager.yml").write_text(json.dumps(settings))
-        self.command = (
-            program,
-            f"--config.file={folder / 'alertmanager.yml'}",
-            f"--storage.path={folder / 'alertmanager'}",
-            f"--web.listen-address={address}",
-            "--cluster.listen-address=",
-        )
-
-    def firing(self):
-        with urllib.request.urlopen(f"{self.url}/api/v2/alerts") as answer:
-            return json.load(answer)
+from tests.processes import Processes, wait_until
 
 
 def test_a_stuck_sensor_arrives_and_resolves_despite_an_outage_and_a_kill(

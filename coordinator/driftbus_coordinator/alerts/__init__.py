@@ -1,1 +1,1 @@
-"""What needs attention, who is told of it, and the outbox that gets it there."""
+"""What needs attention, who is alerted to it, and the outbox that gets it there."""

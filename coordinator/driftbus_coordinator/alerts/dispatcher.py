@@ -1,7 +1,8 @@
 """Which conditions become alerts, and when. It has no I/O: it only fills the outboxes.
 
-A condition that has been told is a `told` record until it is over, and then gets its closing message.
-So each is told once, whatever restarts, and nothing closes that was never opened.
+An alert is a `TOLD` record until its condition is over, and then gets its closing message.
+So each is sent once, whatever restarts. Each receiver's open alerts are also compared with those
+records, which makes up for a full outbox, a changed route and a restored store.
 """
 
 import math
@@ -15,33 +16,27 @@ from driftbus_coordinator.alerts.conditions import (
     outage_since,
     revoked,
 )
-from driftbus_coordinator.alerts.outbox import Outbox
+from driftbus_coordinator.alerts.outbox import Outbox, alert_id
 from driftbus_coordinator.alerts.settings import AlertSettings
 from driftbus_coordinator.core.effects import Effects, Event
 from driftbus_coordinator.core.fleet import Fleet
+from driftbus_coordinator.storage.alert_records import TOLD, UNKNOWN
 from driftbus_shared.durations import parse_seconds
 from driftbus_shared.sentences import ending_text
 
 
 class Dispatcher:
-    """`reminding` are those of the `outboxes` whose receivers nag until an alert is over."""
-
-    def __init__(
-        self,
-        fleet: Fleet,
-        settings: AlertSettings,
-        outboxes: Sequence[Outbox],
-        reminding: Sequence[Outbox],
-    ) -> None:
-        self._fleet, self._settings = fleet, settings
-        self._outboxes, self._reminding = outboxes, reminding
+    def __init__(self, fleet: Fleet, settings: AlertSettings, outboxes: Sequence[Outbox]) -> None:
+        self._fleet, self._settings, self._outboxes = fleet, settings, outboxes
+        self._reminding = [outbox for outbox in outboxes if outbox.route.reminds]
         self._offline_after = parse_seconds(settings.offline_after)
         self._broker_after = parse_seconds(settings.broker_after)
         self._hearing_since = fleet.now
+        self._close_unknown()
 
     def open_alerts(self) -> list[Event]:
         """The alerts that are open and not muted."""
-        return [told["alert"] for told in self._fleet.records("told").values() if not told["muted"]]
+        return [told["alert"] for told in self._fleet.records(TOLD).values() if not told["muted"]]
 
     def follow(self, effects: Effects) -> None:
         """Runs before `effects` are stored, so a finding and its alerts are stored together."""
@@ -52,7 +47,8 @@ class Dispatcher:
                 condition = Condition.of(event)
                 if event["state"] == "closed":
                     fleet.drop("acknowledged", condition.key)
-                    self._close(condition.key, event)
+                    gone = {"outcome": ending_text("gone")} if self._gone(device) else {}
+                    self._close(condition.key, event | gone)
                 elif self._wanted(condition):
                     self._open(condition)
             elif device and kind in ("joined", "founded", "forgotten"):
@@ -61,7 +57,7 @@ class Dispatcher:
                     fleet.put("entered", device, {"time": event["time"], "event": event["id"]})
 
     def check(self) -> None:
-        """Tell what has lasted long enough or is no longer muted, and close what is over."""
+        """Open what has lasted long enough or is no longer muted, and close what is over."""
         fleet = self._fleet
         handling.expire_mutes(fleet)
         if not self._outboxes:
@@ -69,19 +65,53 @@ class Dispatcher:
         if deaf := outage_since(fleet) is not None:
             self._hearing_since = fleet.now
         present = {condition.key: condition for condition in conditions(fleet)}
-        for key, told in list(fleet.records("told").items()):
+        for key, told in list(fleet.records(TOLD).items()):
             if key not in present:
                 if not deaf:
                     self._close(key, self._ending(told["alert"]))
             elif (muted := self._muted(present[key])) != told["muted"]:
-                fleet.put("told", key, told | {"muted": muted})
+                fleet.put(TOLD, key, told | {"muted": muted})
                 silenced = {"state": "closed", "outcome": ending_text("muted")} if muted else {}
                 for outbox in self._reminding:
                     outbox.add(key, told["alert"] | silenced)
-        told_now = fleet.records("told")
+        told_now = fleet.records(TOLD)
         new = [c for key, c in present.items() if key not in told_now and self._wanted(c)]
         for condition in self._due(new):
             self._open(condition)
+        for outbox in self._outboxes:
+            self._catch_up(outbox)
+
+    def _catch_up(self, outbox: Outbox) -> None:
+        """Queue what it takes for a receiver to hold the alerts that are open, and no others."""
+        told, held = self._fleet.records(TOLD), outbox.open_at_receiver
+        ids = {alert_id(record["alert"]): key for key, record in told.items()}
+        muted = {id for id, key in ids.items() if told[key]["muted"]}
+        may_stay = ids.keys() - muted if outbox.route.reminds else ids.keys()
+        extra, lacking = held.keys() - may_stay, ids.keys() - muted - held.keys()
+        if not (extra or lacking) or outbox.room <= 0:
+            return
+        queued = {alert_id(entry["alert"]) for entry in outbox.entries.values()}
+        due = [
+            (held[id]["about"], self._closing(held[id]["alert"], ending_text("untracked")))
+            for id in sorted(extra - queued)
+        ]
+        lacking -= queued
+        due += [(key, told[key]["alert"]) for id, key in ids.items() if id in lacking]
+        for about, alert in due[: outbox.room]:
+            outbox.add(about, alert)
+
+    def _close_unknown(self) -> None:
+        """After a store was lost, one message closes all that opened since its backup.
+
+        Alertmanager needs none, as it can be asked what it holds.
+        """
+        for key, gap in list(self._fleet.records(UNKNOWN).items()):
+            text = ending_text("restored")
+            alert = Condition("restored", "restored", None, gap["since"], text).alert(gap["time"])
+            for outbox in self._outboxes:
+                if not outbox.route.reminds:
+                    outbox.add("restored", alert | {"state": "closed", "outcome": text})
+            self._fleet.drop(UNKNOWN, key)
 
     def _due(self, new: list[Condition]) -> list[Condition]:
         """Devices that lost their network together fall silent up to a heartbeat apart, so the
@@ -115,20 +145,24 @@ class Dispatcher:
         device = fleet.state.devices.get(condition.device or "")
         cluster = device.cluster if device else None
         alert = condition.alert(now, cluster, fleet.cluster_name(cluster))
-        fleet.put("told", condition.key, {"alert": alert, "muted": False})
+        fleet.put(TOLD, condition.key, {"alert": alert, "muted": False})
         for outbox in self._outboxes:
             outbox.add(condition.key, alert)
 
     def _ending(self, alert: Event) -> Event:
-        device = alert["device"]
-        if device and (revoked(self._fleet, device) or device not in self._fleet.state.devices):
-            text = ending_text("gone")
-        else:
-            text = ending_text(alert["kind"], alert.get("column"))
-        return alert | {"state": "closed", "outcome": text, "time": round(self._fleet.now, 3)}
+        """A finding that is over has a closing event. One that vanished may not be over."""
+        kind = "untracked" if alert["type"] == "finding" else alert["kind"]
+        return self._closing(alert, ending_text("gone" if self._gone(alert["device"]) else kind))
+
+    def _closing(self, alert: Event, outcome: str) -> Event:
+        return alert | {"state": "closed", "outcome": outcome, "time": round(self._fleet.now, 3)}
+
+    def _gone(self, device: str | None) -> bool:
+        fleet = self._fleet
+        return device is not None and (revoked(fleet, device) or device not in fleet.state.devices)
 
     def _close(self, key: str, alert: Event) -> None:
-        if key in self._fleet.records("told"):
-            self._fleet.drop("told", key)
+        if key in self._fleet.records(TOLD):
+            self._fleet.drop(TOLD, key)
             for outbox in self._outboxes:
                 outbox.add(key, alert)

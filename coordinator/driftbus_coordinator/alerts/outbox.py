@@ -1,12 +1,14 @@
-"""The alerts that one route has yet to deliver. They are records in the store, oldest first."""
+"""What one route has yet to deliver, oldest first, and what its receiver holds as open."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from driftbus_coordinator.alerts.routes.base import Route
 from driftbus_coordinator.core.effects import Event
 from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.state import Record
+from driftbus_coordinator.storage.alert_records import DELIVERED, OUTBOX, ROUTE
 from driftbus_shared.tally import Tally
 
 log = logging.getLogger(__name__)
@@ -15,62 +17,76 @@ LIMIT = 20_000
 """Each device of the largest fleet may go offline and return. Beyond this the oldest is dropped."""
 
 
+def alert_id(alert: Event) -> str:
+    """The same for an opening message and its closing one."""
+    return str(alert.get("finding") or alert["alert"])
+
+
 class Outbox:
     """An entry has the `alert`, the key of the condition that it is `about`, and its `time`."""
 
-    def __init__(self, fleet: Fleet, route: str) -> None:
-        self._fleet, self._route, self._kind = fleet, route, _kind(route)
+    def __init__(self, fleet: Fleet, route: Route) -> None:
+        self.route, self._fleet = route, fleet
+        self._kind, self._delivered = OUTBOX + route.id, DELIVERED + route.id
         self._count = max(map(int, self.entries), default=0)
         self._dropped = Tally(log, "dropped the oldest undelivered alert")
-        if route not in fleet.records("route"):
-            fleet.put("route", route, {"problem": None, "dropped": 0})
 
     @property
     def entries(self) -> Mapping[str, Record]:
         return self._fleet.records(self._kind)
 
+    @property
+    def open_at_receiver(self) -> Mapping[str, Record]:
+        """By `alert_id`, the entries that opened an alert whose closing is not yet delivered."""
+        return self._fleet.records(self._delivered)
+
+    @property
+    def room(self) -> int:
+        return LIMIT - len(self.entries)
+
     def add(self, about: str, alert: Event) -> None:
         self._count += 1
         entry = {"about": about, "time": self._fleet.now, "alert": alert}
         self._fleet.put(self._kind, f"{self._count:016}", entry)
-        if len(self.entries) > LIMIT:
-            self.remove([next(iter(self.entries))])
-            self._dropped.add(self._route, f"{LIMIT:,} are waiting")
-            self._note(dropped=self._fleet.records("route")[self._route]["dropped"] + 1)
+        if self.room < 0:
+            self._fleet.drop(self._kind, next(iter(self.entries)))
+            self._dropped.add(self.route.name, f"{LIMIT:,} are waiting")
+            self._note(dropped=self._record["dropped"] + 1)
 
-    def remove(self, keys: Iterable[str]) -> None:
-        for key in keys:
+    def delivered(self, entries: Mapping[str, Record]) -> None:
+        for key, entry in entries.items():
             self._fleet.drop(self._kind, key)
+            if entry["alert"]["state"] == "open":
+                self._fleet.put(self._delivered, alert_id(entry["alert"]), entry)
+            else:
+                self._fleet.drop(self._delivered, alert_id(entry["alert"]))
 
     def report(self, problem: str | None) -> None:
         """How the last attempt went. Only a change is logged."""
-        if problem == self._fleet.records("route")[self._route]["problem"]:
+        if problem == self._record["problem"]:
             return
         self._note(problem=problem)
         if problem:
-            log.warning("alerts for %s wait, and will be sent again: %s", self._route, problem)
+            log.warning("alerts for %s wait, and will be sent again: %s", self.route.name, problem)
         else:
-            log.info("alerts reach %s again", self._route)
+            log.info("alerts reach %s again", self.route.name)
+
+    @property
+    def _record(self) -> Record:
+        return self._fleet.records(ROUTE)[self.route.id]
 
     def _note(self, **changes: object) -> None:
-        self._fleet.put("route", self._route, self._fleet.records("route")[self._route] | changes)
-
-
-def keep_only(fleet: Fleet, routes: Iterable[str]) -> None:
-    """Empty the outboxes of routes that are no longer in fleet.toml."""
-    for route in fleet.records("route").keys() - set(routes):
-        if keys := list(fleet.records(_kind(route))):
-            log.warning("dropped %d alerts for %s, which is no longer set", len(keys), route)
-        Outbox(fleet, route).remove(keys)
-        fleet.drop("route", route)
+        self._fleet.put(ROUTE, self.route.id, self._record | changes)
 
 
 def describe_routes(fleet: Fleet) -> list[dict[str, Any]]:
-    return [
-        {"route": route, "waiting": len(fleet.records(_kind(route))), **record}
-        for route, record in sorted(fleet.records("route").items())
+    routes = [
+        {
+            "route": record.get("name", id),
+            "waiting": len(fleet.records(OUTBOX + id)),
+            "problem": record["problem"],
+            "dropped": record["dropped"],
+        }
+        for id, record in fleet.records(ROUTE).items()
     ]
-
-
-def _kind(route: str) -> str:
-    return f"outbox/{route}"
+    return sorted(routes, key=lambda route: route["route"])

@@ -6,7 +6,8 @@ import functools
 from driftbus_coordinator.alerts.conditions import place_of
 from driftbus_coordinator.alerts.dispatcher import Dispatcher
 from driftbus_coordinator.alerts.message_text import MessageText
-from driftbus_coordinator.alerts.outbox import Outbox, keep_only
+from driftbus_coordinator.alerts.outbox import Outbox
+from driftbus_coordinator.alerts.route_changes import store_routes
 from driftbus_coordinator.alerts.routes import routes_of
 from driftbus_coordinator.alerts.sender import Sender
 from driftbus_coordinator.alerts.settings import AlertSettings
@@ -21,15 +22,14 @@ class AlertService:
         self._service, fleet = service, service.coordinator.core.fleet
         text = MessageText(fleet.spec.fleet, settings.page_url, functools.partial(place_of, fleet))
         routes = routes_of(settings, text)
-        keep_only(fleet, (route.name for route in routes))
-        outboxes = {route: Outbox(fleet, route.name) for route in routes}
-        reminding = [outbox for route, outbox in outboxes.items() if route.reminds]
-        self._dispatcher = Dispatcher(fleet, settings, list(outboxes.values()), reminding)
+        store_routes(fleet, routes)
+        outboxes = [Outbox(fleet, route) for route in routes]
+        self._dispatcher = Dispatcher(fleet, settings, outboxes)
         service.coordinator.before_storing.append(self._dispatcher.follow)
         wait = parse_seconds(settings.group_wait)
         self._senders = [
-            Sender(route, outbox, wait, self._dispatcher.open_alerts, service.clock, service.flush)
-            for route, outbox in outboxes.items()
+            Sender(outbox, wait, self._dispatcher.open_alerts, service.clock, service.flush)
+            for outbox in outboxes
         ]
 
     async def run(self) -> None:

@@ -46,6 +46,13 @@ class AlertSettings(Frozen):
             raise ValueError(str(unknown("kind", min(stray), KINDS)))
         return kinds
 
+    def urls(self, key: str) -> list[tuple[str, str]]:
+        """The URLs under one key, each after the name that it is shown by."""
+        return [
+            (f"{key}-{number}" if number > 1 else key, url.get_secret_value().strip())
+            for number, url in enumerate(getattr(self, key), 1)
+        ]
+
     def wants(self, kind: str, device: str | None) -> bool:
         """What is about the whole fleet passes any filter of devices."""
         return kind in self.kinds and (

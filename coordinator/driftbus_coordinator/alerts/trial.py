@@ -5,7 +5,8 @@ import time
 
 from driftbus_coordinator.alerts.conditions import Condition
 from driftbus_coordinator.alerts.message_text import MessageText
-from driftbus_coordinator.alerts.routes import Route, Undelivered, routes_of
+from driftbus_coordinator.alerts.routes import routes_of
+from driftbus_coordinator.alerts.routes.base import Route, Undelivered
 from driftbus_coordinator.alerts.settings import AlertSettings
 from driftbus_shared.sentences import condition_text
 

@@ -1,4 +1,4 @@
-"""What an overview opens with: each condition with its advice, and what the operator has said of it.
+"""What an overview opens with: each condition, its advice, and what the operator said of it.
 
 An item's `level` is `open` if it needs someone, `handled` once it is acknowledged or muted, and
 `note` if it is only worth knowing.

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from driftbus_coordinator.core.settings import CoordinatorSettings
-from driftbus_coordinator.storage import engines, lock, schema
+from driftbus_coordinator.storage import alert_records, engines, lock, schema
 from driftbus_coordinator.storage.database import Database, explaining, marks
 from driftbus_coordinator.storage.spec_change import stored_spec, to_convert_from
 from driftbus_coordinator.storage.sqlite import FILE_NAME, Sqlite
@@ -34,6 +34,17 @@ class Counters(NamedTuple):
     serial: int
     next_cluster: int
     next_event: int
+
+
+class _Replaced(NamedTuple):
+    """What a restore keeps of the store that it replaces."""
+
+    counters: Counters
+    alerts: alert_records.Rows
+
+    @classmethod
+    def of(cls, db: Database) -> "_Replaced":
+        return cls(counters(db), alert_records.read(db))
 
 
 class Restored(NamedTuple):
@@ -70,14 +81,14 @@ def restore(source: Path, settings: CoordinatorSettings, spec: FleetSpec) -> Res
     path = settings.state_dir / FILE_NAME
     if settings.store is None:
         with lock.exclusive(settings.state_dir, _ADVICE), _draft(path) as draft:
-            done = _prepare(source, draft, spec, _handed_out(path))
+            done = _prepare(source, draft, spec, _read_replaced(path))
             kept = _set_aside(path)
             _put(draft, path)
         return done._replace(kept=kept)
     with lock.leading(settings, _ADVICE, serving=False) as db, _draft(path) as draft:
         with explaining(db):
             served = schema.version_of(db) and stored_spec(db)
-            done = _prepare(source, draft, spec, counters(db) if served else None)
+            done = _prepare(source, draft, spec, _Replaced.of(db) if served else None)
         kept = keep_copy(db, settings.state_dir, "replaced") if served else None
         with contextlib.closing(Sqlite(draft)) as prepared:
             _copy_tables(prepared, db)
@@ -108,7 +119,7 @@ def renew(store: Store, replaced: Counters | None, epoch: int, now: float) -> in
     return int(next_cluster)
 
 
-def _prepare(source: Path, draft: Path, spec: FleetSpec, replaced: Counters | None) -> Restored:
+def _prepare(source: Path, draft: Path, spec: FleetSpec, replaced: _Replaced | None) -> Restored:
     """Its models stay under their own spec, for `serve` to migrate."""
     _copy_in(source, draft)
     with contextlib.closing(Sqlite(draft, name=source)) as db:
@@ -117,7 +128,9 @@ def _prepare(source: Path, draft: Path, spec: FleetSpec, replaced: Counters | No
             raise UserError(f"{source} is not a backup of the fleet {spec.fleet}")
         clusters = len(store.load(stored, new_epoch()).clusters)
         to_convert_from(db, spec)
-        return Restored(clusters, renew(store, replaced, new_epoch(), time.time()), None)
+        handed_out, alerts = replaced or (None, None)
+        alert_records.carry_over(store, alerts, time.time())
+        return Restored(clusters, renew(store, handed_out, new_epoch(), time.time()), None)
 
 
 def _copy_out(db: Database, target: Path) -> int:
@@ -161,12 +174,12 @@ def _copy_in(source: Path, draft: Path) -> None:
         raise UserError(f"{source} is damaged, or not a backup: {' '.join(verdict.split())}")
 
 
-def _handed_out(path: Path) -> Counters | None:
+def _read_replaced(path: Path) -> _Replaced | None:
     if not path.exists():
         return None
     try:
         with contextlib.closing(Sqlite(path)) as db:
-            return counters(db)
+            return _Replaced.of(db)
     except (sqlite3.Error, DriftbusError, ValueError):
         return None
 
