@@ -32,6 +32,7 @@ services:
       - driftbus
       - init
       - --spec=/etc/driftbus/spec.toml
+      - --spec-dir=/etc/driftbus/spec-dir
       - --host=${DRIFTBUS_HOST:-localhost}
       - --port=${DRIFTBUS_PORT:-8883}
       - --internal-host=broker
@@ -48,6 +49,13 @@ services:
         target: /etc/driftbus/spec.toml
         read_only: true
         bind: { create_host_path: false }
+      # The spec's folder, from which `init` copies the models that `initial_model` names.
+      - type: bind
+        source: ${DRIFTBUS_SPEC:-./coordinator/driftbus_coordinator/deploy/example.toml}/..
+        target: /etc/driftbus/spec-dir
+        read_only: true
+        # With `false`, the engine would look for FILE/.. before it shortens that path, and refuse.
+        bind: { create_host_path: true }
     restart: "no"
 
   broker:
@@ -87,6 +95,7 @@ services:
       - "127.0.0.1:8750:8750" # the web pages have no login
     volumes:
       - fleet:/data
+      - broker:/mosquitto/data:ro # `enroll` and `revoke` check that the broker saved their change
     healthcheck:
       test:
         - CMD
@@ -164,6 +173,7 @@ services:
     working_dir: /data
     volumes:
       - fleet:/data
+      - broker:/mosquitto/data:ro
     depends_on:
       coordinator: { condition: service_healthy }
     restart: on-failure:3

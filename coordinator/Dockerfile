@@ -15,8 +15,11 @@ COPY experiments /src/experiments
 RUN pip install --no-cache-dir "/src[postgres]"
 WORKDIR /data
 
-# The simulated devices also need the lab, for their samples.
+# The simulated devices also need the lab, for their samples. Its LightGBM needs libgomp.
 FROM base AS demo
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends libgomp1 \
+    && rm -rf /var/lib/apt/lists/*
 RUN pip install --no-cache-dir "/src[lab]"
 USER 1883:1883
 

@@ -98,6 +98,42 @@ def test_a_copied_spec_follows_its_original(folder):
         assert load_config(folder / "fleet.toml").rounds.samples == samples
 
 
+def spec_with_models(folder, named, *files):
+    (folder / "run/models").mkdir(parents=True)
+    for name in files:
+        (folder / "run/models" / name).write_text(name)
+    spec = folder / "run/fleet.toml"
+    spec.write_text(f'{EXAMPLE.read_text()}[coordinator]\ninitial_model = "{named}"\n')
+    return spec
+
+
+def test_a_copied_spec_brings_its_models_and_drops_those_that_went(folder):
+    spec = spec_with_models(folder, "models", "1.safetensors", "2.safetensors", "notes.txt")
+    init(folder / "site", "--spec", spec)
+    copies = load_config(folder / "site/fleet.toml").coordinator.initial_model
+    assert copies.is_relative_to(folder / "site")
+    assert sorted(files(copies).values()) == [b"1.safetensors", b"2.safetensors"]
+    assert "nothing to change" in init(folder / "site", "--spec", spec).output
+    (folder / "run/models/1.safetensors").unlink()
+    (folder / "run/models/2.safetensors").write_text("newer")
+    init(folder / "site", "--spec", spec)
+    assert list(files(copies).values()) == [b"newer"]
+
+
+def test_one_model_file_is_copied_from_the_folder_that_is_given(folder):
+    spec = spec_with_models(folder, "models/b.weights", "a.safetensors", "b.weights")
+    init(folder / "site", "--spec", spec.rename(folder / "spec.toml"), "--spec-dir", spec.parent)
+    shutil.rmtree(spec.parent)
+    copy = load_config(folder / "site/fleet.toml").coordinator.initial_model
+    assert copy.read_text() == "b.weights"
+
+
+@pytest.mark.parametrize(("named", "words"), [("gone", "cannot read"), ("models", "has no")])
+def test_missing_models_are_named_before_anything_is_written(folder, named, words):
+    output = init(folder / "site", "--spec", spec_with_models(folder, named), code=2).output
+    assert words in output and f"run/{named}" in output and not (folder / "site").exists()
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
@@ -108,6 +144,7 @@ def test_a_copied_spec_follows_its_original(folder):
         (["--bind", "eth0"], "not an IP address"),
         (["--fleet", "a/b"], "letters, digits"),
         (["--spec", "no-such.toml"], "cannot read"),
+        (["--spec-dir", "run"], "needs --spec"),
     ],
 )
 def test_a_mistake_is_named_and_writes_nothing(folder, flags, words):

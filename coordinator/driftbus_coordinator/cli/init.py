@@ -23,7 +23,13 @@ from driftbus_coordinator.cli._options import config_option
 @click.option(
     "--spec",
     type=click.Path(path_type=Path),
-    help="Make the configuration a copy of this file, with the logins added.",
+    help="Make the configuration a copy of this file, with the logins added. The models that it "
+    "starts from are copied too.",
+)
+@click.option(
+    "--spec-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where the initial_model of --spec is looked for.  [default: that file's folder]",
 )
 @click.option(
     "--broker-dir",
@@ -49,6 +55,7 @@ def command(
     bind: str | None,
     fleet: str | None,
     spec: Path | None,
+    spec_dir: Path | None,
     broker_dir: Path | None,
     plugin: Path | None,
     internal_host: str | None,
@@ -60,12 +67,16 @@ def command(
     Without a configuration, it starts one from an example. Running it again keeps every key and
     password, and remembers the earlier flags.
     """
-    from driftbus_coordinator.deploy import broker_files, fleet_file, setup
+    from driftbus_coordinator.deploy import broker_files, fleet_file, model_copy, setup
 
+    if spec_dir and not spec:
+        raise click.UsageError("--spec-dir needs --spec")
+    models = model_copy.read_models(spec, spec_dir or spec.parent, config_path) if spec else None
     outcome = setup.initialise(
         config_path,
-        fleet_file.draft(config_path, spec, fleet, web_host, store),
+        fleet_file.draft(config_path, spec, fleet, web_host, store, models),
         hosts,
+        models,
         port=port,
         bind=bind,
         broker_dir=broker_dir and broker_dir.absolute(),

@@ -9,6 +9,7 @@ from typing import Any
 import tomli_w
 
 from driftbus_coordinator.config import load_config
+from driftbus_coordinator.deploy.model_copy import ModelCopy
 from driftbus_shared.accounts import account
 from driftbus_shared.broker import Address
 from driftbus_shared.config import read_toml
@@ -21,13 +22,18 @@ _COPY = "# A copy made by `driftbus init --spec`. Edit the original instead.\n"
 
 
 def draft(
-    config: Path, spec: Path | None, fleet: str | None, web_host: str | None, store: str | None
+    config: Path,
+    spec: Path | None,
+    fleet: str | None,
+    web_host: str | None,
+    store: str | None,
+    models: ModelCopy | None,
 ) -> str:
     """The configuration before its logins: a copy of `spec`, the file itself, or the example."""
     if store and spec is None:
         raise UserError(f"--store needs --spec; otherwise set coordinator.store in {config}")
     if spec is not None:
-        return _copy(spec, config, fleet, web_host, store)
+        return _copy(spec, config, fleet, web_host, store, models)
     if config.exists():
         present = load_config(config)
         if fleet not in (None, present.fleet):
@@ -45,15 +51,19 @@ def draft(
 
 
 def _copy(
-    spec: Path, config: Path, fleet: str | None, web_host: str | None, store: str | None
+    spec: Path,
+    config: Path,
+    fleet: str | None,
+    web_host: str | None,
+    store: str | None,
+    models: ModelCopy | None,
 ) -> str:
     fleet = fleet or load_config(spec).fleet
     if config.exists() and not config.read_bytes().startswith(_COPY.encode()):
         raise UserError(f"--spec would overwrite {config}. Move that away, or leave out --spec")
     values = {k: v for k, v in read_toml(spec).items() if k not in ("broker", "watch")}
-    models = str(values.get("coordinator", {}).get("initial_model", ""))
-    if (spec.parent / models).exists() and not (config.parent / models).exists() and models:
-        values["coordinator"]["initial_model"] = str((spec.parent / models).absolute())
+    if models:
+        values["coordinator"]["initial_model"] = str(models.target)
     if store:
         values.setdefault("coordinator", {})["store"] = store
     return _COPY + tomli_w.dumps(_settle({**values, "fleet": fleet}, fleet, web_host))

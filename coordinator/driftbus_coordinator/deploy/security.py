@@ -63,6 +63,12 @@ class Administrator:
                 return True
         except PermissionError:
             return False
+        if not self._path.exists():
+            raise DriftbusError(
+                f"the broker made the change, but there is no {self._path} to show that it was "
+                "saved. In a container, mount the broker's folder there. If the file was deleted, "
+                "run `driftbus init`. Then run this again"
+            )
         raise NotSaved(self._path)
 
     def _saved(self, accounts: Collection[Account], removed: Collection[str]) -> bool:

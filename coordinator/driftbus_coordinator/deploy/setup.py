@@ -11,6 +11,7 @@ from typing import Any
 
 from driftbus_coordinator.deploy import broker_files, certificates, fleet_file, rights, security
 from driftbus_coordinator.deploy.accounts_file import AccountsFile
+from driftbus_coordinator.deploy.model_copy import ModelCopy
 from driftbus_coordinator.deploy.site import Site, SiteSettings, host_name, private_folder
 from driftbus_shared.config import parse
 from driftbus_shared.errors import UserError
@@ -28,7 +29,9 @@ class Outcome:
     """Whether a broker that is already running has yet to read something."""
 
 
-def initialise(config: Path, text: str, hosts: tuple[str, ...], **flags: Any) -> Outcome:
+def initialise(
+    config: Path, text: str, hosts: tuple[str, ...], models: ModelCopy | None, **flags: Any
+) -> Outcome:
     """`text` comes from `fleet_file.draft`. `flags` are `SiteSettings`; None keeps the last."""
     site = Site(config)
     settings = _settings(site, hosts, {k: v for k, v in flags.items() if v is not None})
@@ -53,6 +56,8 @@ def initialise(config: Path, text: str, hosts: tuple[str, ...], **flags: Any) ->
         if warning := broker_files.confinement(folder):
             outcome.warnings.append(warning)
         site.save(settings)
+        if models and models.write(site.folder):
+            outcome.changes.append(f"copied the initial models to {site.folder / models.folder}")
         if not config.exists() or config.read_text(encoding="utf-8-sig") != text:
             mode = stat.S_IMODE(config.stat().st_mode) if config.exists() else 0o644
             write_atomically(config.resolve(), text.encode(), mode)

@@ -37,7 +37,7 @@ def initial_clusters(
     folder = settings.initial_model
     if folder is None or not folder.is_dir() or store.has_had_clusters():
         return []
-    files = sorted(folder.glob("[!.]*.safetensors"), key=lambda file: (len(file.name), file.name))
+    files = model_files(folder)
     if not files:
         raise UserError(f"coordinator.initial_model: {folder} has no .safetensors file")
     traits = spec.policy.traits
@@ -51,6 +51,11 @@ def initial_clusters(
                 f"are {len(files)}, and {whose} {limit or 'none'}. Name one file, or remove some"
             )
     return [_cluster(file, spec) for file in files]
+
+
+def model_files(folder: Path) -> list[Path]:
+    """In the order in which they become clusters: cluster-9 comes before cluster-10."""
+    return sorted(folder.glob("[!.]*.safetensors"), key=lambda file: (len(file.name), file.name))
 
 
 def _cluster(file: Path, spec: FleetSpec) -> InitialCluster:
