@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constr
 # Compiling all of torch takes minutes. Python compiles the few modules in use, and keeps them.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test lint check-install check-arm
+.PHONY: setup demo test lint check-install check-arm check-compose
 
 # Everything that development needs. That includes torch: see CONTRIBUTING.md for its CPU build.
 setup: .venv/installed-dev
@@ -34,6 +34,10 @@ check-install:
 # The base install on 64-bit ARM, under qemu.
 check-arm: setup
 	.ci/check-arm
+
+# The services of docker-compose.yml, in images built from the Dockerfile. It needs root.
+check-compose: .venv/installed-test
+	.ci/check-compose $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Driftbus needs Python 3.11 or later")'

@@ -1,122 +1,71 @@
-"""docker-compose.yml without a Docker engine: Compose reads it, and we run what it says.
-
-Only what a container would supply is translated: mounts become folders, the service name and the
-wildcard address become loopback, and the image's plugin becomes the installed one.
-"""
+"""The services of docker-compose.yml, each in a root of its own: see containers.py."""
 
 import json
-import os
 import re
 import shutil
-import signal
-import subprocess
-import sys
-from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
+from tests.deploy.containers import AS_ROOT, HOST, IMAGES, ROOT, Stack, read_services
 from tests.deploy.servers import driftbus
-from tests.processes import Processes, free_port, wait_until
-from tests.store.kit import find_postgres, private_server
+from tests.processes import wait_until
+from tests.store.kit import find_postgres
 
-ROOT = Path(__file__).parents[2]
-IMAGE_PLUGIN = "/usr/lib/mosquitto_dynamic_security.so"
-
-
-def read_services(*flags, **variables):
-    for program in (["docker-compose"], ["docker", "compose"]):
-        version = [*program, "version"]
-        if shutil.which(program[0]) and not subprocess.run(version, capture_output=True).returncode:
-            break
-    else:
-        pytest.skip("Docker Compose is not installed")
-    env = {k: v for k, v in os.environ.items() if not k.startswith(("DRIFTBUS_", "COMPOSE_"))}
-    command = [*program, "--env-file", os.devnull, *flags, "config", "--format", "json"]
-    result = subprocess.run(command, cwd=ROOT, env=env | variables, capture_output=True, text=True)
-    assert (result.returncode, result.stderr) == (0, "")
-    return json.loads(result.stdout.replace("$$", "$"))["services"]
-
-
-class Stack:
-    def __init__(self, folder, plugin, mosquitto_program, store=None):
-        self.folder, self.processes, web_port = folder, Processes(folder), free_port()
-        (mount,) = (v for v in read_services()["init"]["volumes"] if v["type"] == "bind")
-        spec = folder / "spec.toml"
-        spec.write_text(f"{Path(mount['source']).read_text()}\n[web]\nport = {web_port}\n")
-        variables = {"DRIFTBUS_PORT": str(free_port()), "DRIFTBUS_SPEC": str(spec)}
-        variables |= {"DRIFTBUS_HOST": "127.0.0.1", "DRIFTBUS_DB_PASSWORD": "pw" if store else ""}
-        self.services = read_services("--profile", "*", **variables)
-        self.started = {}
-        self.words = {
-            IMAGE_PLUGIN: str(plugin),
-            "postgresql://driftbus@database:5432/driftbus": store,
-            "=broker": "=127.0.0.1",
-            "//broker:": "//127.0.0.1:",
-            "0.0.0.0": "127.0.0.1",
-            ":8750": f":{web_port}",
-        }
-        programs = [Path(sys.executable).parent, Path(mosquitto_program).parent, os.environ["PATH"]]
-        self.env = {"PATH": os.pathsep.join(map(str, programs)), "TMPDIR": str(folder)}
-
-    def start(self, name, *command, **options):
-        """The service's own command, or like `docker compose exec` another one."""
-        service, words = self.services[name], dict(self.words)
-        for mount in service["volumes"]:
-            source = self.folder / mount["source"]
-            if mount["type"] == "volume":
-                source.mkdir(mode=0o700, exist_ok=True)
-            words[mount["target"]] = str(source)
-        pattern = re.compile("|".join(map(re.escape, sorted(words, key=len, reverse=True))))
-
-        def local(text):
-            return pattern.sub(lambda match: words[match[0]], text)
-
-        env = {key: local(value) for key, value in service.get("environment", {}).items()}
-        return self.processes.start(
-            name,
-            *map(local, command or service["command"]),
-            env=self.env | env,
-            cwd=local(service.get("working_dir", "/")),
-            **options,
-        )
-
-    def healthy(self, name):
-        form, *command = self.services[name]["healthcheck"]["test"]
-        assert form == "CMD"
-        return self.start(name, *command).wait() == 0
-
-    def up(self):
-        assert self.start("init", *self.services["init"]["command"], "--bind=127.0.0.1").wait() == 0
-        for name in ("broker", "coordinator"):
-            assert not self.healthy(name)
-            self.started[name] = self.start(name)
-            self.started[name].wait_for(" running|connected to")
-            wait_until(lambda name=name: self.healthy(name), f"a healthy {name}")
-
-    def operate(self, *arguments):
-        process = self.start("coordinator", "driftbus", *arguments)
-        assert process.wait() == 0
-
-    def rounds(self):
-        history = driftbus("history", "--json", "--config", self.folder / "fleet/fleet.toml")
-        versions = map(json.loads, history.stdout.splitlines())
-        return [version for version in versions if version["version"] > 0]
+ROWS = [(i * 0.37 % 1, i * 0.73 % 1) for i in range(20_000)]
+SAMPLES = ["x1,x2,label\n", *(f"{a},{b},{int(a > b)}\n" for a, b in ROWS)]
 
 
 @pytest.fixture
-def store():
-    return None
-
-
-@pytest.fixture
-def stack(folder, plugin, mosquitto_program, store):
-    if not shutil.which("mosquitto_sub"):
-        pytest.skip("mosquitto_sub is not installed (apt install mosquitto-clients)")
-    stack = Stack(folder, plugin, mosquitto_program, store)
-    with stack.processes:
-        stack.up()
+def stack(folder, plugin):
+    needed = {"mosquitto_sub": "mosquitto-clients", "bwrap": "bubblewrap", "tini-static": "tini"}
+    for program, package in needed.items():
+        if not shutil.which(program):
+            pytest.skip(f"{program} is not installed (apt install {package})")
+    with Stack(folder) as stack:
         yield stack
+
+
+def operate(stack, *arguments, service="coordinator"):
+    """The lines that `driftbus` prints. It must have nothing to warn of."""
+    done = stack.run(service, "driftbus", *arguments)
+    assert "warning" not in done.log
+    return done.lines
+
+
+def versions(stack, origin):
+    history = driftbus("history", "--json", "--config", stack.folder / "fleet/fleet.toml")
+    stored = map(json.loads, history.stdout.splitlines())
+    return [version for version in stored if version["origin"] == origin]
+
+
+def shared_folder(stack, name):
+    """A folder of this machine that a service can write to, and its mount at /data."""
+    (path := stack.folder / name).mkdir()
+    path.chmod(0o777)
+    return path, {"type": "bind", "source": str(path), "target": "/data"}
+
+
+def start_device(stack, name):
+    """It has nothing of the server but its bundle."""
+    home, mount = shared_folder(stack, f"device-{name}")
+    (home / "bundle.json").write_text("\n".join(operate(stack, "enroll", name, "--out", "-")))
+    (home / "samples.csv").write_text("".join(SAMPLES))
+    same = {key: stack.services["init"][key] for key in ("build", "user", "working_dir", "tmpfs")}
+    stack.services[home.name] = same | {"volumes": [mount]}
+    flags = ("--dir", "agent", "--input", "samples.csv", "--rate", "300")
+    stack.run(home.name, "edge-agent", "install", "bundle.json", *flags)
+    return stack.start(home.name, "edge-agent", "run", "--config", "agent/agent.toml")
+
+
+def replay(stack, *flags):
+    """The run folder that the demo image makes of two logs."""
+    home, mount = shared_folder(stack, "lab")
+    for name, start in (("a", 1), ("b", 1001)):
+        (home / f"{name}.csv").write_text("".join([SAMPLES[0], *SAMPLES[start : start + 1000]]))
+    stack.services["lab"] = read_services("--profile", "demo")["demo"] | {"volumes": [mount]}
+    command = ("driftbus-lab", "replay", "a.csv", "b.csv", "--target", "label", "--out", "run")
+    stack.run("lab", *command, "--transport", "memory", "--learner", "numpy", *flags)
+    return home / "run"
 
 
 def test_the_services_are_confined_and_only_tls_is_public():
@@ -136,52 +85,113 @@ def test_the_services_are_confined_and_only_tls_is_public():
     assert [mount["source"] for mount in services["broker"]["volumes"]] == ["broker"]
 
 
+def test_a_service_has_only_its_user_its_mounts_and_its_environment(stack, folder, monkeypatch):
+    monkeypatch.setenv("OF_THE_HOST", "1")
+    stack.run("init")
+    script = f"""
+        id -u; grep CapEff /proc/self/status; echo "${{OF_THE_HOST:-unset}}"
+        for path in /data/secrets /mosquitto/data/server.key /etc/driftbus/spec.toml {folder}; do
+            test -e $path && echo sees $path
+        done
+        for path in / /data /mosquitto/data; do touch $path/new && echo writes $path; done
+        true
+    """
+    confined = ["1883", f"CapEff:\t{0:016}", "unset"]
+    broker = ["sees /mosquitto/data/server.key", "writes /mosquitto/data"]
+    assert stack.run("broker", "sh", "-c", script).lines == [*confined, *broker]
+    coordinator = ["sees /data/secrets", "sees /mosquitto/data/server.key", "writes /data"]
+    assert stack.run("coordinator", "sh", "-c", script).lines == [*confined, *coordinator]
+    assert not AS_ROOT or (folder / "fleet/fleet.toml").stat().st_uid == 1883
+
+
 def test_from_init_through_a_round_over_tls_to_revoke(stack, folder):
-    samples, agents = folder / "samples.csv", {}
-    rows = [(i * 0.37 % 1, i * 0.73 % 1) for i in range(20_000)]
-    samples.write_text("x1,x2,label\n" + "".join(f"{a},{b},{int(a > b)}\n" for a, b in rows))
-    for name in ("pi", "coordinator"):
-        stack.operate("enroll", name)
-        bundle, home = folder / f"fleet/{name}.bundle.json", folder / name
-        flags = ("--dir", home, "--input", samples, "--rate", "300")
-        install = stack.processes.start(
-            name, "edge-agent", "install", bundle, *flags, env=stack.env
-        )
-        assert install.wait() == 0
-        agents[name] = stack.processes.agent(home / "agent.toml")
-    wait_until(lambda: any(each["devices"] == 2 for each in stack.rounds()), "a round with both")
-    assert all("connected to mqtts://" in agent.log for agent in agents.values())
+    stack.up("broker")
+    assert not stack.healthy("coordinator")
+    stack.up()
+    stack.started["coordinator"].wait_for("connected to mqtts://broker:8883")
+    agents = {name: start_device(stack, name) for name in ("pi", "coordinator")}
+    wait_until(lambda: any(v["devices"] == 2 for v in versions(stack, "round")), "a joint round")
+    assert all(f"connected to mqtts://{HOST}:8883" in agent.log for agent in agents.values())
 
-    again = stack.start("init")
-    assert again.wait() == 0 and again.lines[0] == "nothing to change"
+    assert stack.run("init").lines[0] == "nothing to change"
 
-    stack.operate("revoke", "pi")
+    assert operate(stack, "revoke", "pi") == ["revoked example.device.pi"]
     agents["pi"].wait_for("this device was revoked")
     assert agents["pi"].running and "lost the connection" not in agents["coordinator"].log
-    logs = "".join(path.read_text() for path in (folder / "processes").iterdir())
-    passwords = [path.read_text().strip() for path in folder.rglob("*password")]
+    assert stack.started["coordinator"].stop() == 0
+    logs = [path.read_text() for path in (folder / "processes").iterdir()]
+    logs = "".join(text for text in logs if '"ca":' not in text)  # A piped bundle is no log.
+    passwords = [path.read_text().strip() for path in (folder / "fleet").rglob("*.password")]
     assert passwords and not any(password in logs for password in passwords)
 
 
+def test_without_the_brokers_volume_enrolling_fails_and_says_why(stack):
+    stack.up("broker")
+    service = stack.services["coordinator"]
+    service["volumes"] = [mount for mount in service["volumes"] if mount["source"] != "broker"]
+    enroll = stack.start("coordinator", "driftbus", "enroll", "pi")
+    assert enroll.wait() == 1 and "mount the broker's folder" in enroll.log
+
+
 def test_the_demo_profile_adds_devices_that_learn_together(stack):
-    # Three of the devices will do, at a pace that does not keep the test waiting.
-    *shell, script = stack.services["demo"]["command"]
-    script = script.replace("device-*", "device-[012]").replace("--rate 25", "--rate 150")
-    demo = stack.start("demo", *shell, script, start_new_session=True)
-    try:
-        wait_until(lambda: not demo.running or any(r["devices"] > 1 for r in stack.rounds()))
-        assert demo.running
-        os.killpg(demo.pid, signal.SIGTERM)  # as the container's init does
-        demo.wait()
-        with pytest.raises(ProcessLookupError):  # the container's end would kill any that is left
-            os.killpg(demo.pid, 0)
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(demo.pid, signal.SIGKILL)
+    stack.configure(COMPOSE_PROFILES="demo")
+    devices, command = 9, stack.services["demo"]["command"]
+    if not IMAGES:  # Three will do, at a pace that does not keep CI waiting.
+        devices = 3
+        command[-1] = command[-1].replace("device-*", "device-[012]").replace("e 25", "e 150")
+    stack.up()
+    demo = stack.started["demo"]
+
+    def connected():
+        assert demo.running, demo.log
+        return demo.log.count("connected to mqtts://broker:8883") >= devices
+
+    wait_until(connected, "every device", timeout=200)
+    wait_until(lambda: any(v["devices"] > 1 for v in versions(stack, "round")), "a joint round")
+    assert "warning: cannot read" not in demo.log
+    demo.stop()
+    assert demo.log.count("stopped: ") == devices
+
+
+def test_a_replays_fleet_starts_warm_and_keeps_its_clusters(stack):
+    run = replay(stack)
+    models = len(list(run.glob("models/*.safetensors")))
+    stack.configure(DRIFTBUS_SPEC=str(run / "fleet.toml"))
+    stack.up()
+    initial = versions(stack, "initial")
+    assert len(initial) == models > 0 and all(each["version"] > 0 for each in initial)
+    agent = start_device(stack, "pi")
+    agent.wait_for("joined cluster")
+    assert not versions(stack, "founding")
+    assert operate(stack, "revoke", "pi") == ["revoked replay.device.pi"]
+    agent.wait_for("this device was revoked")
+
+    stack.down()
+    stack.up("coordinator")
+    assert stack.started["init"].lines[0] == "nothing to change"
+    assert versions(stack, "initial")[0]["time"] == initial[0]["time"]
+
+
+def test_the_demo_image_can_compare(stack):
+    if IMAGES:
+        run = replay(stack, "--compare")
+        assert "central" in (run / "report.html").read_text()
+    else:  # This machine's libraries would hide that the image lacks one.
+        stages = (ROOT / "coordinator/Dockerfile").read_text().split("\nFROM ")
+        (demo,) = (stage for stage in stages if stage.startswith("base AS demo"))
+        assert re.search("apt-get install .*libgomp1", demo)
+
+
+def test_the_documented_upgrade_builds_the_new_release():
+    upgrading = (ROOT / "docs/upgrade.md").read_text().split("\n## ")[1]
+    starts = re.findall(r"docker compose .*\bup\b.*", upgrading)
+    assert starts and all("--build" in command for command in starts)
 
 
 def test_a_broker_that_denies_the_subscription_is_not_healthy(stack, folder):
-    stack.started["broker"].stop()
+    assert not stack.healthy("broker")
+    stack.up("broker")
+    stack.down()
     path = folder / "broker/dynamic-security.json"
     path.write_text(path.read_text().replace("$SYS/broker/uptime", "elsewhere"))
     broker = stack.start("broker")
@@ -190,23 +200,19 @@ def test_a_broker_that_denies_the_subscription_is_not_healthy(stack, folder):
     assert "u'driftbus-health'" in broker.log
 
 
-class TestTheStandbyProfile:
-    @pytest.fixture
-    def store(self):
-        if (programs := find_postgres()) is None:
-            pytest.skip("PostgreSQL is not installed (apt install postgresql)")
-        with private_server(programs) as server:
-            yield server.url
-
-    def test_either_coordinator_leads_on_postgresql(self, stack, folder):
-        standby = stack.start("standby")
-        standby.wait_for("standing by")
-        stack.started["coordinator"].kill()
-        standby.wait_for("connected to")
-        wait_until(lambda: stack.healthy("standby"), "a healthy standby")
-        stack.start("coordinator").wait_for("standing by")
-        # In a container of its own, the one that stands by would find no page at its port.
-        stack.words[":8750"] = f":{free_port()}"
-        assert stack.healthy("coordinator")
-        stack.operate("status")
-        assert not list(folder.rglob("*.sqlite"))
+def test_with_the_standby_profile_either_coordinator_leads_on_postgresql(stack, folder):
+    if find_postgres() is None:
+        pytest.skip("PostgreSQL is not installed (apt install postgresql)")
+    stack.configure(COMPOSE_PROFILES="standby", DRIFTBUS_DB_PASSWORD="pw")
+    stack.up("coordinator", "standby")
+    standby = stack.started["standby"]
+    standby.wait_for("standing by")
+    stack.started["coordinator"].kill()
+    standby.wait_for("connected to")
+    stack.wait_until_healthy("standby")
+    stack.start("coordinator").wait_for("standing by")
+    # Under Docker, the one that stands by would find no page at its own port.
+    assert stack.healthy("coordinator", own_network=True)
+    operate(stack, "status")
+    operate(stack, "enroll", "pi", service="standby")
+    assert not list((folder / "fleet").rglob("*.sqlite"))
