@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from collections import Counter
 from typing import Any
 
 import click
@@ -31,6 +32,14 @@ class CommandFolder(click.Group):
         command: click.Command = self._commands.load(cmd_name).command
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            _refuse_repeated_options(ctx, name, command, rest)
+        return name, command, rest
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             try:
@@ -42,6 +51,22 @@ class CommandFolder(click.Group):
         except (DriftbusError, OSError) as error:
             click.echo(f"error: {error}", err=True)
             ctx.exit(error.exit_code if isinstance(error, DriftbusError) else 1)
+
+
+def _refuse_repeated_options(
+    parent: click.Context, name: str | None, command: click.Command, args: list[str]
+) -> None:
+    """click would take the last value of an option that has room for one, and say nothing."""
+    ctx = click.Context(command, parent, name, resilient_parsing=True, **command.context_settings)
+    _, rest, given = command.make_parser(ctx).parse_args(list(args))
+    for option, times in Counter(given).items():
+        if not isinstance(option, click.Option) or times == 1 or option.multiple:
+            continue
+        if option.secondary_opts or not option.is_flag:
+            names = " or ".join([max(option.opts, key=len), *option.secondary_opts])
+            raise click.UsageError(f"{names} is given {times} times. Give it once.", ctx)
+    if isinstance(command, click.Group) and rest and (inner := command.get_command(ctx, rest[0])):
+        _refuse_repeated_options(ctx, rest[0], inner, rest[1:])
 
 
 def start_logging(level: int = logging.INFO) -> None:

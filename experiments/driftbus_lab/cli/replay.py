@@ -154,6 +154,9 @@ def command(
     from driftbus_lab.replaying import ReplayOptions, replay
     from driftbus_shared.config import parse
 
+    limited = [name.casefold() for name, _ in ranges]
+    if twice := next((name for name, _ in ranges if limited.count(name.casefold()) > 1), None):
+        raise click.UsageError(f"--range is given twice for {twice!r}. Give it once.")
     options = parse(reading, ReadOptions, "wrong option")
     request = Request(
         files,
