@@ -33,7 +33,8 @@ def find_postgres():
 class Server:
     """On loopback, with a password. It refuses to run as root, so root runs it as `nobody`."""
 
-    def __init__(self, programs, folder):
+    def __init__(self, programs, folder, primary=None):
+        """With a `primary`, this is a replica that follows it."""
         self.port, self._schemas = free_port(), itertools.count()
         self._programs, self._data = programs, folder / "data"
         self._options = {"cwd": folder, "user": "nobody" if os.getuid() == 0 else None}
@@ -42,6 +43,9 @@ class Server:
             shutil.chown(folder, self._options["user"])
         setup = ["-U", "fleet", "-A", "scram-sha-256", "--pwfile", "password", "--no-sync"]
         command = [programs / "initdb", "-D", self._data, "-E", "UTF8", "--no-locale", *setup]
+        if primary:
+            copy = ["-d", primary.url, "--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+            command = [programs / "pg_basebackup", "-D", self._data, *copy]
         subprocess.run(command, check=True, capture_output=True, **self._options)
         self.url = f"postgresql://fleet:{PASSWORD}@127.0.0.1:{self.port}/postgres"
         self.start()
@@ -74,9 +78,9 @@ class Server:
 
 
 @contextlib.contextmanager
-def private_server(programs):
+def private_server(programs, primary=None):
     with tempfile.TemporaryDirectory() as folder:  # Only its owner may enter pytest's.
-        server = Server(programs, Path(folder))
+        server = Server(programs, Path(folder), primary)
         try:
             yield server
         finally:

@@ -3,6 +3,9 @@
 A running coordinator renews a retained lease on `driftbus/<fleet>/coordinator` every second. A
 lease that is seen to advance has a live owner; one that stands still was left by a crash. So a new
 coordinator looks before it connects, and if two meet all the same, the younger one stops.
+
+On one store, the store's lock says who leads, so a successor does not wait for the old lease. A
+lease that keeps advancing there shows that the lock has failed, and again the younger one stops.
 """
 
 import asyncio
@@ -26,6 +29,8 @@ log = logging.getLogger(__name__)
 INTERVAL = 1.0
 _RETRY = 0.5
 _PATIENCE = 2.5 * INTERVAL
+_RENEWALS_OF_A_LEADER = 4
+"""A deposed leader's last renewals may arrive late, but not so many, one after the other."""
 
 
 class Notice(Frozen):
@@ -48,6 +53,8 @@ class Lease:
         self._spans_hosts = db.spans_hosts
         self._own = Notice(host=socket.gethostname(), store=db.place, since=time.time(), beat=0)
         self._seen: Notice | None = None
+        self._on_own_store: list[tuple[Notice, float]] = []
+        """The last renewals of another coordinator of this store, and when each was heard."""
 
     def renewal(self) -> Publication:
         self._own = self._own.model_copy(update={"beat": self._own.beat + 1})
@@ -65,9 +72,10 @@ class Lease:
         if _identity(other) == _identity(self._own):
             return False
         if other.store == self._own.store and (self._spans_hosts or other.host == self._own.host):
-            return True  # Whichever of the two does not hold the store's lock is dead or deposed.
-        before, self._seen = self._seen, other
-        alive = before and _identity(before) == _identity(other) and other.beat > before.beat
+            alive = self._keeps_advancing(other)
+        else:
+            before, self._seen = self._seen, other
+            alive = before is not None and _advanced(before, other)
         if alive and (self._own.beat == 0 or _identity(other) < _identity(self._own)):
             self.yielded = True
             raise UserError(
@@ -75,6 +83,14 @@ class Lease:
                 f"its store in {other.store!a}. Stop it first, or give this fleet another name"
             )
         return True
+
+    def _keeps_advancing(self, other: Notice) -> bool:
+        heard, now = self._on_own_store, time.monotonic()
+        if not heard or _identity(heard[-1][0]) != _identity(other):
+            heard[:] = [(other, now)]
+        elif _advanced(heard[-1][0], other) and now - heard[-1][1] > INTERVAL / 2:
+            heard[:] = [*heard, (other, now)][-_RENEWALS_OF_A_LEADER:]
+        return len(heard) == _RENEWALS_OF_A_LEADER
 
     async def look(self, broker: BrokerSettings) -> None:
         """Return once no other coordinator is at work, however long the broker takes to appear.
@@ -108,6 +124,10 @@ class Lease:
                 deadline = time.monotonic() + _PATIENCE
                 while (left := deadline - time.monotonic()) > 0:
                     self.hear(await there.receive(self.topic, left) or b"")
+
+
+def _advanced(before: Notice, after: Notice) -> bool:
+    return _identity(before) == _identity(after) and after.beat > before.beat
 
 
 def _identity(notice: Notice) -> tuple[float, str, str]:

@@ -16,21 +16,23 @@ if TYPE_CHECKING:
     from driftbus_coordinator.storage.postgres import Postgres
 
 
-def connect_postgres(url: SecretStr) -> "Postgres":
+def connect_postgres(url: SecretStr, *, writing: bool) -> "Postgres":
     try:
         from driftbus_coordinator.storage.postgres import Postgres
     except ImportError:
         raise UserError(
             "coordinator.store needs psycopg: pip install 'driftbus[postgres]'"
         ) from None
-    return Postgres(url.get_secret_value())
+    return Postgres(url.get_secret_value(), writing=writing)
 
 
 @contextlib.contextmanager
 def existing(settings: CoordinatorSettings) -> Iterator[Database]:
     """A database that has been served, without its lock: only to be read."""
     url = settings.store
-    db: Database = Sqlite.existing(settings.state_dir) if url is None else connect_postgres(url)
+    db: Database = (
+        Sqlite.existing(settings.state_dir) if url is None else connect_postgres(url, writing=False)
+    )
     with contextlib.closing(db):
         with explaining(db):
             if not schema.version_of(db):

@@ -46,7 +46,7 @@ def leading(settings: CoordinatorSettings, advice: str, *, serving: bool) -> Ite
         ):
             yield file
         return
-    with contextlib.closing(connect_postgres(settings.store)) as db:
+    with contextlib.closing(connect_postgres(settings.store, writing=True)) as db:
         with _using(settings.state_dir), explaining(db):
             if not db.take_lock(expiring=serving):
                 raise Held(db.name, advice)

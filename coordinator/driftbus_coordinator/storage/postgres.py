@@ -3,18 +3,22 @@
 The leader holds an advisory lock on the one connection that it writes through, and never opens
 another. The server ends that session when its process dies or falls silent. So the same act frees
 the lock for a standby and leaves the old leader with no way to write.
+
+A pooler such as PgBouncer lends a session to another client whenever it is outside a transaction,
+and the lock would go with it. So the leader is never outside one: each commit begins the next.
+The pooler ends a session whose client leaves in that state, which frees the lock.
 """
 
 import contextlib
 import itertools
 import re
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 
 from driftbus_coordinator.storage.database import Disconnected, Unreachable
 from driftbus_shared.errors import DriftbusError, UserError
@@ -42,15 +46,17 @@ WHERE current_setting('synchronous_commit') = 'off'
 class Postgres:
     """Each statement travels as one message, with its values bound here.
 
-    Between the messages of a longer exchange, the server's timeouts would not run.
+    Between the messages of a longer exchange, the server's timeouts would not run. If the URL names
+    several servers, `writing` passes over the replicas among them.
     """
 
     failures: tuple[type[Exception], ...] = (psycopg.Error,)
     afresh = "naming an empty database in coordinator.store"
     spans_hosts = True
 
-    def __init__(self, url: str) -> None:
-        given = _parse(url)
+    def __init__(self, url: str, *, writing: bool = True) -> None:
+        given = _parse(url) | ({"target_session_attrs": "read-write"} if writing else {})
+        self._keeps_session = self._in_transaction = False
         self.name = _without_password(given)
         self._used = time.monotonic()
         usual: dict[str, Any] = {
@@ -86,6 +92,8 @@ class Postgres:
 
     def take_lock(self, *, expiring: bool) -> bool:
         """With `expiring`, it is lost unless `confirm_lock` is called often."""
+        self.execute("BEGIN")
+        self._keeps_session = True
         self.execute(_SYNC)
         for timeout in _TIMEOUTS if expiring else ():
             self.execute(f"SET {timeout} = {round(1000 * SILENCE)}")
@@ -98,18 +106,41 @@ class Postgres:
 
     def execute(self, statement: str, values: Sequence[Any] = (), /) -> Iterable[Any]:
         started = time.monotonic()
-        cursor = self._connection.execute(statement.replace("?", "%s"), values or None)
+        with self._committing():
+            cursor = self._connection.execute(statement.replace("?", "%s"), values or None)
         self._used = started
         return cursor
 
     def executemany(self, statement: str, rows: Iterable[Sequence[Any]], /) -> None:
         cursor = psycopg.ClientCursor(self._connection)
         bound = (cursor.mogrify(statement.replace("?", "%s"), row) for row in rows)
-        while batch := ";".join(itertools.islice(bound, _ROWS_AT_ONCE)):
-            cursor.execute(batch)
+        with self._committing():
+            while batch := ";".join(itertools.islice(bound, _ROWS_AT_ONCE)):
+                cursor.execute(batch)
 
-    def transaction(self) -> AbstractContextManager[object]:
-        return self._connection.transaction()
+    def transaction(self) -> contextlib.AbstractContextManager[object]:
+        outermost = self._keeps_session and not self._in_transaction
+        return self._committing() if outermost else self._connection.transaction()
+
+    @contextlib.contextmanager
+    def _committing(self) -> Iterator[None]:
+        """In a session that is kept, commit at the end, unless a transaction around this will."""
+        if self._in_transaction or not self._keeps_session:
+            yield
+            return
+        self._in_transaction = True
+        try:
+            yield
+        except BaseException:
+            with contextlib.suppress(psycopg.Error):
+                self._connection.execute("ROLLBACK AND CHAIN")
+            raise
+        else:
+            self._connection.execute("COMMIT AND CHAIN")
+        finally:
+            self._in_transaction = False
+            if self._connection.info.transaction_status != TransactionStatus.INTRANS:
+                self.close()  # A commit that fails begins no transaction, so the lock is not safe.
 
     def hold_snapshot(self) -> None:
         self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
