@@ -48,6 +48,14 @@ def test_a_limit_is_judged_by_the_fleets_model(tmp_path, processes):
     )
 
 
+def test_a_stock_mosquitto_queues_too_little_for_a_large_fleet(tmp_path, processes):
+    broker = {"url": f"mqtt://127.0.0.1:{start_mosquitto(processes, tmp_path, stock=True)}"}
+    found = lacking(write_fleet(tmp_path, broker, coordinator={"max_devices": 1500}))
+    assert found.keys() == {"queue"}
+    assert "only 1,020 of 3,000" in found["queue"] and "max_queued_messages" in found["queue"]
+    assert not lacking(write_fleet(tmp_path, broker, coordinator={"max_devices": 500}), code=0)
+
+
 def test_nodes_that_share_nothing_and_one_that_is_down(tmp_path, processes):
     ports = [
         start_mosquitto(processes, tmp_path),

@@ -42,5 +42,6 @@ def command(config_path: Path, rules: str | None, devices: tuple[str, ...]) -> N
         click.echo("\n".join(access_rules.rules(config, devices or ["NAME"], rules)).lstrip())
         return
     checklist = Checklist()
-    asyncio.run(BrokerCheck(config.spec, config.broker, checklist).run())
+    check = BrokerCheck(config.spec, config.broker, config.coordinator.max_devices, checklist)
+    asyncio.run(check.run())
     checklist.conclude()

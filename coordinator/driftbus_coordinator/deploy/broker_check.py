@@ -4,8 +4,10 @@ It uses the coordinator's login, and topics below `driftbus/<fleet>/check/` that
 A broker may allow an account only one connection, so no check depends on having two.
 """
 
+import asyncio
 import math
 import secrets
+import time
 from contextlib import AbstractAsyncContextManager, closing, suppress
 
 from driftbus_coordinator.runtime.lease import INTERVAL
@@ -23,6 +25,10 @@ from driftbus_shared.topics import MAX_PAYLOAD, Publication, Topics
 PATIENCE = 5.0
 _SLOWEST = 100_000
 """Bytes a second. A large message gets this much longer to come back."""
+_MESSAGES_PER_DEVICE = 2
+"""When a round closes, a device's update and one more message of its may wait at the broker."""
+_LARGEST_BURST = 60_000
+"""MQTT can number 65,535 messages that await their acknowledgement."""
 
 
 def _size_needed(spec: FleetSpec) -> int:
@@ -32,7 +38,10 @@ def _size_needed(spec: FleetSpec) -> int:
 
 
 class BrokerCheck:
-    def __init__(self, spec: FleetSpec, broker: BrokerSettings, checklist: Checklist) -> None:
+    def __init__(
+        self, spec: FleetSpec, broker: BrokerSettings, max_devices: int, checklist: Checklist
+    ) -> None:
+        self._max_devices = max_devices
         self._spec, self._broker, self._list = spec, broker, checklist
         token = secrets.token_hex(4)
         self._id = f"driftbus{token}"  # a form that every broker must accept
@@ -54,6 +63,7 @@ class BrokerCheck:
             ("retained", self._retained),
             ("wills", self._wills),
             ("message size", self._size),
+            ("queue", self._queue),
             ("client ids", self._client_ids),
         ):
             verdict: Verdict
@@ -158,6 +168,44 @@ class BrokerCheck:
                 return "ok", f"{need}; the limit lies between {_kib(size)} and {_kib(larger)}"
             size = larger
         return "ok", f"{need}; Driftbus's largest, {_kib(size)}, passes too"
+
+    async def _queue(self) -> tuple[Verdict, str]:
+        devices = self._max_devices
+        needed = _MESSAGES_PER_DEVICE * devices
+        sent = min(needed, _LARGEST_BURST)
+        if (arrived := await self._burst(sent)) >= sent:
+            return "ok", f"{sent:,} messages at once all arrive"
+        return "FAIL", (
+            f"only {arrived:,} of {sent:,} messages at once arrive, so a round of over "
+            f"{arrived // _MESSAGES_PER_DEVICE:,} devices may lose updates. Raise the broker's "
+            f"queue for a client to {needed:,} or more (in Mosquitto: max_queued_messages), or "
+            f"lower coordinator.max_devices from {devices:,}"
+        )
+
+    async def _burst(self, count: int) -> int:
+        """How many of `count` messages come back, if all are sent before any is acknowledged.
+
+        The broker must queue them meanwhile. A marker that comes back shows that no more will.
+        """
+        topic, node = f"{self._root}/burst", self._nodes[0]
+        heard: set[bytes] = set()
+        session = Session(
+            node, node.client_id or self._id, on_message=lambda _, one: heard.add(one.payload)
+        )
+        with closing(session):
+            await session.open()
+            await session.subscribe([topic], 1)
+            for number in range(count):
+                session.send(Publication(topic, b"%d" % number))
+            progress, deadline = None, math.inf
+            while len(heard) < count and b"marker" not in heard and time.monotonic() < deadline:
+                if (await asyncio.wait([session.ended], timeout=0.05))[0]:
+                    break
+                if progress != (progress := (len(heard), session.in_flight)):
+                    deadline = time.monotonic() + PATIENCE
+                elif not session.in_flight:
+                    session.send(Publication(topic, b"marker"))
+        return len(heard - {b"marker"})
 
     async def _client_ids(self) -> tuple[Verdict, str]:
         longest = account(self._spec.fleet, "device", self._id.ljust(64, "x"))
