@@ -9,6 +9,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, model
 from driftbus_shared.config import Frozen, Options
 from driftbus_shared.durations import RowsOrTime, TimeLength
 from driftbus_shared.policies import PolicyTraits, traits_of
+from driftbus_shared.reading import MissingCodes, ReadingSpec
 from driftbus_shared.topics import NAME_PATTERN
 
 MAX_INPUTS = 4096
@@ -59,6 +60,9 @@ class DataSpec(Frozen):
 
     With a `horizon`, the label is the target's value that much later, and its present value is an
     input. A reading outside its column's `ranges` is a sensor's fault.
+
+    `missing` and `reading` say how the devices' logs are written, and nothing of what a model
+    means. A spec that has neither is written without their keys.
     """
 
     features: tuple[str, ...]
@@ -76,6 +80,10 @@ class DataSpec(Frozen):
     optional: tuple[str, ...] = ()
     units: dict[str, Annotated[str, Field(max_length=32)]] = Field(default_factory=dict)
     history: HistorySpec | None = None
+    missing: MissingCodes = Field((), exclude_if=lambda codes: not codes)
+    reading: ReadingSpec = Field(
+        default_factory=ReadingSpec, exclude_if=lambda reading: reading == ReadingSpec()
+    )
 
     @property
     def sources(self) -> tuple[str, ...]:

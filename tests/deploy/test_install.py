@@ -94,10 +94,12 @@ def test_the_service_is_shown_the_serial_port_that_it_is_to_read(bundle, tmp_pat
     if os.geteuid() != 0:
         assert "use sudo" in install(bundle, "--root", tmp_path, "--input", "/dev/ttyUSB0", code=2)
         return
-    install(bundle, "--root", tmp_path, "--input", "/dev/ttyUSB0")
+    install(bundle, "--root", tmp_path, "--input", "/dev/ttyUSB0", "--baud", "115200")
+    assert load_config(tmp_path / "etc/edge-agent/agent.toml").input.baud == 115200
     units = tmp_path / "etc/systemd/system"
     drop_in = (units / "edge-agent.service.d/input.conf").read_text().splitlines()
     assert {"PrivateDevices=no", "DeviceAllow=/dev/ttyUSB0 r"} <= set(drop_in)
+    assert {"DeviceAllow=char-ttyUSB r", "SupplementaryGroups=dialout"} <= set(drop_in)
     assert analyze("verify", units / system.UNIT) == (0, "")
     assert "ttyUSB0" in analyze("security", "--offline=true", units / system.UNIT)[1]
 
@@ -149,6 +151,7 @@ def test_a_newer_bundle_keeps_the_operators_settings(bundle, tmp_path):
         ({"url": "http://hub"}, [], "expected mqtt"),
         ({}, ["--broker", "mqtt://hub"], "not encrypted"),
         ({}, ["--rate", "5"], "needs --input"),
+        ({}, ["--input", "/dev/ttyUSB0", "--baud", "9601"], "expected one of"),
     ],
 )
 def test_a_bad_bundle_is_named_and_writes_nothing(bundle, tmp_path, change, flags, words):

@@ -18,6 +18,7 @@ from driftbus_shared.errors import UserError
     "[default: /var/spool/edge-agent/samples.csv]",
 )
 @click.option("--rate", type=float, help="Read --input once, at this many rows per second.")
+@click.option("--baud", type=int, help="The speed of the serial port in --input.")
 @click.option("--broker", metavar="URL", help="Reach the broker here, not where the bundle says.")
 @click.option(
     "--dir",
@@ -35,6 +36,7 @@ def command(
     bundle_file: BinaryIO,
     samples: Path | None,
     rate: float | None,
+    baud: int | None,
     broker: str | None,
     folder: Path | None,
     root: Path | None,
@@ -47,6 +49,7 @@ def command(
     """
     from driftbus_agent.config import load_config
     from driftbus_agent.deploy import configuration, system
+    from driftbus_agent.inputs.file import FileInput
     from driftbus_shared.broker import BrokerSettings
     from driftbus_shared.bundle import read_bundle
     from driftbus_shared.config import parse
@@ -55,6 +58,10 @@ def command(
         raise UserError("give --dir or --root, not both")
     if rate is not None and not (samples and 0 < rate < math.inf):
         raise UserError("--rate needs --input, and a number above 0")
+    if baud is not None:
+        if not samples:
+            raise UserError("--baud needs --input")
+        parse({"kind": "file", "path": samples, "baud": baud}, FileInput, "--baud")
     bundle = read_bundle(bundle_file.read(), getattr(bundle_file, "name", "standard input"))
     if broker:
         values = {"url": broker, "ca_file": configuration.CA}
@@ -64,13 +71,14 @@ def command(
 
     if folder:
         host = None
-        layout = configuration.Layout(folder, Path("state"), samples or Path("samples.csv"), rate)
+        source = samples or Path("samples.csv")
+        layout = configuration.Layout(folder, Path("state"), source, rate, baud)
     else:
         if samples:
             system.check_visible(samples)
         host = system.System(root or Path("/"))
         source = samples or system.SAMPLES
-        layout = configuration.Layout(host.config_dir, system.STATE_DIR, source, rate)
+        layout = configuration.Layout(host.config_dir, system.STATE_DIR, source, rate, baud)
     configuration.check(bundle, layout.folder)
     if host:
         host.add_user(samples)

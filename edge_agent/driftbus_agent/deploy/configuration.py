@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from driftbus_agent.config import load_config
+from driftbus_agent.inputs.file import is_device
 from driftbus_agent.storage.spec_file import spec_bytes
 from driftbus_shared.bundle import Bundle
 from driftbus_shared.errors import UserError
@@ -26,12 +27,7 @@ class Layout:
     state_dir: Path
     samples: Path
     rate: float | None = None
-
-
-def is_device(path: Path) -> bool:
-    """By its name, as it may not be plugged in yet."""
-    path = path.resolve()
-    return path.is_relative_to("/dev") and not path.is_relative_to("/dev/shm")
+    baud: int | None = None
 
 
 def check(bundle: Bundle, folder: Path) -> None:
@@ -89,8 +85,9 @@ def _quoted(value: object) -> str:
 
 def _text(bundle: Bundle, layout: Layout) -> str:
     stream = is_device(layout.samples) or layout.samples.is_fifo()
-    kind = 'kind = "file"' if stream or layout.rate else 'kind = "follow"'
+    kind = 'kind = "file"' if stream or layout.rate or layout.baud else 'kind = "follow"'
     rate = f"rate = {layout.rate}\n" if layout.rate else ""
+    baud = f"baud = {layout.baud}\n" if layout.baud else ""
     return f"""\
 format = 1
 fleet = "{bundle.spec.fleet}"
@@ -106,5 +103,5 @@ ca_file = "{CA}"
 
 [input]
 {kind}
-{rate}path = {_quoted(layout.samples)}
+{rate}{baud}path = {_quoted(layout.samples)}
 """

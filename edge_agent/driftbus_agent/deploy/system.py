@@ -8,7 +8,8 @@ import sys
 from importlib import resources
 from pathlib import Path
 
-from driftbus_agent.deploy.configuration import CONFIG, PASSWORD, is_device
+from driftbus_agent.deploy.configuration import CONFIG, PASSWORD
+from driftbus_agent.inputs.file import is_device
 from driftbus_shared.errors import DriftbusError, UserError
 from driftbus_shared.files import write_atomically
 
@@ -28,17 +29,26 @@ def unit_text(python: str) -> str:
 
 
 def device_text(device: Path, group: int | str) -> str:
-    """A drop-in that shows the service this one device, which the unit would hide."""
+    """A drop-in that shows the service its serial port, which the unit would hide.
+
+    systemd turns a path into a device's number when the service starts. A USB adapter may be
+    absent then, or come back under another number, so its whole class is allowed too. A class is
+    known only once its driver is loaded.
+    """
     path = str(device).replace("%", "%%")
     return f"""\
 # Written by `edge-agent install`, for the input in agent.toml.
+[Unit]
+Wants=modprobe@usbserial.service modprobe@cdc_acm.service
+After=modprobe@usbserial.service modprobe@cdc_acm.service
+
 [Service]
 PrivateDevices=no
 DevicePolicy=closed
 DeviceAllow={path} r
+DeviceAllow=char-ttyUSB r
+DeviceAllow=char-ttyACM r
 SupplementaryGroups={group}
-# Unplugging it ends the input, and with it the agent.
-Restart=always
 """
 
 

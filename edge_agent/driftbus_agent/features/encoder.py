@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from driftbus_agent.formats.fields import as_number
+from driftbus_agent.formats.missing import Missing
 from driftbus_agent.formats.names import fold
 from driftbus_agent.formats.numbers import BLANKS, NumberColumn, UnreadableError
 from driftbus_shared.scaling import LARGEST
@@ -69,7 +70,8 @@ class Encoder:
     """Encodes one device's records. Never raises: what it cannot use, it counts.
 
     A value may be a number, None, or text such as `24,77g/s`. Every finite number is believed,
-    unless it lies outside its column's range.
+    unless it lies outside its column's range. A label may come straight from the caller, so
+    the fleet's codes for no value and its decimal mark apply here too.
     """
 
     def __init__(self, data: DataSpec) -> None:
@@ -77,7 +79,8 @@ class Encoder:
         self._data = data
         columns = (*data.features, data.target)
         self._words = {name: Vocabulary(data.words(name)) for name in columns if data.words(name)}
-        self._spellings = {name: NumberColumn() for name in columns}
+        self._spellings = {name: NumberColumn(data.reading.decimal) for name in columns}
+        self._missing = Missing(data.missing, data.reading.decimal)
         self._features = [(name, *range_of(data, name)) for name in data.features]
         self._lowest, self._highest = range_of(data, data.target)
 
@@ -103,7 +106,11 @@ class Encoder:
     def label(self, cell: object) -> float | None:
         """A class's position, or the target's value as read. None if it is neither."""
         target = self._data.target
-        if math.isnan(value := self._read(target, cell)):
+        cell = None if self._missing.matches_text(cell) else cell
+        value = self._read(target, cell)
+        if target not in self._words and value in self._missing.numbers:
+            value = math.nan
+        if math.isnan(value):
             if target in self._words and not _is_blank(cell):
                 self.counts.unknown_labels += 1
             else:

@@ -1,9 +1,9 @@
 """From the cells of one row to the values of the wanted columns."""
 
-import contextlib
 from collections.abc import Mapping
 
-from driftbus_agent.formats.names import fold, shown
+from driftbus_agent.formats.missing import Missing
+from driftbus_agent.formats.names import shown
 from driftbus_agent.formats.numbers import NumberColumn, UnreadableError
 from driftbus_agent.formats.options import Columns, ValueOptions
 from driftbus_agent.formats.times import TimeColumn
@@ -13,15 +13,17 @@ class Fields:
     """Converts cells, and remembers each column's unit and decimal mark from row to row."""
 
     def __init__(self, columns: Columns, options: ValueOptions) -> None:
+        options = options.completed(columns.reading)
         marks: set[str] = set()
         self._numbers = {name: NumberColumn(options.decimal, marks) for name in columns.numbers}
         self.time = columns.time
         self.times = TimeColumn(options, columns.time or "")
-        self._missing = {fold(word) for word in options.missing}
-        self._missing_numbers: set[float | None] = set()
-        for word in options.missing:
-            with contextlib.suppress(UnreadableError):
-                self._missing_numbers.add(NumberColumn(options.decimal).read(word))
+        self._missing = Missing((*columns.missing, *options.missing), options.decimal)
+
+    @property
+    def inferred_decimals(self) -> set[str]:
+        """The decimal marks that were taken from other cells, to read one such as `1,234`."""
+        return {column.inferred for column in self._numbers.values()} - {""}
 
     def note(self, cells: Mapping[str, object]) -> None:
         """Learn the decimal marks and the order of day and month from a row before it is read."""
@@ -36,11 +38,11 @@ class Fields:
         values: dict[str, float | str | None] = {}
         for name, cell in cells.items():
             try:
-                if cell is None or (self._missing and fold(str(cell)) in self._missing):
+                if cell is None or self._missing.matches_text(cell):
                     values[name] = None
                 elif column := self._numbers.get(name):
                     value = column.read(cell) if isinstance(cell, str) else as_number(cell)
-                    values[name] = None if value in self._missing_numbers else value
+                    values[name] = None if value in self._missing.numbers else value
                 elif name == self.time:
                     values[name] = self.times.read(cell)
                 else:

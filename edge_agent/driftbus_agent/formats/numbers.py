@@ -101,6 +101,8 @@ class NumberColumn:
     """Reads one column's numbers. `file_marks` is shared by the columns of a file."""
 
     def __init__(self, decimal: str | None = None, file_marks: set[str] | None = None) -> None:
+        self.inferred = ""
+        """The mark by which an ambiguous cell was read, where the cell alone would not be."""
         self._decimal = decimal
         self._file_marks = set() if file_marks is None else file_marks
         self._mark = ""
@@ -133,7 +135,10 @@ class NumberColumn:
         if written.unit or written.digits.strip("0.,"):  # A bare 0 is 0 in any unit.
             self._check_unit(text, written.unit)
         if written.mark == "?":
-            return written.value(self._decimal or self._mark or self._assume(text, written))
+            mark = self._decimal or self._mark or self._assume(text, written)
+            if not self._decimal and "," in mark + written.digits:
+                self.inferred = mark
+            return written.value(mark)
         if written.mark and not self._mark:
             self.note(text)
             if self._assumed and self._assumed[1] != written.mark:

@@ -52,7 +52,8 @@ class Table:
         close: Callable[[], None] = lambda: None,
     ) -> None:
         self.file, self.close, self.times = file, close, fields.times
-        self.records, self._fields, self._live = records, fields, live
+        self.records, self.fields, self._live = records, fields, live
+        self.times.current = False
         self.times.entitle(self.title(fields.time or ""))
 
     @property
@@ -79,7 +80,7 @@ class Table:
             ahead = list(itertools.islice(self.records.rows, 1 if self._live else LOOK_AHEAD))
             for _, cells in ahead:
                 if not isinstance(cells, str):
-                    self._fields.note(cells)
+                    self.fields.note(cells)
             for line, cells in itertools.chain(ahead, self.records.rows):
                 yield self._row(line, cells)
         finally:
@@ -93,7 +94,7 @@ class Table:
         if isinstance(cells, str):
             return Row(self.file, line, {}, f"{self.file}, line {line}: {cells}")
         try:
-            return Row(self.file, line, self._fields.read(cells))
+            return Row(self.file, line, self.fields.read(cells))
         except UnreadableError as error:
             problem = f"{self.file}, line {line}, {error}"
             if isinstance(error, AmbiguousError) and not self._live:
@@ -115,6 +116,7 @@ def read_table(
     and an ambiguous number costs only its row, where in a file it is a `UserError`. A stream's
     `read1`, or else `read`, must block until it has something, and give b"" only at the end.
     """
+    options = options.completed(columns.reading)
     with ExitStack() as stack:
         if isinstance(source, Path):
             file, live = name or str(source), not source.is_file()

@@ -15,7 +15,8 @@ from driftbus_agent.formats.numbers import (
     UnreadableError,
     is_blank,
 )
-from driftbus_agent.formats.options import TIME_UNITS, ValueOptions, option_hint, zone_named
+from driftbus_agent.formats.options import option_hint
+from driftbus_shared.reading import TIME_UNITS, ValueFormat, zone_named
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,8 @@ _EXCEL_EPOCH = datetime(1899, 12, 30)
 _EXCEL_DAYS = (36_526, 54_789)
 """The years 2000 to 2049."""
 _NO_DATE = datetime(4, 1, 1)
+_RESENT = 60.0
+"""Seconds of rows that a sender may repeat after a restart."""
 
 _COUNT = re.compile(r"[-+]?\d+(?:[.,]\d*)?(?:[eE][-+]?\d+)?")
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d[0-5]\d([0-5]\d)?)?")
@@ -58,11 +61,16 @@ def is_date(text: str) -> bool:
 
 
 class TimeColumn:
-    """Reads one column's times. Its `title` may name a unit or an offset: `Time [ms]`."""
+    """Reads one column's times. Its `title` may name a unit or an offset: `Time [ms]`.
 
-    def __init__(self, options: ValueOptions, title: str = "") -> None:
+    While it is `current`, rows are taken to be read when they are made, and not from a backlog.
+    """
+
+    def __init__(self, options: ValueFormat, title: str = "") -> None:
         self.order: str | None = options.date_order
         self.needs_order = self.zone_assumed = False
+        self.current = True
+        self._resumed: tuple[float, float] | None = None
         self._options = options
         self._zone = zone_named(options.timezone) if options.timezone else None
         self._per_second = TIME_UNITS.get(options.time_format or "")
@@ -78,6 +86,15 @@ class TimeColumn:
             self._zone = zone_named(found[1])
         if found := _UNIT_IN_TITLE.search(title.lower()):
             self._titled_unit = (1e3, 1e6, 1e9, 1.0)[(found.lastindex or 0) - 1]
+
+    @property
+    def latest(self) -> tuple[float | None, float]:
+        """The last time that was read, and the step that led to it."""
+        return self._last, self._step
+
+    def resume(self, last: float | None, step: float) -> None:
+        """The next time follows on `last`, which was read before a restart or from another file."""
+        self._resumed = None if last is None else (last, step)
 
     def note(self, cell: object) -> None:
         """Learn the order of day and month from a cell that lies ahead."""
@@ -108,7 +125,7 @@ class TimeColumn:
         if self._last is not None:
             self._step = max(seconds - self._last, 0.0)
             self._repeats |= seconds == self._last
-        self._last = seconds
+        self._last, self._resumed = seconds, None
         return seconds
 
     def _seconds(self, cell: object, text: str) -> float:
@@ -204,10 +221,21 @@ class TimeColumn:
             return moment.timestamp()
         first = moment.replace(tzinfo=self._zone or UTC).timestamp()
         second = moment.replace(tzinfo=self._zone or UTC, fold=1).timestamp()
-        if second <= first or self._last is None or (first == self._last and self._repeats):
-            return first
-        expected = self._last + self._step  # the clocks went back, and this hour comes twice
-        return first if abs(first - expected) < abs(second - expected) else second
+        return second if second > first and self._is_second_pass(first, second) else first
+
+    def _is_second_pass(self, first: float, second: float) -> bool:
+        """The clocks went back, so a time may mean either of two moments."""
+        last, step = self._resumed or self.latest
+        if self._resumed or last is None:
+            if self.current and abs(datetime.now(UTC).timestamp() - second) < (second - first) / 2:
+                return True
+            if last is None or last > second + _RESENT:
+                return False
+            if abs(first - last) > _RESENT:  # Any time may have passed, but none has gone back.
+                return first < last
+        elif first == last and self._repeats:
+            return False
+        return abs(second - last - step) <= abs(first - last - step)
 
 
 def _zone_needed(why: str) -> AmbiguousError:

@@ -13,6 +13,7 @@ from driftbus_agent.formats.numbers import UnreadableError
 from driftbus_agent.formats.options import ValueOptions
 from driftbus_agent.formats.times import TimeColumn
 from driftbus_agent.inputs import Input
+from driftbus_agent.inputs._continuity import last_time
 from driftbus_agent.serving.clock import wall_clock
 from driftbus_agent.serving.pipeline import Rejected, SamplePipeline, Values
 
@@ -52,7 +53,6 @@ class Gateway:
         """Whether the last message held readings, and not one whole sample."""
         self._source, self._pipeline = source, pipeline
         self._scattered = scattered if source.join is None else source.join
-        self._times = TimeColumn(ValueOptions(timezone=source.timezone))
         self._begin()
 
     @property
@@ -82,7 +82,10 @@ class Gateway:
         data = self._pipeline.data
         self._columns, self._names = self._pipeline.columns, (*data.features, data.target)
         self._needed = {*data.sources} - {*data.optional}
-        self._joiner = Joiner(self._names, [data.target], self._source.hold)
+        options = self._source.completed(data.reading)
+        self._times = TimeColumn(ValueOptions(timezone=options.timezone))
+        self._times.resume(*last_time(self._pipeline))
+        self._joiner = Joiner(self._names, [data.target], options.hold)
         self._series: dict[str, str | None] = {}
         self._whole: set[str] = set()
         """The series that have sent whole samples. A part from one of them has lost a reading."""

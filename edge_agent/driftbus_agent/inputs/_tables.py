@@ -74,7 +74,8 @@ class TableInput(Input, ReadOptions):
     ) -> Table:
         columns = columns or pipeline.columns
         table = read_table(source, self, columns, name=name, live=live)
-        if not (self.long or _has_target(table, columns)) and table.columns != columns.inherited:
+        long = self.completed(columns.reading).long
+        if not (long or _has_target(table, columns)) and table.columns != columns.inherited:
             log.info("%s starts without %r: rows without it are not learned", name, columns.target)
         pipeline.absences.titles = lambda: table.columns
         pipeline.check_columns = functools.partial(self._require, columns, table)
@@ -95,7 +96,7 @@ class TableInput(Input, ReadOptions):
             return f"{path} is {'empty' if empty else 'readable'}"
         columns = Columns.of(data, need_target=False).renamed(self.columns)
         with read_table(path, self, columns) as table:
-            if self.long:
+            if self.completed(data.reading).long:
                 return f"{path} has one reading to a row"
             if _has_target(table, columns):
                 return f"{path} has the features and the target"

@@ -9,6 +9,7 @@ from typing import BinaryIO, cast
 
 from driftbus_agent.formats import Columns, Table, read_table
 from driftbus_agent.formats.position import Position
+from driftbus_agent.inputs._continuity import Continuity
 from driftbus_agent.inputs._resuming import marked
 from driftbus_agent.inputs._series import Series
 from driftbus_agent.inputs._succession import Succession
@@ -43,6 +44,7 @@ class FollowInput(TableInput):
             return read_table(path, self, replace(pipeline.columns, inherited=header))
 
         files = Succession(self.path, stop, read)
+        times = Continuity(pipeline)
         position, finished = pipeline.position, False
         header = position.origin.columns if position else ()
         while found := files.next(position, finished):
@@ -65,7 +67,7 @@ class FollowInput(TableInput):
                     tail, part.path, pipeline, _as_of(columns) if old else columns
                 )
                 header = table.records.header()
-                for row, newest in marked(table):
+                for row, newest in marked(times.rows(table, after)):
                     if row.line > after:
                         line, mark = row.line, newest
                         position = Position(tail.origin._replace(columns=header), line, mark)

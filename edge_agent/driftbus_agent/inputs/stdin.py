@@ -5,6 +5,7 @@ import threading
 from dataclasses import replace
 from typing import BinaryIO, ClassVar, cast
 
+from driftbus_agent.inputs._continuity import Continuity
 from driftbus_agent.inputs._tables import Rows, TableInput
 from driftbus_agent.serving.pipeline import SamplePipeline
 from driftbus_shared.spec import DataSpec
@@ -44,12 +45,12 @@ class StdinInput(TableInput):
         return "standard input is read when the agent runs"
 
     def rows(self, pipeline: SamplePipeline, stop: threading.Event) -> Rows:
-        stream = _Stdin(pipeline)
+        stream, times = _Stdin(pipeline), Continuity(pipeline)
         header: tuple[str, ...] = ()
         while not stream.ended:
             columns = replace(pipeline.columns, inherited=header)
             table = self.open(cast(BinaryIO, stream), "standard input", pipeline, columns)
-            for row in table:
+            for row in times.rows(table):
                 yield row, None
             header = table.records.header()
 

@@ -131,6 +131,7 @@ def _load(request: Request) -> Logs:
 
     by_cell: dict[object, str] = {}
     devices: dict[str, _Device] = {}
+    decimals: set[str] = set()
     zone_assumed, titles = False, Titles(request)
     for path in request.files:
         accepted, first_problem = 0, ""
@@ -153,9 +154,13 @@ def _load(request: Request) -> Logs:
             devices[name].add(row)
             accepted += 1
         zone_assumed |= table.times.zone_assumed
+        decimals |= table.fields.inferred_decimals
         if not accepted:
             raise UserError(f"{path} has no row that can be read.{first_problem}")
 
+    if len(decimals) == 1:  # A device reads rows as they come, and cannot look ahead for the mark.
+        reading = logs.data.reading.model_copy(update={"decimal": decimals.pop()})
+        logs.data = logs.data.model_copy(update={"reading": reading})
     totals: Counter[str] = Counter()
     for name, device in devices.items():
         logs.streams[name] = device.stream()

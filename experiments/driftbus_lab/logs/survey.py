@@ -12,6 +12,7 @@ from driftbus_lab.logs.kinds import Kind, find_kinds
 from driftbus_lab.logs.request import Request
 from driftbus_shared.config import parse
 from driftbus_shared.errors import UserError
+from driftbus_shared.reading import TableFormat
 from driftbus_shared.spec import MAX_CLASSES, DataSpec, Task
 
 MAX_CATEGORIES = 256
@@ -74,6 +75,9 @@ def survey(request: Request) -> tuple[DataSpec, list[str]]:
         "horizon": request.horizon,
         "ranges": {_spelt(n, (*features, request.target)): r for n, r in request.ranges.items()},
         "optional": [_spelt(name, features) for name in request.optional],
+        "missing": request.options.missing,
+        "reading": request.options.model_dump(include=set(TableFormat.model_fields))
+        | {"columns": request.columns},
     }
     return parse(values, DataSpec, _files(request)), left_out
 

@@ -9,10 +9,10 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from driftbus_agent.formats.options import zone_named
 from driftbus_lab.run_folder.run import Run
 from driftbus_lab.scoring.prediction import times_of
 from driftbus_shared.model import Array
+from driftbus_shared.reading import zone_named
 from driftbus_shared.sentences import count_text, length_text
 
 _DAY = 86_400

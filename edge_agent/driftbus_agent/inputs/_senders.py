@@ -1,0 +1,96 @@
+"""Rows from a named pipe or a serial port, whose sender may leave and come back at any moment.
+
+What each sender writes is a table of its own. One without a header goes on under the last.
+"""
+
+import codecs
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from driftbus_agent.formats import Row
+from driftbus_agent.inputs._continuity import Continuity
+from driftbus_agent.inputs._pipe import pipe_bytes
+from driftbus_agent.inputs._serial import port_bytes
+from driftbus_agent.inputs._tables import Rows, TableInput
+from driftbus_agent.inputs._tail import Cut
+from driftbus_agent.serving.pipeline import SamplePipeline
+from driftbus_shared.errors import UserError
+
+
+class _Sender:
+    """A stream that ends when its sender leaves, or between two lines when the spec changes.
+
+    It hands over a line at most, so a table that is given up takes nothing with it.
+    """
+
+    def __init__(self, chunks: Iterator[bytes], pipeline: SamplePipeline) -> None:
+        self._chunks, self._pipeline = chunks, pipeline
+        self._lines: deque[bytes] = deque()
+        self._between_lines = True
+        self.columns = pipeline.columns
+
+    def wait(self, prefix: bytes) -> bool:
+        """Until there is something for another table, or else the input is stopped."""
+        if not self._lines:
+            self._lines.extend(next(filter(None, self._chunks), b"").splitlines(keepends=True))
+        if self._lines:
+            self._lines[0] = prefix + self._lines[0]
+        self.columns, self._between_lines = self._pipeline.columns, False
+        return bool(self._lines)
+
+    def read(self, size: int) -> bytes:
+        if not self._lines:
+            self._lines.extend(next(self._chunks, b"").splitlines(keepends=True))
+        if self._between_lines and (not self._lines or self._pipeline.columns is not self.columns):
+            return b""
+        if not self._lines:
+            raise Cut
+        line = self._lines.popleft()
+        self._between_lines = line.endswith((b"\n", b"\r", b"\0"))  # the last as in UTF-16
+        return line
+
+
+def sent_rows(
+    source: TableInput,
+    path: Path,
+    baud: int | None,
+    pipeline: SamplePipeline,
+    stop: threading.Event,
+) -> Rows:
+    """Only a pipe's first header is refused if it is wrong. On a port, it may be noise."""
+    name, is_port = str(path), not path.is_fifo()
+    lost: list[str] = []
+    guessed = is_port and source.completed(pipeline.columns.reading).encoding is None
+    chunks = (
+        port_bytes(path, baud, guessed, stop, lost.append) if is_port else pipe_bytes(path, stop)
+    )
+    sender, times = _Sender(chunks, pipeline), Continuity(pipeline)
+    header: tuple[str, ...] = ()
+    forgiving = is_port
+
+    def losses() -> Rows:
+        while lost:
+            yield Row(name, 0, {}, f"{name}: {lost.pop(0)}"), None
+
+    with contextlib.closing(chunks):
+        while sender.wait(codecs.BOM_UTF8 * guessed):  # or noise could pass for another encoding
+            columns, table = replace(sender.columns, inherited=header), None
+            try:
+                table = source.open(cast(BinaryIO, sender), name, pipeline, columns)
+                table.times.current = forgiving = True
+                for row in times.rows(table):
+                    yield from losses()
+                    yield row, None
+            except Cut:
+                lost.append("the sender left in the middle of a row")
+            except UserError as error:
+                if not forgiving:
+                    raise
+                lost.append(str(error))
+            header = table.records.header() if table else header
+            yield from losses()
