@@ -81,6 +81,7 @@ class CompanyFleet(LiveFleet):
 
 
 def write_fleet(folder, broker, **tables):
+    tables.setdefault("coordinator", {"max_devices": 50})  # so that check-broker is quick
     return _with(fleet_toml(folder, "", policy={"name": "global"}, **tables), broker=broker)
 
 

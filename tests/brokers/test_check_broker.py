@@ -52,8 +52,16 @@ def test_a_stock_mosquitto_queues_too_little_for_a_large_fleet(tmp_path, process
     broker = {"url": f"mqtt://127.0.0.1:{start_mosquitto(processes, tmp_path, stock=True)}"}
     found = lacking(write_fleet(tmp_path, broker, coordinator={"max_devices": 1500}))
     assert found.keys() == {"queue"}
-    assert "only 1,020 of 3,000" in found["queue"] and "max_queued_messages" in found["queue"]
+    assert "only 1,020 of 2,000" in found["queue"] and "max_queued_messages" in found["queue"]
     assert not lacking(write_fleet(tmp_path, broker, coordinator={"max_devices": 500}), code=0)
+
+
+def test_a_queue_that_holds_a_small_burst_is_tried_with_the_whole(tmp_path, processes):
+    port = start_mosquitto(processes, tmp_path, "max_queued_messages 2200", stock=True)
+    config = write_fleet(
+        tmp_path, {"url": f"mqtt://127.0.0.1:{port}"}, coordinator={"max_devices": 1200}
+    )
+    assert "only 2,220 of 2,400" in lacking(config)["queue"]
 
 
 def test_nodes_that_share_nothing_and_one_that_is_down(tmp_path, processes):

@@ -27,6 +27,9 @@ _SLOWEST = 100_000
 """Bytes a second. A large message gets this much longer to come back."""
 _MESSAGES_PER_DEVICE = 2
 """When a round closes, a device's update and one more message of its may wait at the broker."""
+_FIRST_BURST = 2_000
+_LONGEST_BURST = 30.0
+"""Seconds. The full burst is not sent if the first shows that it would take longer."""
 _LARGEST_BURST = 60_000
 """MQTT can number 65,535 messages that await their acknowledgement."""
 
@@ -172,9 +175,19 @@ class BrokerCheck:
     async def _queue(self) -> tuple[Verdict, str]:
         devices = self._max_devices
         needed = _MESSAGES_PER_DEVICE * devices
-        sent = min(needed, _LARGEST_BURST)
-        if (arrived := await self._burst(sent)) >= sent:
-            return "ok", f"{sent:,} messages at once all arrive"
+        full = min(needed, _LARGEST_BURST)
+        for sent in sorted({min(_FIRST_BURST, full), full}):
+            started = time.monotonic()
+            if (arrived := await self._burst(sent)) < sent:
+                break
+            if sent == full:
+                return "ok", f"{sent:,} messages at once all arrive"
+            rate = sent / (time.monotonic() - started)
+            if full / rate > _LONGEST_BURST:
+                return "warn", (
+                    f"{sent:,} messages at once all arrive, but only {rate:,.0f} a second, so the "
+                    f"{needed:,} that coordinator.max_devices needs were not tried"
+                )
         return "FAIL", (
             f"only {arrived:,} of {sent:,} messages at once arrive, so a round of over "
             f"{arrived // _MESSAGES_PER_DEVICE:,} devices may lose updates. Raise the broker's "
