@@ -24,7 +24,8 @@ class Decisions:
         is_member = self._membership.base is not None
         if is_member and isinstance(self._phase, Probation):
             held = self._verdict.samples if isinstance(self._verdict, Join) else []
-            self._phase = DriftMonitor(self._membership, held)
+            won = isinstance(self._verdict, Found) and self._phase.window.ripe
+            self._phase = DriftMonitor(self._membership, held, self._phase.window if won else None)
         elif not is_member and isinstance(self._phase, DriftMonitor):
             self._begin_probation(None)
         self._membership.watched = self._to_watch()

@@ -39,15 +39,19 @@ class Alarm(NamedTuple):
 
 
 class DriftMonitor:
-    """`held` are samples that the cluster may learn once they are cleared."""
+    """`held` are samples that the cluster may learn once they are cleared.
 
-    def __init__(self, membership: Membership, held: list[Sample]) -> None:
+    A founder brings its probation's `window`. The challenger's errors there show what is usual for
+    the new cluster, so a change just after the founding is not taken for usual.
+    """
+
+    def __init__(self, membership: Membership, held: list[Sample], window: Window | None) -> None:
         self._membership = membership
         self._task = membership.spec.data.task
         self._settings = membership.spec.policy.guarded
         self._clears = "clearance" not in self._settings.without
         self._held = held
-        self._window = Window(membership)
+        self._window = window or Window(membership)
         self._window.score()
         self._measure = self._window.measure
         self._armed = False
@@ -56,6 +60,11 @@ class DriftMonitor:
         self._sums: dict[int, tuple[float, int]] = {}
         """Each rise's CUSUM while it is above 0, and the samples since it left 0."""
         self._low = self._high = np.empty(0)
+        if window:
+            window.keep(min(len(window.own), len(window.y) // 2))
+            window.base = window.own
+            if membership.base and len(window.y) >= MIN_SAMPLES:
+                self._review(membership.base)
 
     def update(self, sample: Sample, base: Version, output: Array) -> Alarm | None:
         """`output` is that of `base`, the cluster's model."""

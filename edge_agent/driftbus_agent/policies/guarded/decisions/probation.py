@@ -51,29 +51,35 @@ class Probation:
         self._newcomer = alarm is None
         self._usual = alarm.reason.values.get("expected", math.inf) if alarm else math.inf
         self._settings = membership.spec.policy.guarded
-        self._window = (alarm and alarm.window) or Window(membership)
+        self.window = (alarm and alarm.window) or Window(membership)
         self._samples: list[Sample] = []
         self._seen = 0
         if alarm:
-            self._window.score()
+            self.window.score()
             for sample in alarm.suspects:
                 self.add(sample)
 
     @property
     def due(self) -> bool:
-        return self._seen >= MIN_SAMPLES and len(self._window.fresh) * _GROWTH >= len(self._samples)
+        return self._seen >= MIN_SAMPLES and len(self.window.fresh) * _GROWTH >= len(self._samples)
 
     def add(self, sample: Sample) -> None:
         self._seen += 1
         self._samples.append(sample)
-        self._window.fresh.append(sample)
+        self.window.fresh.append(sample)
         self._membership.train(sample)
 
     def review(self) -> Join | Found | None:
         """Judge by the newer half of the samples. In a gradual drift the older half is mixed."""
-        window, measure = self._window, self._window.measure
+        window, measure = self.window, self.window.measure
         window.score()
         del self._samples[: -len(window.y)]
+        if since := window.since_change():
+            self._start_over(since)
+            window.keep(since)
+            window.own, self._seen = window.own[:0], since
+            window.score()
+            return None
         half = slice(-max(len(window.y) // 2, MIN_SAMPLES), None)
         y, own, loss = window.y[half], math.inf, None
         if len(window.own) >= len(y):
@@ -93,7 +99,7 @@ class Probation:
         self, best: Version, given: Array, half: slice, own: float, loss: float | None
     ) -> Join | Found | None:
         """`given` are the best model's answers. `own` is the error of a useful challenger."""
-        window, measure, threshold = self._window, self._window.measure, self._settings.threshold
+        window, measure, threshold = self.window, self.window.measure, self._settings.threshold
         errors = measure.errors(given, window.y)
         useful, dependence = window.useful(errors[half]), window.dependence(errors[half])
         expected = measure.untrained(best.model.scaling) if best.loss is None else best.loss
@@ -119,30 +125,30 @@ class Probation:
         if window.ripe and (lead > (0 if over else threshold * dependence) or (over and lasts)):
             older = errors[: half.start]
             if len(older) and window.rose(older, errors[half]) > threshold * dependence:
-                self._drop_older(half)
+                self._start_over(-half.start)  # The change was still under way in the older half.
             return Found(best.cluster, reason("challenger won", values), loss)
         if over and useful:
             return Join(best.cluster, reason("probation over", values), self._samples[half])
         return None
 
-    def _drop_older(self, half: slice) -> None:
-        """The change was still under way in the older half. A challenger that has learned both
-        concepts is a poor start, and its cluster would take long to get over it."""
-        if len(self._samples) > -half.start:
-            self._samples = self._samples[half]
+    def _start_over(self, count: int) -> None:
+        """Train a new challenger on the newest `count` samples. One that has learned two concepts
+        is a poor start, and its cluster would take long to get over it."""
+        if len(self._samples) > count:
+            self._samples = self._samples[-count:]
             self._membership.start_over()
             self._membership.train(*self._samples)
 
     def _can_teach(self, version: Version) -> bool:
         """Whether a young model errs for want of inputs like these. Dead ones teach nothing."""
-        x, scaling = self._window.x, version.model.scaling
-        young = self._window.young(version)
+        x, scaling = self.window.x, version.model.scaling
+        young = self.window.young(version)
         apart = abs(np.median(x, axis=0) - scaling.mean) > REACH * np.array(scaling.scale)
         return young and self._membership.spec.rescales and bool((apart & (x != x[0]).any(0)).any())
 
     def _harmless(self, errors: Array) -> bool:
         """Whether a model does no worse than a constant. A flat target is no test of that."""
-        window = self._window
+        window = self.window
         unaided = mean(window.measure, window.measure.unaided(window.y))
         flat = self._membership.spec.data.task == "regression" and not np.ptp(window.y)
         return flat or window.against(errors, unaided) < 0

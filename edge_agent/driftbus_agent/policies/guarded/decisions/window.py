@@ -61,6 +61,35 @@ class Window:
         base = [membership.base.model] if membership.base else []
         self._frozen = membership.backend.panel([membership.live.learner.model(), *base])
 
+    def keep(self, count: int) -> None:
+        """Forget all but the newest `count` scored samples."""
+        self.x, self.y, self.own, self.base = (
+            values[max(len(values) - count, 0) :]
+            for values in (self.x, self.y, self.own, self.base)
+        )
+
+    def since_change(self) -> int | None:
+        """How many of the newest samples follow a rise in the live model's errors, if they rose.
+
+        That model gets better as it learns, so each stretch is compared with the newer half of the
+        samples before it. As for a member, only inputs that it has seen the like of count.
+        """
+        known = len(self.own)
+        if known <= 2 * MIN_SAMPLES:
+            return None
+        x, y = self.x[-known:], self.y[-known:]
+        errors, unaided = self.measure.errors(self.own, y), self.measure.unaided(y)
+        best, since = self._settings.threshold, None
+        for count in np.unique(np.geomspace(4, known - 2 * MIN_SAMPLES, 12).astype(int)).tolist():
+            before, seen = slice((known - count) // 2, -count), x[:-count]
+            familiar = ((seen.min(0) <= x[-count:]) & (x[-count:] <= seen.max(0))).all(1)
+            older, newer = errors[before], errors[-count:][familiar]
+            skilled = mean(self.measure, older) < _SKILL * mean(self.measure, unaided[before])
+            if skilled and len(newer) >= 4 and (evidence := self.rose(older, newer)) > best:
+                evidence /= max(self.dependence(older), self.dependence(newer))
+                best, since = (evidence, count) if evidence > best else (best, since)
+        return since
+
     def useful(self, errors: Array) -> bool:
         """Whether a model with these errors on the newest samples explains anything of them."""
         unaided = self.measure.unaided(self.y[-len(errors) :])
