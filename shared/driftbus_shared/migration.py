@@ -47,8 +47,7 @@ def obstacles(old: DataSpec, spec: FleetSpec) -> list[str]:
         "horizon": old.horizon != new.horizon,
         "task": old.task != new.task and not grows,
         "classes": _kept(new.classes, old.classes) != list(old.classes),
-        "features": not set(old.layout) & set(new.layout)
-        or _kept(old.features, new.features) != _kept(new.features, old.features),
+        "features": not set(old.layout) & set(new.layout),
     }
     if spec.model.tensors:  # Which of a custom module's weights belong to an input is not known.
         shaping = ("features", "classes", "categories", "history")

@@ -139,7 +139,7 @@ def test_a_damaged_model_is_reported_with_the_way_out(path):
         ({"model": {"hidden": [8]}}, r"model.hidden was \[4\]"),
         ({"model": {"hidden": [4], "activation": "tanh"}}, "model.activation was 'relu'"),
         ({"model": {"hidden": [4], "scaling": "off"}}, "model.scaling was 'auto'"),
-        ({"data": {**SPEC["data"], "features": ["b", "a"]}}, "data.features was"),
+        ({"data": {**SPEC["data"], "features": ["c", "d"]}}, "data.features was"),
         ({"data": {**SPEC["data"], "classes": ["yes", "no"]}}, "data.classes was"),
         ({"fleet": "mill"}, "fleet was 'plant'"),
         ({"policy": {"name": "global"}}, "'global' cannot keep 2 clusters"),

@@ -51,6 +51,7 @@ def before_and_after(old, new, **fixed):
     "change",
     [
         {"features": ["c", "a", "gear", "d", "b"]},
+        {"features": ["b", "c", "gear", "a"]},
         {"categories": {"gear": ["reverse", "low", "high"]}},
         {"history": {"clock": ["day"]}, "time": "t"},
     ],

@@ -62,7 +62,7 @@ def test_a_standby_with_an_outdated_configuration_does_not_migrate_back(site):
     assert isinstance(prepare(site.open(), SWAPPED, site.state_dir, standby=True), Store)
 
 
-def test_a_fixed_scaling_may_only_gain_values():
+def test_a_fixed_scaling_follows_its_columns():
     def fixed(spec, mean):
         model = {"scaling": "fixed", "fixed": {"mean": mean, "scale": [1] * len(mean)}}
         return make_spec(data=spec.data.model_dump(), model=SPEC["model"] | model)
@@ -73,6 +73,24 @@ def test_a_fixed_scaling_may_only_gain_values():
         move_to(hub, fixed(WIDER, [0, 1, 5]))
     move_to(hub, fixed(WIDER, [0, 0, 5]))
     assert hub.state.clusters[1].model.scaling == hub.spec.model.fixed
+    reordered = make_spec(data=SPEC["data"] | {"features": ["c", "a", "b"]})
+    with pytest.raises(UserError, match=r"model\.fixed was"):
+        move_to(hub, fixed(reordered, [0, 0, 5]))
+    move_to(hub, fixed(reordered, [5, 0, 0]))
+    assert hub.state.clusters[1].model.scaling == hub.spec.model.fixed
+
+
+@pytest.mark.parametrize("migrated", [False, True])
+def test_normals_that_were_stored_by_position_get_their_names(migrated):
+    """Unless a migration has left it open which spec the positions are of."""
+    hub = Hub()
+    hub.cluster_of("a")
+    if migrated:
+        move_to(hub, SWAPPED)
+    hub.core.fleet.put("normal", "a", {"time": 0, "normals": [{"positions": [1, 2]}]})
+    hub.flush(), move_to(hub, WIDER), hub.restart()
+    normals = hub.state.records["normal"]["a"]["normals"]
+    assert normals == ([] if migrated else [{"columns": ["b", "y"]}])
 
 
 def test_a_released_agent_is_shown_nothing_that_it_would_take():

@@ -90,10 +90,10 @@ def _obstacles(stored: FleetSpec, spec: FleetSpec, clusters: int) -> list[str]:
     old, new = (s.model_dump(mode="json") for s in (stored, spec))
     keys = [("data", key) for key in migration.obstacles(stored.data, spec)]
     kept = [key for key in ModelSpec.model_fields if key not in _FREE]
-    if stored.model.fixed:  # It gains and loses values with the inputs.
-        converted = migration.convert_scaling(stored.model.fixed, stored.data, spec)
-        if converted == spec.model.fixed:
-            kept.remove("fixed")
+    if stored.model.fixed:  # Its values come, go and move with the inputs.
+        kept.remove("fixed")
+        if migration.convert_scaling(stored.model.fixed, stored.data, spec) != spec.model.fixed:
+            keys.append(("model", "fixed"))
     keys += [("model", key) for key in kept if old["model"][key] != new["model"][key]]
     found = [f"fleet was {stored.fleet!r}"] if spec.fleet != stored.fleet else []
     found += [f"{table}.{key} was {old[table][key]!r:.200}" for table, key in keys]
