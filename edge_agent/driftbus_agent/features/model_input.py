@@ -57,7 +57,9 @@ class InputBuilder:
         self._names, self._layout = data.sources, data.layout
         self._means = history.means if history else ()
         self._cycles = history.clock if history else ()
-        past = state.past if state.means == self._means else {}
+        past = {
+            name: _with_means(one, state.means, self._means) for name, one in state.past.items()
+        }
         places = {one.column: at for at, one in enumerate(data.layout) if one.kind == "value"}
         self._histories = {
             name: (places[name], ColumnHistory(history, past.get(name, ())))
@@ -106,3 +108,11 @@ class InputBuilder:
             means=self._means,
             past={name: tuple(history.past) for name, (_, history) in self._histories.items()},
         )
+
+
+def _with_means(past: Sequence[float], old: Sequence[int], new: Sequence[int]) -> list[float]:
+    """A column's past under other running means. An added one starts at the last value."""
+    if len(past) < 2:
+        return list(past)
+    means = dict(zip(old, past[2:], strict=False))
+    return [*past[:2], *(means.get(rows, past[0]) for rows in new if means)]
