@@ -68,7 +68,7 @@ class Device:
         spec = parse({"fleet": "standalone", **values}, FleetSpec, "Device.standalone")
         agent = Agent(spec, "standalone", load_backend(learner, spec), boot=1, seed=seed)
         pipeline = SamplePipeline(agent, labels := LabelSettings())
-        pipeline.waiting.overflow = WaitingFile(None, labels.stored, agent)
+        pipeline.waiting.overflow = WaitingFile(None, labels, agent)
         device = cls.__new__(cls)
         device._setup(lambda action: action(pipeline), lambda: None)
         device._spelling = {str(name): name for name in classes}

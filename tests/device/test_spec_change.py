@@ -8,11 +8,23 @@ from asyncio import to_thread
 import aiomqtt
 import pytest
 
+from driftbus_agent.features.model_input import InputBuilder
 from driftbus_agent.storage.spec_file import read_spec
 from driftbus_shared import codec
 from driftbus_shared.messages import Spec
 from driftbus_shared.spec import FleetSpec
-from tests.device.kit import DATA, HEADER, SPEC, accuracy, agent_toml, append, logged, rows, running
+from tests.device.kit import (
+    DATA,
+    HEADER,
+    SPEC,
+    accuracy,
+    agent_toml,
+    append,
+    logged,
+    rows,
+    running,
+    samples,
+)
 from tests.processes import wait_until
 
 FOLLOW = {"kind": "follow", "path": "in.csv"}
@@ -103,3 +115,50 @@ async def test_a_device_is_behind_until_its_log_has_the_new_column(
         append(source, "".join(f"1013,{row}\n" for row in rows(30, seed=2).split()))
         await agent.has(890)
     assert "adding the inputs 'c'" in caplog.text and accuracy(logged(tmp_path)[800:]) >= 0.9
+
+
+@pytest.mark.parametrize("stored", [0, 1000])
+@pytest.mark.parametrize(
+    ("policy", "changes"),
+    [
+        ("guarded", {"data": DATA | {"features": ["a", "c", "b"], "optional": ["c"]}}),
+        ("guarded", {"data": DATA | {"task": "multiclass", "classes": ["no", "both", "yes"]}}),
+        ("retrain", {"data": DATA | {"task": "multiclass", "classes": ["no", "both", "yes"]}}),
+        ("guarded", {"policy": {"name": "retrain"}}),
+        ("retrain", {"policy": {"name": "guarded"}}),
+    ],
+)
+async def test_samples_that_wait_are_labelled_and_teach_the_model_under_the_new_spec(
+    tmp_path, broker, announce, policy, changes, stored
+):
+    source, points = tmp_path / "in.csv", list(samples(500))
+    source.write_text(
+        "id," + HEADER + "".join(f"{n},{p[0]},{p[1]},\n" for n, p in enumerate(points))
+    )
+    first = {"policy": {"name": policy}}
+    await announce(**first)
+    config = agent_toml(tmp_path, FOLLOW, broker=broker.url, spec=None, labels={"stored": stored})
+    async with running(config) as agent:
+        await agent.has(500)
+        new = await announce(**first | changes)
+        await agent.until(lambda: agent.pipeline.agent.spec == new)
+        append(source, "".join(f"{n},,,{y}\n" for n, (_, _, y) in enumerate(points)))
+        append(source, "".join(f",{row}\n" for row in rows(50, seed=1).split()))
+        await agent.has(550)
+        assert agent.pipeline.late == {"learned": 500}
+    assert accuracy(logged(tmp_path)[-50:]) >= 0.85
+
+
+def test_history_follows_its_columns_and_its_means():
+    def data(features, means):
+        return FleetSpec(**SPEC | {"data": DATA | {"features": features, "history": means}}).data
+
+    old, new = data(["a", "b"], {"means": [4, 32]}), data(["c", "b", "a"], {"means": [32, 64]})
+    builder = InputBuilder(old)
+    for n, (a, b, _) in enumerate(samples(100)):
+        builder.build([a, b], n)
+    after = InputBuilder(new, state=builder.state()).build([3.0, 2.0, 1.0], 100)
+    after = dict(zip(new.layout, after, strict=True))
+    before = dict(zip(old.layout, builder.build([1.0, 2.0], 100), strict=True))
+    kept = before.keys() & after.keys()
+    assert len(kept) == 6 and all(before[one] == after[one] != 0 for one in kept)

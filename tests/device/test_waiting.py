@@ -1,13 +1,23 @@
-"""Labels that come long after their samples, and after a restart."""
+"""Labels that come long after their samples, and after a restart, a crash or a migration."""
 
+import http.client
 import json
+import resource
+import shutil
 import sqlite3
+import subprocess
+import time
+import tomllib
+from pathlib import Path
 
 import pytest
 
 from driftbus_agent import Device, DriftbusError
+from driftbus_agent.core.agent import Agent
 from driftbus_agent.storage import waiting_file
-from tests.device.kit import agent_toml, logged, samples
+from tests.device.kit import DATA, SPEC, agent_toml, append, logged, samples
+from tests.health.kit import COLUMNS, pump
+from tests.processes import free_port, wait_until, write_toml
 
 DAY = 86_400
 
@@ -79,3 +89,149 @@ def test_a_damaged_file_is_set_aside_and_a_later_one_is_refused(tmp_path, caplog
     db.close()
     with pytest.raises(DriftbusError, match="has format 99"), Device(config):
         pass
+
+
+@pytest.fixture
+def learned(monkeypatch):
+    """For each label that reaches the core: its prediction, and the columns that had failed."""
+    seen, learn = [], Agent.learn
+
+    def note(agent, prediction, y, failed):
+        seen.append((prediction, failed))
+        learn(agent, prediction, y, failed)
+
+    monkeypatch.setattr(Agent, "learn", note)
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("change", "failed"),
+    [
+        ({"features": ["c", "a", "b"], "optional": ["c"]}, ("c",)),
+        ({"features": ["b", "a"]}, ()),
+        ({"features": ["b"]}, ()),
+        ({"history": {"clock": ["day"]}}, ()),
+        ({"task": "multiclass", "classes": ["unsure", "no", "yes"]}, ()),
+    ],
+    ids=["added", "reordered", "dropped", "history", "class"],
+)
+def test_samples_wait_through_a_migration(tmp_path, learned, change, failed):
+    points = list(samples(200))
+    with Device(agent_toml(tmp_path)) as device:
+        served = [device.answer({"a": a, "b": b}, n) for n, (a, b, _) in enumerate(points)]
+    data = DATA | change
+    config = agent_toml(tmp_path, spec=SPEC | {"data": data})
+    with Device(config) as device:
+        device.answer({"a": 7, "b": 8, "c": 9}, "new")
+    with Device(config) as device:
+        assert {device.label(n, y) for n, (_, _, y) in enumerate(points)} == {"learned"}
+        assert device.label("new", "no") == "learned"
+    for (a, b, _), answer, (made, lacking) in zip(points, served, learned[:200], strict=True):
+        inputs = dict(zip(data["features"], made.x, strict=False))
+        assert (inputs.get("a", a), inputs["b"], lacking) == (a, b, failed)
+        assert data["classes"][int(made.value)] == answer.prediction
+        assert made.output[-1] == answer.probabilities["yes"]
+    assert (learned[200][0].x[data["features"].index("b")], learned[200][1]) == (8, ())
+
+
+def test_categories_and_samples_without_an_id_are_found_by_name(tmp_path, learned):
+    def config(features, gears):
+        data = DATA | {"features": features, "categories": {"gear": gears}}
+        return agent_toml(tmp_path, spec=SPEC | {"data": data})
+
+    with Device(config(["a", "gear"], ["low", "high"])) as device:
+        device.predict_one({"a": 3.0, "gear": "high"})
+    with Device(config(["gear", "a"], ["high", "reverse", "low"])) as device:
+        device.learn_one({"a": 3.0, "gear": "high"}, "yes")
+    assert [(made.index, made.x.tolist()) for made, _ in learned] == [(0, [1, 0, 0, 3])]
+
+
+def test_samples_of_another_job_are_not_learned(tmp_path, caplog):
+    with Device(agent_toml(tmp_path)) as device:
+        ask(device, 5)
+    with Device(agent_toml(tmp_path, spec=SPEC | {"data": DATA | {"target": "other"}})) as device:
+        ask(device, 5, first=5)
+        assert device.label(0, "yes") == "unknown"
+    assert "5 samples of an earlier model" in caplog.text
+
+
+def test_a_file_of_format_1_is_migrated_together_with_its_spec(tmp_path):
+    pumps = shutil.copytree(Path(__file__).parents[1] / "releases/0.2.0/pumps", tmp_path / "pumps")
+    fleet = tomllib.loads((pumps / "fleet.toml").read_text())
+    fleet["data"] |= {"features": ["heat", *COLUMNS[:3]], "optional": ["heat"]}
+    write_toml(pumps / "fleet.toml", fleet)
+    power = pump(9, 740)[:, 3]
+    for indices in (range(700, 720), range(720, 740)):
+        with Device(pumps / "agent.toml") as device:
+            assert {device.label(index, power[index]) for index in indices} == {"learned"}
+
+
+def unlabelled(first, last):
+    return "".join(f"{n},{n},1,\n" for n in range(first, last))
+
+
+def kill_when_waiting(agent, count):
+    wait_until(lambda: len(agent.lines) == count)
+    time.sleep(3.5)  # Seconds' worth may be lost.
+    agent.kill()
+
+
+@pytest.mark.parametrize("before", [0, 100], ids=["first run", "after a checkpoint"])
+def test_samples_outlive_a_kill(tmp_path, processes, learned, before):
+    config = agent_toml(tmp_path, {"kind": "stdin"})
+    if before:
+        with Device(config) as device:
+            for n in range(before):
+                device.answer({"a": n, "b": 1}, n)
+                assert n % 2 or device.label(n, "no") == "learned"
+    agent = processes.agent(config, stdin=subprocess.PIPE)
+    agent.popen.stdin.write(f"id,a,b,label\n{unlabelled(before, 3000)}".encode())
+    agent.popen.stdin.flush()
+    kill_when_waiting(agent, 3000 - before)
+    with Device(config) as device:
+        device.answer({"a": 3000, "b": 1}, 3000)
+        outcomes = [device.label(n, "no") for n in range(3001)]
+    assert outcomes == ["unknown", "learned"] * (before // 2) + ["learned"] * (3001 - before)
+    assert sorted((made.index, made.x[0]) for made, _ in learned) == [(n, n) for n in range(3001)]
+
+
+def test_rows_that_are_read_again_after_a_kill_wait_only_once(tmp_path, processes):
+    source = tmp_path / "in.csv"
+    source.write_text("id,a,b,label\n" + unlabelled(0, 100))
+    config = agent_toml(tmp_path, {"kind": "follow", "path": "in.csv"})
+    config.write_text(config.read_text().replace("[output]", '[output]\nanswers = "-"'))
+    agent = processes.agent(config)
+    wait_until((tmp_path / "d1.state/checkpoint").exists, timeout=20)
+    append(source, unlabelled(100, 200))
+    kill_when_waiting(agent, 200)
+    append(source, "".join(f"{n},,,no\n" for n in range(200)) + unlabelled(200, 201))
+    agent = processes.agent(config)
+    wait_until(lambda: len(agent.lines) == 101)
+    assert agent.stop() == 0
+    labelled = [int(row["index"]) for row in logged(tmp_path) if row["label"]]
+    assert sorted(labelled) == list(range(200)) and "rows 201" in agent.log
+
+
+def test_the_label_of_a_sample_that_a_full_disk_lost_is_unknown(tmp_path, processes):
+    port = free_port()
+    tables = {"labels": {"pending": 10}, "output": {}}
+    agent = processes.agent(agent_toml(tmp_path, {"kind": "http", "port": port}, **tables))
+    agent.wait_for("listening on")
+    client = http.client.HTTPConnection("127.0.0.1", port)
+
+    def post(path, **body):
+        client.request("POST", path, json.dumps(body))
+        with client.getresponse() as response:
+            response.read()
+            return response.status
+
+    soft, hard = resource.prlimit(agent.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(agent.pid, resource.RLIMIT_FSIZE, (4000, hard))
+    assert {post("/predict", id=n, a=n, b=1) for n in range(300)} == {200}
+    agent.wait_for("samples that wait for a label are lost")
+    assert post("/label", id=0, label="no") == 404
+    resource.prlimit(agent.pid, resource.RLIMIT_FSIZE, (soft, hard))
+    assert {post("/predict", id=n, a=n, b=1) for n in range(300, 600)} == {200}
+    assert [post("/label", id=n, label="no") for n in (1, 299, 300)] == [404, 200, 200]
+    client.close()
+    assert agent.stop() == 0 and "duplicate" not in agent.log

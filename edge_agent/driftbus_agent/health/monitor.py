@@ -8,9 +8,9 @@ While labels come with their rows, the second sees all that the first does, and 
 import copy
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 from driftbus_agent.features.encoder import range_of
 from driftbus_agent.health.deviation import Change, Deviation, DeviationState
@@ -65,16 +65,15 @@ class Row(NamedTuple):
     readings: list[float]
     failed: tuple[str, ...]
 
-    @classmethod
-    def from_plain(cls, when: Sequence[Any], readings: Sequence[float], failed: Any) -> Self:
-        """Version 1 of the waiting file has a flag in place of the names."""
-        return cls(When(*when), list(readings), () if isinstance(failed, bool) else tuple(failed))
-
 
 class Monitor:
     def __init__(self, spec: FleetSpec, state: MonitorState | None = None, rows: int = 0) -> None:
         data, sensitivity = spec.data, SENSITIVITIES[spec.health.sensitivity]
         self._state = state = copy.deepcopy(state) or MonitorState()
+        if state.input.last and (unseen := rows - 1 - state.input.last.row) > 0:
+            # The count goes on beyond samples that came after the checkpoint. They are no silence.
+            for silence in (state.input, state.labels):
+                silence.last = silence.last and silence.last._replace(row=silence.last.row + unseen)
         self.journal = journal = Journal(state.findings)
         self._columns = columns = (*data.features, data.target)
         self._sensors = [

@@ -28,7 +28,9 @@ class Policy(Protocol):
     def predict(self, x: Array) -> tuple[Array, object]:
         """The output to serve, and a memo that comes back with the label. Learns nothing."""
 
-    def learn(self, sample: Sample, memo: object) -> None: ...
+    def learn(self, sample: Sample, memo: object) -> None:
+        """While a sample waited, the spec's inputs may have changed. `memo` is None if the policy
+        or the classes did, or if it is not made of numbers, tuples and arrays and was on disk."""
 
 
 PolicyState: TypeAlias = dict[str, tuple[float, ...]]

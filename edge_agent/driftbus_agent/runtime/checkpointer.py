@@ -10,16 +10,17 @@ from driftbus_agent.config import AgentConfig
 from driftbus_agent.core.agent import Agent
 from driftbus_agent.core.checkpoint import Checkpoint
 from driftbus_agent.learning.learners import Backend
+from driftbus_agent.serving.estimate_conversion import EstimateConversion
 from driftbus_agent.serving.pipeline import SamplePipeline
 from driftbus_agent.storage.checkpoint_file import Budget, Saved, pack, read_checkpoint
 from driftbus_agent.storage.prediction_log import LogMark, PredictionLog
 from driftbus_agent.storage.spec_file import read_spec, spec_bytes
 from driftbus_agent.storage.state_dir import CHECKPOINT, SPEC, WAITING, set_aside
-from driftbus_agent.storage.waiting_file import WaitingFile
+from driftbus_agent.storage.waiting_file import WaitingFile, count_in
 from driftbus_shared import migration
 from driftbus_shared.errors import UserError
 from driftbus_shared.files import write_atomically
-from driftbus_shared.spec import FleetSpec
+from driftbus_shared.spec import DataSpec, FleetSpec
 from driftbus_shared.tally import Tally
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,7 @@ class Checkpointer:
         self._failures = Tally(log, "cannot save; predictions go on")
         self._log: PredictionLog | None = None
         self._waiting: WaitingFile | None = None
+        self._saved_stream = self._saved.core.stream if self._saved else None
         self._failing = False
         self._written: tuple[int | None, ...] = ()
 
@@ -64,11 +66,11 @@ class Checkpointer:
         problem = saved.core.problem(spec) if saved else None
         kept = None if problem else saved
         pipeline = SamplePipeline(
-            self._agent(spec, backend, kept.core if kept else None),
+            self._agent(spec, backend, self._counting_on(kept) if kept else None),
             self._config.labels,
             kept.serving if kept else None,
         )
-        self._open_waiting(pipeline)
+        self._open_waiting(pipeline, kept.core.data if kept else None)
         self._open_log(pipeline, kept.log if kept else None)
         if problem:
             set_aside(self._path, f"does not fit the spec, as {problem}")
@@ -86,7 +88,13 @@ class Checkpointer:
         current = pipeline.agent.checkpoint()
         problem = current.problem(spec)
         agent = self._agent(spec, backend, None if problem else current)
-        self._close_waiting(pipeline)
+        if self._waiting or problem:
+            self._close_waiting(pipeline)
+        conversion = EstimateConversion(current.data, pipeline.agent.spec.policy.name, spec)
+        for served in pipeline.waiting:  # With no file, they go on waiting in memory.
+            if served.estimate:
+                usual = agent.membership.live.scaling.mean
+                served.estimate = conversion.convert(served.estimate, usual)
         if problem and self._log:
             self._log.close()
             self._open_log(pipeline, None)
@@ -109,7 +117,13 @@ class Checkpointer:
             if self._log:
                 self._log.flush()
             urgent = _progress(pipeline)[1:] != self._written[1:]
-            if self._behind(pipeline) and self._budget.allows(time.monotonic(), urgent=urgent):
+            due = self._behind(pipeline) and self._budget.allows(time.monotonic(), urgent=urgent)
+            if self._waiting:
+                pipeline.waiting.copy_lasting()
+                self._waiting.flush()
+                # The file is of no use without a checkpoint of the same count of samples.
+                due |= self._waiting.used and self._saved_stream != pipeline.agent.membership.stream
+            if due:
                 await asyncio.shield(asyncio.wrap_future(self._checkpoint(pipeline)))
 
     def close(self, pipeline: SamplePipeline | None) -> None:
@@ -136,7 +150,7 @@ class Checkpointer:
             log=self._log.mark() if self._log else None,
         )
         content = pack(saved)
-        self._written = _progress(pipeline)
+        self._written, self._saved_stream = _progress(pipeline), saved.core.stream
         self._budget.charge(len(content), time.monotonic())
         if self._log:
             self._writer.submit(self._log.sync)
@@ -158,10 +172,20 @@ class Checkpointer:
         boot = secrets.randbits(48) + 1
         return Agent(spec, self._config.device, backend, boot=boot, checkpoint=checkpoint)
 
-    def _open_waiting(self, pipeline: SamplePipeline) -> None:
-        path, limit = self._config.state_dir / WAITING, self._config.labels.stored
-        if limit:
-            pipeline.waiting.overflow = self._waiting = WaitingFile(path, limit, pipeline.agent)
+    def _counting_on(self, saved: Saved) -> Checkpoint:
+        """Samples that came after the checkpoint and still wait keep their indices, unless the
+        input gives their rows again."""
+        config, core = self._config, saved.core
+        if saved.position and config.input and config.input.kind in ("file", "follow"):
+            return core
+        rows = max(core.rows, count_in(config.state_dir / WAITING, core.stream))
+        return core.model_copy(update={"rows": rows})
+
+    def _open_waiting(self, pipeline: SamplePipeline, resumed: DataSpec | None = None) -> None:
+        path, settings = self._config.state_dir / WAITING, self._config.labels
+        if settings.stored:
+            self._waiting = WaitingFile(path, settings, pipeline.agent, resumed)
+            pipeline.waiting.overflow = self._waiting
         elif path.exists():
             path.unlink()
             log.info("labels.stored is 0, so %s is removed", path)

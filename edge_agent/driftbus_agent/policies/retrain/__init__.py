@@ -36,7 +36,8 @@ class Retrain(Local):
         membership = self.membership
         if membership.cluster != self._cluster:
             self._enter()
-        error = self._judge.is_error(cast(Array, memo), sample.y)
+        output = self.predict(sample.x)[0] if memo is None else cast(Array, memo)
+        error = self._judge.is_error(output, sample.y)
         if membership.cluster is None:
             self._stabilise(sample, error)
             return

@@ -1,0 +1,79 @@
+"""Carrying an estimate that waits for its label over to a migrated spec, by names."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from driftbus_agent.features.history import clock_inputs
+from driftbus_agent.serving.model_server import Estimate
+from driftbus_shared import migration
+from driftbus_shared.model import Array
+from driftbus_shared.spec import DataSpec, FleetSpec, ModelInput
+
+
+class EstimateConversion:
+    """From the spec with `old` data and the policy `old_policy`, which has no obstacles to `spec`.
+
+    A column that was added counts as a failed sensor, so its stand-in teaches nothing. A memo is
+    the policy's own, and is let go when the policy or its outputs change.
+    """
+
+    def __init__(self, old: DataSpec, old_policy: str, spec: FleetSpec) -> None:
+        self.old, self.old_policy = old, old_policy
+        self._new = new = spec.data
+        self._same_outputs = (old.task, old.classes) == (new.task, new.classes)
+        self._keeps_memo = self._same_outputs and old_policy == spec.policy.name
+        self._needed = migration.needed(old, new) or not self._keeps_memo
+        self._old_layout, self._layout = old.layout, new.layout
+        self._added = tuple(name for name in new.sources if name not in old.sources) + tuple(
+            name for name in old.sources if bool(old.words(name)) != bool(new.words(name))
+        )
+
+    def convert(self, estimate: Estimate, usual: Sequence[float]) -> Estimate:
+        """`usual` is the model's mean of each of the new inputs."""
+        if not self._needed:
+            return estimate
+        made, row = estimate.prediction, estimate.row
+        inputs = dict(zip(self._old_layout, made.x.tolist(), strict=True))
+        x = [
+            inputs[one] if one in inputs else self._added_input(one, mean, estimate.time)
+            for one, mean in zip(self._layout, usual, strict=True)
+        ]
+        made = dataclasses.replace(
+            made, x=np.array(x), memo=made.memo if self._keeps_memo else None
+        )
+        if not self._same_outputs:
+            made.value = self._new.classes.index(self.old.classes[int(made.value)])
+            made.output = self._probabilities(made.output)
+        read = dict(zip(self.old.sources, row.readings, strict=True))
+        readings = [self._reading(name, read.get(name, math.nan)) for name in self._new.sources]
+        failed = tuple(name for name in self._new.sources if name in (*row.failed, *self._added))
+        return dataclasses.replace(
+            estimate,
+            prediction=made,
+            blind=estimate.blind or all(map(math.isnan, readings)),
+            row=row._replace(readings=readings, failed=failed),
+        )
+
+    def _added_input(self, one: ModelInput, mean: float, time: float | None) -> float:
+        """A new category was not the sample's, and an unknown past is 0, as after a gap."""
+        if one.column is None:
+            return clock_inputs([one.detail], time)[one.kind == "cos"]
+        return mean if one.column in self._added else 0.0
+
+    def _reading(self, name: str, value: float) -> float:
+        """A category's reading is its position among the column's words."""
+        if name in self._added or math.isnan(value):
+            return math.nan
+        if not (words := self._new.words(name)):
+            return value
+        word = self.old.words(name)[int(value)]
+        return float(words.index(word)) if word in words else math.nan
+
+    def _probabilities(self, output: Array) -> Array:
+        p = output.tolist()
+        both = [1 - p[0], p[0]] if self.old.task == "binary" else p
+        chances = dict(zip(self.old.classes, both, strict=True))
+        return np.array([chances.get(name, 0.0) for name in self._new.classes])
