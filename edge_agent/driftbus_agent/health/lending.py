@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from driftbus_agent.health.normal import Moments
+from driftbus_agent.health.normal import MEMORY, Moments
 from driftbus_agent.health.statistics import PERIOD
 from driftbus_agent.health.watch import Watch
 from driftbus_shared.findings import MAX_NORMALS, Normal
@@ -12,17 +12,13 @@ from driftbus_shared.privacy import blur
 
 _GROWN = 8
 """Periods. With fewer of its own, a device is better off with a loan, which is worth this many."""
-_ROWS_PER_BYTE = 4
-"""So what is lent costs 75 bytes in a round of 300 rows, however wide it is."""
 
 
 class Lender:
     def __init__(self, watches: Sequence[Watch], *, shares: bool) -> None:
         self._watches = watches[-MAX_NORMALS:] if shares else []
-        self._offered = 0
-        """At how many periods."""
-        size = sum(_bytes(len(watch.positions)) for watch in self._watches)
-        self._pause = max(2 * _GROWN, size * _ROWS_PER_BYTE // PERIOD)
+        self._offered = self._own()
+        """At how many periods. A restart is no reason for another offer."""
 
     @property
     def needy(self) -> bool:
@@ -30,9 +26,13 @@ class Lender:
 
     @property
     def due(self) -> bool:
-        """The first offer comes early, and the pauses then grow to their full length."""
-        own, offered = self._own(), self._offered
-        return own >= _GROWN and own - offered >= min(3 * offered, self._pause)
+        """Each time the periods double. More often, the offers would trace the columns.
+
+        They end when a normal begins to forget, since it would then close in on a long stop.
+        """
+        own = self._own()
+        doubled = own.bit_length() > self._offered.bit_length()
+        return doubled and _GROWN <= own < 2 * MEMORY // PERIOD
 
     def offer(self) -> list[Normal]:
         if not self.due:
@@ -53,10 +53,6 @@ class Lender:
 
 def _own(watch: Watch) -> int:
     return watch.deviations.state.periods - watch.deviations.state.borrowed
-
-
-def _bytes(width: int) -> int:
-    return 160 + 24 * width + 2 * width * width
 
 
 def _blurred(watch: Watch) -> Normal:
