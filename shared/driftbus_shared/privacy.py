@@ -11,14 +11,10 @@ from driftbus_shared import scaling
 from driftbus_shared.messages import Reason
 from driftbus_shared.model import Array, Model
 from driftbus_shared.scaling import Moments
-from driftbus_shared.spec import FleetSpec, Task
+from driftbus_shared.spec import FleetSpec, Scaling, Task
 
-COARSENESS = 0.05
-"""`coarse` is off by at most this share of a value."""
-
-_STILL = 1e-5
-"""Readings that agree to five digits are one value and noise, like a parked truck's position."""
 _STEPS_PER_SPREAD = 4
+_STEPS_PER_SIZE = 8
 
 
 def coarse(value: float) -> float:
@@ -26,23 +22,67 @@ def coarse(value: float) -> float:
     return float(f"{value:.1e}")
 
 
+def jitter(mean: Array) -> Array:
+    """The largest spread at which readings are one value and noise, like a parked van's position.
+
+    That is agreement to five digits. Noise does not shrink with the reading, so near zero it is
+    0.0003, or 30 m in degrees. But a column whose spread is over a thirtieth of its size does vary,
+    however small its unit makes the numbers.
+    """
+    size = np.abs(mean)
+    return np.asarray(np.maximum(1e-5 * size, np.clip(size / 30, 1 / scaling.LARGEST, 3e-4)))
+
+
+def still(mean: Array, spread: Array) -> Array:
+    return np.asarray(spread <= jitter(mean))
+
+
+def labels_still(labels: Array) -> bool:
+    """Whether a regression's labels are one value, apart from the outer twentieth at each end.
+
+    Any loss on them is that value's distance from a model's answer, so none may be sent.
+    """
+    outer = len(labels) // 20
+    inner = np.sort(labels.clip(-scaling.LARGEST, scaling.LARGEST))[outer : len(labels) - outer]
+    return bool(still(inner.mean(), inner.std()))
+
+
+def still_step(mean: Array) -> Array:
+    """A still column is rounded to this: at least 1, and over a sixteenth of its size."""
+    return _power_of_two(np.maximum(np.abs(mean) / _STEPS_PER_SIZE, 1.0))
+
+
 def blur(mean: Array, spread: Array) -> tuple[Array, Array]:
-    """Each column's mean and standard deviation, as they may be told.
+    """Each column's mean and standard deviation, as they may be sent.
 
     The mean of a column that varies is rounded to about a quarter of its spread, which is all that
-    scaling needs. That of a column that stands still would be its reading, so it is `coarse`, and
-    its spread is 0.
+    scaling needs. That of a column that stands still would be its reading, so it is rounded to its
+    `still_step`, and its spread is 0.
     """
-    told = [_blur(*column) for column in zip(mean.tolist(), spread.tolist(), strict=True)]
-    means, spreads = np.array(told).reshape(-1, 2).T
-    return means, spreads
+    stands = still(mean, spread)
+    step = np.where(stands, still_step(mean), spread / _STEPS_PER_SPREAD)
+    spreads = np.array([coarse(value) for value in spread.tolist()])
+    return _rounded(mean, step), np.where(stands, 0.0, spreads)
 
 
-def _blur(mean: float, spread: float) -> tuple[float, float]:
-    if spread <= max(_STILL * abs(mean), 1 / scaling.LARGEST):
-        return coarse(mean), 0.0
-    step = 2.0 ** math.floor(math.log2(spread / _STEPS_PER_SPREAD))
-    return round(mean / step) * step, coarse(spread)
+def round_still_labels(labels: Array, value: float, under: Scaling) -> Array:
+    """With those that stand at `value` no finer than a model's scaling already gives the target.
+
+    A target that has never moved is scaled by its size: see `scaling.scaling_for`.
+    """
+    at = np.array(value)
+    never_moved = under.target_scale == (abs(under.target_mean) or 1.0)
+    step = np.where(never_moved, still_step(at), under.target_scale / _STEPS_PER_SPREAD)
+    return np.where(np.abs(labels - at) <= scaling.WILD * jitter(at), _rounded(at, step), labels)
+
+
+def _rounded(values: Array, at_most: Array) -> Array:
+    step = _power_of_two(at_most)
+    return np.asarray(np.round(values / step) * step + 0.0)  # The sum makes -0.0 into 0.0.
+
+
+def _power_of_two(at_most: Array) -> Array:
+    return np.asarray(np.exp2(np.floor(np.log2(at_most))))
 
 
 def blur_moments(exact: Moments) -> Moments:
@@ -50,14 +90,23 @@ def blur_moments(exact: Moments) -> Moments:
     return Moments(count=exact.count, mean=mean.tolist(), variance=(spread**2).tolist())
 
 
+def blurred_scaling(spec: FleetSpec, exact: Moments) -> Scaling:
+    """What a model that may be shared must be trained under, from its first step.
+
+    Converting it afterwards would leave the exact scaling in the weights, to be divided out again.
+    """
+    return scaling.scaling_for(spec, blur_moments(exact))
+
+
 def blur_model(spec: FleetSpec, model: Model) -> Model:
-    """The same model under a blurred scaling. A scaling that the spec fixes is no secret."""
-    if spec.model.scaling != "auto":
-        return model
-    told = scaling.scaling_for(spec, blur_moments(scaling.moments_of(spec, model.scaling, 1)))
+    """For a model that release 0.2.0 or earlier has trained under an exact scaling."""
+    exact = scaling.moments_of(spec, model.scaling, 1)
+    mean, spread = np.array(exact.mean), np.sqrt(exact.variance)
+    variance = np.where(spread == np.abs(mean), 0.0, exact.variance).tolist()
+    wanted = blurred_scaling(spec, Moments(count=1, mean=exact.mean, variance=variance))
     if spec.rescales:
-        return scaling.rescale(model, told)
-    return Model(weights=model.weights, scaling=told)
+        return scaling.rescale(model, wanted)
+    return Model(weights=model.weights, scaling=wanted)
 
 
 def blur_reason(reason: Reason) -> Reason:

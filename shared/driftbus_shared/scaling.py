@@ -75,16 +75,18 @@ def pool(parts: Sequence[Moments]) -> Moments:
 
 def pool_columns(counts: Array, means: Array, variances: Array) -> Moments:
     """`pool`, with a row per part. In each column, only the parts that measured it count."""
+    mean, variance = mix(counts[:, None], means, variances)
+    return Moments(count=min(int(counts.sum()), HORIZON), mean=mean, variance=variance)
+
+
+def mix(weights: Array, means: Array, variances: Array) -> tuple[list[float], list[float]]:
+    """Each column's mean and variance over the rows that measured it, by their positive weights."""
     known = measured(variances)
-    weights = counts[:, None] * (known | ~known.any(0))
+    weights = weights * (known | ~known.any(0))
     share = weights / weights.sum(0)
     mean = (share * means).sum(0)
     variance = (share * (variances + (means - mean) ** 2)).sum(0)
-    return Moments(
-        count=min(int(counts.sum()), HORIZON),
-        mean=mean.tolist(),
-        variance=np.minimum(variance, UNMEASURED).tolist(),
-    )
+    return mean.tolist(), np.minimum(variance, UNMEASURED).tolist()
 
 
 def measured(variances: Array) -> Array:
@@ -101,12 +103,17 @@ def starting_scaling(spec: FleetSpec) -> Scaling:
 
 
 def scaling_for(spec: FleetSpec, moments: Moments) -> Scaling:
-    """Standardise. A column that has not moved yet is scaled by its size, for want of a spread."""
-    scale = []
-    for mean, variance in zip(moments.mean, moments.variance, strict=True):
+    """Standardise. A column that has not moved yet is scaled by its size, for want of a spread.
+
+    Such an input has nothing to teach, and training on it would show on which side of its rounded
+    mean it lies. So if it is larger than a flag, and the scaling can follow later, it is hidden.
+    """
+    scale, inputs = [], spec.data.inputs
+    for at, (mean, variance) in enumerate(zip(moments.mean, moments.variance, strict=True)):
         size, spread = abs(mean) or 1.0, math.sqrt(variance)
-        scale.append(min(max(spread if spread > NO_SPREAD * size else size, 2 / LARGEST), LARGEST))
-    inputs = spec.data.inputs
+        if spread <= NO_SPREAD * size:
+            spread = LARGEST if at < inputs and size > 1 and spec.rescales else size
+        scale.append(min(max(spread, 2 / LARGEST), LARGEST))
     regression = spec.data.task == "regression"
     return Scaling(
         mean=moments.mean[:inputs],

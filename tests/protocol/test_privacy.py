@@ -85,7 +85,7 @@ async def test_no_traffic_holds_a_constant_reading_or_a_telling_label(broker, po
 
 
 async def test_the_search_finds_the_position_once_blurring_is_taken_out(broker, monkeypatch):
-    monkeypatch.setattr(privacy, "coarse", float)
+    monkeypatch.setattr(privacy, "blur", lambda mean, spread: (mean, spread))
     found = leaks(await recorded(broker, "global"), [LATITUDE])
     assert {kind for kind, _ in found} >= {"found", "update", "model"}
 
@@ -96,7 +96,7 @@ def test_a_heartbeat_tells_no_loss_until_30_labels_stand_behind_it():
     wire = Wire(hub, "a")
 
     def loss_after(labels, value):
-        wire.feed(labels, rule=lambda x: value)
+        wire.feed(labels, rule=lambda x: value + x[0])
         wire.feed(210, "nobody")
         return hub.state.devices["a"].loss
 
@@ -107,7 +107,7 @@ def test_a_heartbeat_tells_no_loss_until_30_labels_stand_behind_it():
 
 
 @pytest.mark.parametrize("jitter", [0.0, 3e-5], ids=["constant", "GPS noise of 3 m"])
-def test_a_column_that_stands_still_is_told_to_two_digits(jitter):
+def test_a_column_that_stands_still_is_told_to_under_two_digits(jitter):
     rng = np.random.default_rng(0)
     x = np.column_stack([rng.normal(LATITUDE, jitter, 300), rng.normal(1000.3, 1.0, 300)])
     told = privacy.blur_moments(scaling.measure(make_spec(), x, np.zeros(300)))

@@ -99,7 +99,7 @@ def _pool(
         varied = weights[:, None] * (~still & scaling.measured(variances))
         total = varied.sum(0)
         centre = (varied * means).sum(0) / np.where(total, total, 1)
-        slack = privacy.COARSENESS * np.abs(means) * (still & (total > 0))
+        slack = privacy.still_step(means) / 2 * (still & (total > 0))
         means = np.clip(centre, means - slack, means + slack)
     return scaling.pool_columns(weights, means, variances)
 

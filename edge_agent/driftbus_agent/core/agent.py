@@ -89,7 +89,8 @@ class Agent:
         this device alone: a policy that shares gets it only through its method `adapt`.
         """
         miss = abs(prediction.value - y) if self._task == "regression" else prediction.value != y
-        self._loss.add(miss)
+        self._loss.add(miss, y)
+        self.outbox.labels_still = self._loss.labels_still
         self._labelled = True
         data, inputs = self.spec.data, list[int]()
         if failed:
@@ -133,6 +134,7 @@ class Agent:
             library=tuple(cache.models.values()),
             health=self.health.state(),
             personal=self._policy.state() if isinstance(self._policy, Remembering) else {},
+            lifetimes=[pair for pair in membership.lifetimes.items() if pair[0] in cache.clusters],
         )
 
     # The bus

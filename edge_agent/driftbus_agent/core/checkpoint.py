@@ -4,6 +4,7 @@ import functools
 
 from pydantic import Field
 
+from driftbus_agent.core.lifetime import Lifetime
 from driftbus_agent.health.monitor import MonitorState
 from driftbus_agent.policies import PolicyState
 from driftbus_shared import migration
@@ -26,6 +27,8 @@ class Checkpoint(Frozen):
     library: tuple[Version, ...] = ()
     health: MonitorState | None = None
     personal: PolicyState = Field(default_factory=dict)
+    lifetimes: tuple[tuple[Count, Lifetime], ...] | None = None
+    """By cluster. None up to release 0.2.0."""
 
     def problem(self, spec: FleetSpec) -> str | None:
         """Why this cannot be resumed under `spec`, if it cannot."""
@@ -46,4 +49,7 @@ class Checkpoint(Frozen):
             for version in self.library
         )
         changes = {"data": spec.data, "live": convert(self.live), "library": library}
-        return self.model_copy(update=changes)
+        lifetimes = self.lifetimes and tuple(
+            (cluster, lifetime.under(self.data, spec.data)) for cluster, lifetime in self.lifetimes
+        )
+        return self.model_copy(update={**changes, "lifetimes": lifetimes})

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from driftbus_agent.core.checkpoint import Checkpoint
+from driftbus_agent.core.lifetime import Lifetime
 from driftbus_agent.core.outbox import Outbox
 from driftbus_agent.core.pending_work import PendingWork, Work
 from driftbus_agent.core.round_client import RoundClient
@@ -46,6 +47,7 @@ class DeviceMembership:
         """What the operator calls the clusters."""
         self.unread: dict[int, range] = {}
         """For each input that began without a reading, the samples that lacked one."""
+        self.lifetimes: dict[int, Lifetime] = {}
         self._outbox = outbox
         self.rounds: RoundClient | None = None
         self.pending = PendingWork(self.new_trainer(None), floor=0)
@@ -120,8 +122,9 @@ class DeviceMembership:
     def found(
         self, index: int, reason: m.Reason, best: int | None = None, loss: float | None = None
     ) -> None:
-        model, work = privacy.blur_model(self.spec, self.pending.cut()), self.pending.work
-        self.live.load(model)
+        model, work = self.pending.cut(), self.pending.work
+        if self._outbox.labels_still:
+            loss = None
         message = self._outbox.report(
             m.Found,
             index,
@@ -144,7 +147,11 @@ class DeviceMembership:
         self._take_catalog(checkpoint.catalog)
         for version in checkpoint.library:
             self.cache.take_version(version)
-        self._replace_live(Trainer(self.spec, self.backend, self.rng, checkpoint.live))
+        self.lifetimes, model = dict(checkpoint.lifetimes or ()), checkpoint.live
+        exact = checkpoint.lifetimes is None and checkpoint.cluster is None
+        if exact and self.live.shared and self.spec.model.scaling == "auto":
+            model = privacy.blur_model(self.spec, model)
+        self._replace_live(Trainer(self.spec, self.backend, self.rng, model))
         if checkpoint.cluster in self.cache.models:
             self._enter(self.cache.models[checkpoint.cluster])
         else:
@@ -250,6 +257,7 @@ class DeviceMembership:
         if answer.epoch != outbox.epoch:  # Another store: its ids and versions are not ours.
             self._leave()
             self.cache.clear()
+            self.lifetimes.clear()
             outbox.withdraw(m.Join, m.Found, m.Fetch)
             outbox.epoch = answer.epoch
         if answer.initial:
@@ -321,7 +329,7 @@ class DeviceMembership:
 
     def _enter(self, base: m.Version) -> RoundClient:
         self.rounds = RoundClient(
-            self.spec, self.backend, self._outbox, self.pending, base, self._scoring
+            self.spec, self.backend, self._outbox, self.pending, base, self._scoring, self.lifetimes
         )
         self.cluster, self._unheard = base.cluster, None
         self.cache.revision += 1

@@ -39,6 +39,8 @@ class Outbox:
         self.now = 0.0
         self.data_time: float | None = None
         """That of the newest sample, if it has one."""
+        self.labels_still = False
+        """Whether a regression's labels stand still, so that any loss would give them back."""
         self.welcomed = False
         self.counts_late = False
         """Whether the coordinator keeps an update that comes late."""
@@ -62,7 +64,8 @@ class Outbox:
         """What the policy has just decided."""
         time = self.data_time
         at = time if time is not None and abs(time) <= MAX_TIME else None
-        return self.make(kind, index=index, reason=privacy.blur_reason(reason), at=at, **fields)
+        reason = Reason(test=reason.test) if self.labels_still else privacy.blur_reason(reason)
+        return self.make(kind, index=index, reason=reason, at=at, **fields)
 
     def publication(self, message: Up) -> Publication:
         if message.epoch != self.epoch:

@@ -10,18 +10,27 @@ _BLOCKS = 10
 
 
 class RecentLoss:
-    """It moves in blocks of `MIN_SAMPLES` labels, so two heartbeats never differ by one label."""
+    """It moves in blocks of `MIN_SAMPLES` labels, so two heartbeats never differ by one label.
+
+    A block in which a regression's labels stood still is left out, as its loss would give them.
+    """
 
     def __init__(self, task: Task) -> None:
         self._task = task
-        self._block: list[float] = []
+        self._block: list[tuple[float, float]] = []
         self._blocks = 0
         self._mean = 0.0
+        self.labels_still = task == "regression"
+        """Whether they stood still in the last block. Before the first, they may have."""
 
-    def add(self, loss: float) -> None:
-        self._block.append(loss)
+    def add(self, loss: float, label: float) -> None:
+        self._block.append((loss, label))
         if len(self._block) == MIN_SAMPLES:
-            block, self._block = np.minimum(self._block, MAX_LOSS), []
+            (losses, labels), self._block = np.array(self._block).T, []
+            self.labels_still = self._task == "regression" and privacy.labels_still(labels)
+            if self.labels_still:
+                return
+            block = np.minimum(losses, MAX_LOSS)
             self._blocks = min(self._blocks + 1, _BLOCKS)
             self._mean += (float(privacy.mean_loss(self._task, block)) - self._mean) / self._blocks
 

@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from driftbus_agent.core.lifetime import Lifetime
 from driftbus_agent.core.outbox import Outbox
 from driftbus_agent.core.pending_work import PendingWork
 from driftbus_agent.learning.learners import Backend
@@ -22,6 +23,7 @@ from driftbus_shared import messages as m
 from driftbus_shared import privacy
 from driftbus_shared.model import for_wire, subtract
 from driftbus_shared.outputs import losses
+from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec
 
 log = logging.getLogger(__name__)
@@ -53,6 +55,7 @@ class RoundClient:
     """Exists while the device is in a cluster. `base` is that cluster's model as last taken up.
 
     `scoring` gives the other models that an update scores, and the samples' dependence.
+    `lifetimes` is the device's own, by cluster, and is kept up to date.
     """
 
     def __init__(
@@ -63,6 +66,7 @@ class RoundClient:
         pending: PendingWork,
         base: m.Version,
         scoring: Callable[[], tuple[Sequence[m.Version], float]],
+        lifetimes: dict[int, Lifetime],
     ) -> None:
         self.base = base
         self.labelled = outbox.now
@@ -72,6 +76,7 @@ class RoundClient:
         self._outbox = outbox
         self._pending = pending
         self._scoring = scoring
+        self._lifetimes = lifetimes
         self._answer: m.Update | m.Abstain | None = None
         self._offer: Offer | None = None
         self._newest = base
@@ -230,6 +235,7 @@ class RoundClient:
         outputs = self._backend.panel([version.model for version in scored]).predict_many(x)
         means = privacy.mean_loss(spec.data.task, losses(spec.data.task, outputs, y)).tolist()
         worth = math.ceil(len(y) / dependence)
+        secret = spec.data.task == "regression" and privacy.labels_still(y)
         start = pending.shared or self.base.model
         update = self._outbox.make(
             m.Update,
@@ -238,12 +244,21 @@ class RoundClient:
             base=self.base.version,
             delta=for_wire(spec, subtract(model.weights, start.weights)),
             span=pending.work.span,
-            moments=privacy.blur_moments(pending.live.measure(len(y))),
+            moments=self._lifetime_moments(len(y)),
             scores=[
                 m.Score(version.cluster, version.version, privacy.coarse(loss), worth)
                 for version, loss in zip(scored, means, strict=True)
-                if loss <= m.MAX_LOSS
+                if loss <= m.MAX_LOSS and not secret
             ],
         )
         pending.mark_sent(update.seq, model)
         return update
+
+    def _lifetime_moments(self, count: int) -> Moments:
+        """With the `count` newest samples taken in, unless they are being offered again."""
+        live, work, cluster = self._pending.live, self._pending.work, self.base.cluster
+        if (lifetime := self._lifetimes.get(cluster)) is None:
+            self._lifetimes[cluster] = Lifetime.of(live.measure(count), work.last)
+        elif work.first > lifetime.last:
+            self._lifetimes[cluster] = lifetime.extended(live.measure(count), work.last)
+        return self._lifetimes[cluster].sent

@@ -4,7 +4,7 @@ import numpy as np
 
 from driftbus_agent.learning.learners import Backend
 from driftbus_agent.learning.samples import Sample
-from driftbus_shared import scaling
+from driftbus_shared import privacy, scaling
 from driftbus_shared.model import Array, Model
 from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec, Scaling
@@ -21,6 +21,9 @@ class Trainer:
 
     A failed sensor costs one column. Its stand-in lets the other inputs be learned, but it is left
     out of the scaling, and what it did to its own first-layer weights is taken back.
+
+    A model that is `shared` may leave the device. So its scaling is blurred, and a target that has
+    stood still through all the remembered samples is rounded before it is learned.
     """
 
     def __init__(
@@ -29,6 +32,9 @@ class Trainer:
         self.learner = backend.learner(model)
         self.seen = 0
         self.free = False
+        self.shared = spec.policy.traits.shares
+        self._still_label: float | None = None
+        self._labels_checked = -_RESCALE_EVERY
         self._unread: list[int] = []
         self._failed: tuple[int, ...] = ()
         self._before_failure = model
@@ -130,6 +136,8 @@ class Trainer:
         if new := self.seen - self._trained:
             if self.free:
                 self._follow_scale()
+            if self.shared and self._spec.data.task == "regression":
+                self._check_labels()
             self._train_batch(new)
             self._trained = self.seen
 
@@ -138,7 +146,7 @@ class Trainer:
         if self._trained:
             held = min(self._stored, self._capacity)
             rows = (self._rng.random((steps, self._batch + self._replay)) * held).astype(np.intp)
-            for x, y in zip(self._x.take(rows, 0), self._y.take(rows), strict=True):
+            for x, y in zip(self._x.take(rows, 0), self._labels(rows), strict=True):
                 self.learner.step(x, y)
 
     def recent(self, count: int) -> tuple[Array, Array]:
@@ -172,7 +180,17 @@ class Trainer:
             if self._stored < self._capacity:
                 rows %= self._stored
             rows[:new] = self._newest(new)
-        self.learner.step(self._x.take(rows, 0), self._y.take(rows))
+        self.learner.step(self._x.take(rows, 0), self._labels(rows))
+
+    def _check_labels(self) -> None:
+        if self._still_label is not None or self.seen - self._labels_checked >= _RESCALE_EVERY:
+            labels, self._labels_checked = self._y[: self._stored], self.seen
+            self._still_label = float(np.median(labels)) if privacy.labels_still(labels) else None
+
+    def _labels(self, rows: Array) -> Array:
+        if self._still_label is None or not self.shared:
+            return self._y.take(rows)
+        return privacy.round_still_labels(self._y.take(rows), self._still_label, self.scaling)
 
     def _follow_scale(self) -> None:
         """Fewer than `MIN_SAMPLES` cannot tell a wild value, so their moments are never kept."""
@@ -183,7 +201,8 @@ class Trainer:
         moments = scaling.pool([self._moments, latest]) if self._moments else latest
         if new >= MIN_SAMPLES:
             self._moments, self._measured = moments, self.seen
-        wanted = scaling.scaling_for(self._spec, moments)
+        scaling_for = privacy.blurred_scaling if self.shared else scaling.scaling_for
+        wanted = scaling_for(self._spec, moments)
         if not scaling.outdated(self.scaling, wanted):
             return
         self._unlearn_failed()

@@ -54,6 +54,7 @@ class Experts:
                 self._personal = self._live.fork()
             elif mixture.weight(base.cluster) > personal_weight:
                 self._personal.load(base.model)
+            self._personal.shared = False
         models = membership.cache.models
         first = base or models.get(borrowed or 0)
         versions = [first] if first else []

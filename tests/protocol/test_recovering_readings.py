@@ -1,0 +1,174 @@
+"""Record what real agents send, and try to work their readings out of it."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from driftbus_agent.learning.learners import load_backend
+from driftbus_shared import messages as m
+from driftbus_shared.scaling import LARGEST
+from tests.protocol.kit import Hub, Wire, make_spec, read
+
+SHARING = ["guarded", "retrain", "global"]
+LATITUDE, LONGITUDE = 57.708871, -0.127758
+REGRESSION = {"features": ["a", "b"], "target": "y", "task": "regression"}
+
+
+class MonitoredWire(Wire):
+    """Its agents' monitors see each sample too, so they come to send what is normal."""
+
+    def start(self, name, checkpoint=None):
+        agent = super().start(name, checkpoint)
+
+        def learn(prediction, y, learn=agent.learn):
+            row = agent.health.observe(prediction.index, prediction.x.tolist(), None)
+            agent.health.label(row, y, prediction.value)
+            learn(prediction, y)
+
+        agent.learn = learn
+        return agent
+
+
+def tapped(policy, *names, **changes):
+    """A wire, and the list that fills with all that its devices send."""
+    wire, sent = MonitoredWire(Hub(make_spec(policy={"name": policy}, **changes)), *names), []
+    wire.hold = lambda publication: "/up/" in publication.topic and sent.append(publication)
+    return wire, sent
+
+
+def lent(sent, column):
+    reports = read(sent, m.Health)
+    return [normal for report in reports for normal in report.normals if column in normal.positions]
+
+
+def figures(sent, column):
+    """Each mean and spread that was sent for a column, in order."""
+    moments = [message.moments for message in read(sent, m.Found) + read(sent, m.Update)]
+    normals = lent(sent, column)
+    assert len(moments) > 3 and normals
+    pairs = [(part.mean[column], part.variance[column] ** 0.5) for part in moments]
+    return pairs + [(normal.mean[column], normal.spread[column]) for normal in normals]
+
+
+def beside(value, jitter=0.0):
+    return lambda rng: np.array([rng.normal(), rng.normal(value, jitter)])
+
+
+@pytest.mark.parametrize("policy", SHARING)
+def test_the_known_initial_weights_do_not_undo_a_founders_rounding(policy):
+    wire, sent = tapped(policy, "van")
+    wire.feed(300, x=beside(LATITUDE), rule=lambda x: x[0] > 0)
+    model, spec = read(sent, m.Found)[0].model, wire.hub.spec
+    initial = load_backend("numpy", spec).initial_weights(np.random.default_rng(0))
+    gain = np.median(model.weights["w0"][1] / initial["w0"][1])
+    scale = model.scaling.scale[1]
+    for guess in (scale / gain, scale * gain, model.scaling.mean[1]):
+        assert abs(guess - LATITUDE) > 0.2
+
+
+@pytest.mark.parametrize(
+    ("policy", "column", "joins"),
+    [
+        *itertools.product(SHARING, ["input", "target"], [False]),
+        *itertools.product(["retrain", "global"], ["target"], [True]),
+    ],
+)
+def test_two_still_readings_give_the_same_bytes(policy, column, joins):
+    """So nothing can tell them apart. A joiner's cluster has seen the target move.
+
+    `guarded` joins no cluster with a still target, as no model is of use for it.
+    """
+
+    def traffic(secret):
+        wire, sent = tapped(policy, "van", "other", data=REGRESSION)
+        if joins:
+            wire.feed(200, "other", x=beside(56, 9), rule=lambda x: 56 + 9 * x[0])
+        if column == "input":
+            wire.feed(600, "van", x=beside(secret), rule=lambda x: 56 + 9 * x[0])
+        else:
+            wire.feed(600, "van", x=beside(56, 9), rule=lambda x: secret)
+        own = [p for p in sent if "/van/" in p.topic]
+        assert len(read(own, m.Update)) > 2 and read(own, m.Heartbeat)
+        return own
+
+    assert traffic(LATITUDE) == traffic(57.51 if joins else 54.3)
+
+
+@pytest.mark.parametrize("policy", SHARING)
+@pytest.mark.parametrize("value", [0.4, 1.4, LATITUDE])
+def test_a_still_input_costs_no_accuracy(policy, value):
+    wire, _ = tapped(policy, "van", data=REGRESSION, model={"hidden": [16]})
+    wire.feed(1500, x=beside(value), rule=lambda x: x[0])
+    agent = wire.agents["van"]
+    assert max(abs(agent.predict(np.array([a, value])).value - a) for a in (-1, 0, 1)) < 0.1
+
+
+def test_guarded_still_predicts_a_still_target_closely():
+    wire, _ = tapped("guarded", "van", data=REGRESSION)
+    wire.feed(1500, rule=lambda x: LATITUDE)
+    assert wire.agents["van"].predict(np.zeros(2)).value == pytest.approx(LATITUDE, abs=0.3)
+
+
+@pytest.mark.parametrize("policy", SHARING)
+@pytest.mark.parametrize("longitude", [LONGITUDE, 0.004321])
+def test_a_van_parked_near_the_zero_meridian_is_placed_to_a_degree(policy, longitude):
+    wire, sent = tapped(policy, "van")
+    wire.feed(900, x=beside(longitude, 4e-5), rule=lambda x: x[0] > 0)
+    scaling = read(sent, m.Found)[0].model.scaling
+    assert set(figures(sent, 1)) == {(0, 0)} and (scaling.mean[1], scaling.scale[1]) == (0, 1)
+
+
+def test_a_column_that_is_small_only_by_its_unit_is_still_learned():
+    wire, _ = tapped("global", "gauge")
+    wire.feed(900, x=beside(5e-6, 1e-6), rule=lambda x: x[1] > 5e-6)
+    answers = [wire.agents["gauge"].predict(np.array([0, b])).value for b in (4.5e-6, 5.5e-6)]
+    assert answers == [0, 1]
+
+
+@pytest.mark.parametrize("policy", SHARING)
+@pytest.mark.parametrize("restarts", [False, True], ids=["one run", "restarts"])
+def test_a_bus_s_charge_cannot_be_traced_round_by_round(policy, restarts):
+    wire, sent = tapped(policy, "bus")
+    charges = [*range(87, 45, -4), *range(51, 95, 8)]
+    for charge in charges:
+        wire.feed(300, x=beside(charge), rule=lambda x: x[0] > 0)
+        if restarts:
+            wire.start("bus", wire.agents["bus"].checkpoint())
+    assert not {mean for mean, spread in figures(sent, 1) if spread < 1} & set(charges)
+    means = [update.moments.mean[1] for update in read(sent, m.Update)]
+    trace = [mean for mean, _ in itertools.groupby(means)]
+    assert len(means) > 30 and len(trace) <= 7
+    assert trace == sorted(trace, reverse=True), "it shows when the bus was charging"
+
+
+def test_what_is_normal_is_sent_only_when_its_rows_have_doubled():
+    wire, sent = tapped("global", "bus")
+    for _ in range(8):
+        wire.feed(700)
+        wire.start("bus", wire.agents["bus"].checkpoint())
+    assert 2 <= sum(bool(report.normals) for report in read(sent, m.Health)) <= 4
+
+
+def test_what_is_normal_is_not_sent_once_it_could_close_in_on_a_long_stop():
+    wire, sent = tapped("global", "bus")
+    health = wire.agents["bus"].health
+    rng = np.random.default_rng(0)
+    for index in range(70_000):
+        health.observe(index, [rng.normal(), rng.normal(87, 5 if index < 3000 else 0.02)], None)
+        if index % 500 == 0:
+            wire.feed(1, "nobody")
+            wire.hub.now += 10
+    spreads = [normal.spread[1] for normal in lent(sent, 1)]
+    assert spreads and min(spreads) > 1
+
+
+def test_a_checkpoint_of_an_earlier_release_does_not_found_with_its_exact_scaling():
+    wire, sent = tapped("global", "van")
+    saved = wire.agents["van"].checkpoint()
+    exact = saved.live.scaling.model_copy(update={"mean": (0, LATITUDE), "scale": (1, LATITUDE)})
+    live = saved.live.model_copy(update={"scaling": exact})
+    wire.start("van", saved.model_copy(update={"live": live, "lifetimes": None}))
+    wire.feed(100, x=beside(LATITUDE), rule=lambda x: x[0] > 0)
+    scaling = read(sent, m.Found)[0].model.scaling
+    assert (scaling.mean[1], scaling.scale[1]) == (56, LARGEST)
