@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from driftbus_shared.messages import Update
 from driftbus_shared.model import Array, flatten
 from driftbus_shared.spec import FleetSpec
@@ -9,7 +11,7 @@ from driftbus_shared.spec import FleetSpec
 
 @dataclass(slots=True)
 class PendingUpdate:
-    """The update's fields as numbers, plain tuples and one vector.
+    """The update's fields as numbers, plain tuples and vectors.
 
     The garbage collector follows none of those. Thousands of whole messages would make it walk the
     heap several times in each round.
@@ -21,8 +23,8 @@ class PendingUpdate:
     last: int
     count: int
     delta: Array
-    mean: tuple[float, ...]
-    variance: tuple[float, ...]
+    moments: Array
+    """Their count, then the means, then the variances."""
     scores: tuple[tuple[int, int, float, int], ...]
     """Each in the order of `Score`: cluster, version, loss and count."""
     share: float = 1.0
@@ -44,7 +46,6 @@ class PendingUpdate:
             span.last,
             span.count,
             flatten(spec, update.delta),
-            moments.mean,
-            moments.variance,
+            np.array([moments.count, *moments.mean, *moments.variance], float),
             tuple([score[:] for score in update.scores]),
         )

@@ -73,7 +73,7 @@ class Lifecycle:
     def roll_back(self, cluster: Cluster, version: int, model: Model, loss: float | None) -> None:
         """Publish an old model as the next version. An open round was on another base, and ends."""
         fleet = self._fleet
-        cluster.round, cluster.loss = None, loss
+        cluster.round, cluster.loss, cluster.member_moments = None, loss, None
         cluster.moments = scaling.moments_of(fleet.spec, model.scaling, cluster.moments.count)
         fleet.add_version(cluster, model, "rollback", {})
         fleet.event("rolled_back", cluster=cluster.id, version=cluster.version, to=version)

@@ -11,6 +11,7 @@ import numpy as np
 
 from driftbus_coordinator.aggregation.aggregators import load_aggregator
 from driftbus_coordinator.aggregation.combine import combine
+from driftbus_coordinator.aggregation.member_moments import MemberMoments
 from driftbus_coordinator.aggregation.pending_update import PendingUpdate
 from driftbus_coordinator.core import contributions
 from driftbus_coordinator.core.checks import version_problem
@@ -213,9 +214,8 @@ class Rounds:
             self._turn_down(devices[name], offered[name], contributions.QUARANTINED)
         # Clipping needs a majority to compare with. Without a quorum, one device could call rounds
         # before the others have enough samples, and make every version alone.
-        at_work = self._at_work(cluster, updates)
-        if updates and 2 * len(updates) >= at_work:
-            self._make_version(cluster, round, updates, at_work)
+        if updates and 2 * len(updates) >= self._at_work(cluster, updates):
+            self._make_version(cluster, round, updates)
             return
         for name, update in updates.items():
             if update.late:
@@ -229,11 +229,12 @@ class Rounds:
         return len(updates) + sum(not d.idle and self._fleet.lately(d.contributed) for d in others)
 
     def _make_version(
-        self, cluster: Cluster, round: Round, updates: dict[str, PendingUpdate], at_work: int
+        self, cluster: Cluster, round: Round, updates: dict[str, PendingUpdate]
     ) -> None:
         fleet, devices = self._fleet, self._fleet.state.devices
         with np.errstate(all="ignore"):
-            model, moments = self._combine(cluster, list(updates.values()), at_work)
+            by_member, moments = self._moments(cluster, updates)
+            model = self._combine(cluster, list(updates.values()), moments)
         if problem := version_problem(fleet.spec, model):
             self._void.add("unusable", f"cluster {cluster.id}, round {round.id}: {problem}")
             for name, update in updates.items():
@@ -241,7 +242,7 @@ class Rounds:
                     devices[name], update, f"the round gave an unusable model: {problem}"
                 )
             return
-        cluster.moments = moments
+        cluster.member_moments, cluster.moments = by_member, moments
         track_loss(fleet, cluster, updates.values())
         fleet.add_version(cluster, model, "round", updates)
         for name, update in updates.items():
@@ -253,15 +254,27 @@ class Rounds:
         self._lifecycle.on_round(cluster, updates)
         self._publisher.refresh()
 
-    def _combine(
-        self, cluster: Cluster, updates: list[PendingUpdate], at_work: int
-    ) -> tuple[Model, Moments]:
+    def _moments(
+        self, cluster: Cluster, updates: dict[str, PendingUpdate]
+    ) -> tuple[MemberMoments | None, Moments]:
+        fleet, past = self._fleet, cluster.member_moments or MemberMoments(cluster.moments)
+        if not fleet.spec.rescales:
+            return None, cluster.moments
+        latest = {
+            name: moments
+            for name, moments in past.latest.items()
+            if name in fleet.state.devices and not fleet.quarantined(name)
+        } | {name: update.moments for name, update in updates.items()}
+        by_member = MemberMoments(past.start, latest)
+        moments = by_member.pool(fleet.spec, cluster.members)
+        alone = len({*cluster.members, *latest}) == 1
+        return MemberMoments(moments, latest) if alone else by_member, moments
+
+    def _combine(self, cluster: Cluster, updates: list[PendingUpdate], moments: Moments) -> Model:
         fleet = self._fleet
         counts: list[float] = [fleet.believed(update.count) for update in updates]
         aggregate, clip = self._aggregate, fleet.settings.clip
-        return combine(
-            fleet.spec, cluster.model, cluster.moments, updates, counts, aggregate, clip, at_work
-        )
+        return combine(fleet.spec, cluster.model, moments, updates, counts, aggregate, clip)
 
     # Answers
 

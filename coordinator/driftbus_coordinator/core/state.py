@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from driftbus_coordinator.aggregation.member_moments import MemberMoments
 from driftbus_coordinator.aggregation.pending_update import PendingUpdate
 from driftbus_coordinator.core.token_bucket import TokenBucket
 from driftbus_shared.model import Model
@@ -118,6 +119,8 @@ class Cluster:
     """From when a round is wanted."""
     last_round: float = -math.inf
     published: float = -math.inf
+    member_moments: MemberMoments | None = None
+    """None until the first round after a founding, a rollback or a start."""
     late: dict[str, PendingUpdate] = field(default_factory=dict)
     """Updates that came while no round was open."""
     scalings: dict[int, Scaling] = field(default_factory=dict)
