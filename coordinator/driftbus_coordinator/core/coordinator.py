@@ -119,6 +119,7 @@ class Coordinator:
             self.failed.add(type(error).__name__, f"{what[:200]!a}\n{traceback.format_exc()}")
             self._undo.restore()
             self._assemble()
+            before.clusters.update(fleet.state.clusters)  # The id of a round that ended is used up.
         else:
             if fleet.effects.changes_state:
                 self._undo.accept(fleet.effects)

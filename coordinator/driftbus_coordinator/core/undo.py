@@ -37,10 +37,11 @@ class Undo:
         _follow(self._clusters, state.clusters, effects.clusters, _CLUSTER)
         _follow(self._devices, state.devices, effects.devices, _DEVICE)
         for kind, key in effects.records:
+            saved = self._records.setdefault(kind, {})
             if key in state.records[kind]:
-                self._records.setdefault(kind, {})[key] = state.records[kind][key]
+                saved[key] = state.records[kind][key]
             else:
-                self._records.get(kind, {}).pop(key, None)
+                saved.pop(key, None)
 
     def restore(self) -> None:
         """Put back all that is stored. Open rounds go on with the members that they still have."""
