@@ -384,5 +384,17 @@ UP: dict[str, type[Up]] = {
 }
 DOWN: dict[str, type[Message]] = {
     m.kind: m
-    for m in (Catalog, Version, Collect, Ack, Assignment, Listing, Receipt, Refusal, Poll, Loan)
+    for m in (
+        Spec,
+        Catalog,
+        Version,
+        Collect,
+        Ack,
+        Assignment,
+        Listing,
+        Receipt,
+        Refusal,
+        Poll,
+        Loan,
+    )
 }

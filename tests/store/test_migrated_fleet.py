@@ -129,3 +129,11 @@ def test_work_under_one_spec_never_counts_under_another():
     wire.start("stays", stays.checkpoint())
     wire.feed(250)
     assert wire.contributions("stays")[len(counted)][0] >= 900
+
+
+def test_a_device_that_missed_the_new_spec_is_sent_it():
+    wire = Wire(hub := Hub(), "a")
+    wire.hold = lambda publication: publication.retain
+    move_to(hub, WIDER)
+    wire.feed(round(10 * hub.spec.rounds.heartbeat) + 10)
+    assert wire.agents["a"].published_spec == WIDER

@@ -78,6 +78,7 @@ class Fleet:
     def refuse_as_behind(self, device: DeviceRecord, message: m.Up) -> None:
         detail = "the fleet has moved to a spec that this agent does not run"
         self.reply(device.name, message, m.Refusal, reason="behind", detail=detail)
+        self.resend_spec(device)
 
     def event(self, kind: str, /, **fields: Any) -> None:
         for key in ("cluster", "into"):
@@ -113,10 +114,16 @@ class Fleet:
             layout=self._layout,
         )
 
-    def publish_spec(self) -> None:
+    def _spec_message(self) -> m.Spec:
         shown, migrated = (self._held_back, self.spec) if self._held_back else (self.spec, None)
-        message = m.Spec(epoch=self.state.epoch, spec=shown, migrated=migrated)
-        self.publish(self.topics.spec, message, retain=True)
+        return m.Spec(epoch=self.state.epoch, spec=shown, migrated=migrated)
+
+    def publish_spec(self) -> None:
+        self.publish(self.topics.spec, self._spec_message(), retain=True)
+
+    def resend_spec(self, device: DeviceRecord) -> None:
+        """A device that runs another may have missed the retained one, or got an old one."""
+        self.send(device.name, self._spec_message())
 
     def publish_catalog(self) -> None:
         self.state.serial += 1

@@ -79,8 +79,8 @@ class FleetMembership:
         if beat.catalog < fleet.state.serial:
             fleet.send(device.name, fleet.catalog())
         if fleet.behind(device):
-            return
-        if beat.cluster != device.cluster:
+            fleet.resend_spec(device)
+        elif beat.cluster != device.cluster:
             if beat.seq > device.moved:
                 fleet.reply(device.name, beat, m.Refusal, reason="stranger", detail="wrong cluster")
         elif cluster and (beat.version or 0) < cluster.version:
