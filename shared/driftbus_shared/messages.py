@@ -84,6 +84,16 @@ class Up(Message):
     seq: Count
 
 
+class Rewind(Frozen):
+    """The device's state has gone back in time, and its samples from `index` on are new ones.
+
+    `spent` is the coordinator's figure as the device last heard it.
+    """
+
+    index: Count
+    spent: Count
+
+
 class Hello(Up):
     """`stream` changes only when the device's indices start again from 0.
 
@@ -95,6 +105,7 @@ class Hello(Up):
     cluster: Count | None = None
     release: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9.+!_-]{1,64}$")] | None = None
     layout: Count | None = None
+    rewind: Rewind | None = None
 
 
 class Heartbeat(Up):
@@ -314,6 +325,7 @@ class Assignment(Reply):
 
     `current` is its cluster's model, if it has a cluster. `founded` says that this very message
     founded it. Samples below the index `spent` have been aggregated, and cannot count again.
+    `rows` is how many samples the device last said it had.
     After a `found` that failed, `untested` names the clusters to test before trying again.
     `initial` is the model to start from, for a new device of a fleet that shares nothing.
     After `hello`, `findings` are the device's open ones; a coordinator that takes no `health`
@@ -325,6 +337,7 @@ class Assignment(Reply):
     current: Version | None = None
     founded: bool = False
     spent: Count = 0
+    rows: Count = 0
     untested: ClusterIds = ()
     initial: Model | None = None
     findings: Findings | None = None

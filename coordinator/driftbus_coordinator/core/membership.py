@@ -53,17 +53,32 @@ class FleetMembership:
             test = "resumed"
             if self._initial and (newcomer or hello.epoch == 0) and list(state.clusters) == [1]:
                 cluster, test = state.clusters[1], "initial model"
-            if hello.stream != device.stream:
+            if hello.stream != (device.origin or device.stream):
                 fleet.place(device, None)
-                device.stream, device.spent = hello.stream, 0
+                device.stream, device.origin, device.spent, device.rows = hello.stream, None, 0, 0
             device.boot, device.moved = hello.boot, hello.seq
             device.founded, device.reports = 0, []
             self._move(device, cluster, None, m.Reason(test=test))
+        if hello.rewind and self._is_new(device, hello):
+            self._rewind(device, hello.rewind)
         if fleet.behind(device):
             fleet.refuse_as_behind(device, hello)
             return
         alone = hello.epoch == 0 and not fleet.spec.policy.traits.shares
         self._assign(device, hello, initial=self._initial if alone else None, findings=findings)
+
+    def _rewind(self, device: DeviceRecord, rewind: m.Rewind) -> None:
+        """The device's indices now stand for other samples, so it is on a stream of its own.
+
+        If work has counted since the device heard of `spent`, that may be of the new samples.
+        The mark then stays, and the answer tells the device whether to ask again.
+        """
+        reached = max(device.spent, device.rows)
+        device.origin, device.stream = device.origin or device.stream, device.boot
+        device.rows = rewind.index
+        if device.spent == rewind.spent:
+            device.spent = min(device.spent, rewind.index)
+        self._fleet.event("rewound", device=device.name, index=rewind.index, reached=reached)
 
     def on_heartbeat(self, device: DeviceRecord, beat: m.Heartbeat) -> None:
         """Send again whatever the heartbeat shows to have been lost."""
@@ -172,6 +187,7 @@ class FleetMembership:
             current=fleet.current(cluster) if cluster else None,
             founded=question.seq == device.founded,
             spent=device.spent,
+            rows=device.rows,
             release=m.RELEASE,
             **fields,
         )
@@ -182,7 +198,7 @@ class FleetMembership:
         device.moved = move.seq
         return True
 
-    def _is_new(self, device: DeviceRecord, report: m.Report) -> bool:
+    def _is_new(self, device: DeviceRecord, report: m.Up) -> bool:
         full = len(device.reports) == _REPORTS_KEPT
         if report.seq in device.reports or (full and report.seq < device.reports[0]):
             return False

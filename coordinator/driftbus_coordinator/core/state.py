@@ -15,6 +15,7 @@ Record: TypeAlias = dict[str, Any]
 """A JSON object that is stored under a kind and a key."""
 
 FIGURES = (
+    "origin",
     "rows",
     "rejected",
     "loss",
@@ -55,6 +56,8 @@ class DeviceRecord:
     spent: int = 0
     online: bool = False
     heard: float = 0.0
+    origin: int | None = None
+    """The `stream` that the device names, once a rewind has given it another here."""
     rows: int = 0
     rejected: int = 0
     loss: float | None = None

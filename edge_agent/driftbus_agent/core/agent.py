@@ -10,6 +10,7 @@ from driftbus_agent.core.checkpoint import Checkpoint
 from driftbus_agent.core.membership import DeviceMembership
 from driftbus_agent.core.outbox import Outbox
 from driftbus_agent.core.recent_loss import RecentLoss
+from driftbus_agent.core.rewinding import Rewinder
 from driftbus_agent.core.undo import Undo
 from driftbus_agent.health.monitor import Monitor
 from driftbus_agent.health.reporter import Reporter
@@ -60,6 +61,7 @@ class Agent:
             self._policy.resume(checkpoint.personal)
         self.health = Monitor(spec, checkpoint.health if checkpoint else None, self.rows)
         self._reporter = Reporter(spec, self.health, self.outbox)
+        self.rewinder = Rewinder(self.outbox, self.membership, self.health.journal, self.rows)
         self._topics = Topics(spec.fleet)
         self._task = spec.data.task
         self._shares = spec.policy.traits.shares
@@ -173,6 +175,7 @@ class Agent:
         self._reconsider()
         self.health.tick(now)
         self._reporter.report(self.membership.cluster)
+        self.rewinder.tick(self.rows)
         if outbox.welcomed and now >= self._next_heartbeat:
             self._next_heartbeat = now + self.spec.rounds.heartbeat
             outbox.send(self._heartbeat())
@@ -261,6 +264,7 @@ class Agent:
                     self._refused.add("refused", ascii(f"{message.reason}: {message.detail[:200]}"))
                 membership.on_refusal(message)
         self._reporter.receive(message)
+        self.rewinder.receive(message)
 
 
 def _models_in(message: m.Message) -> list[Model]:

@@ -158,6 +158,18 @@ class DeviceMembership:
             self.live.set_free()
         self._resumed = True
 
+    @property
+    def spent(self) -> int:
+        """The first index that may still count."""
+        return self._spent
+
+    def count_from(self, index: int) -> None:
+        """The indices from here on have counted before, if at all, for samples that are gone."""
+        sent = self.pending.sent
+        self._spent = min(self._spent, index)
+        for work in (self.pending.work, sent.since) if sent else (self.pending.work,):
+            work.floor = min(work.floor, index)
+
     def reconnected(self) -> None:
         if self.rounds:
             self.rounds.reconnected()
@@ -169,7 +181,7 @@ class DeviceMembership:
             if not self.holding:
                 self.rounds.offer_if_due()
 
-    def hello(self) -> None:
+    def hello(self, rewind: m.Rewind | None = None) -> None:
         if not self._outbox.open(m.Hello):
             hello = self._outbox.make(
                 m.Hello,
@@ -177,6 +189,7 @@ class DeviceMembership:
                 cluster=self.cluster,
                 release=m.RELEASE,
                 layout=self.layout,
+                rewind=rewind,
             )
             if not self._outbox.open(*_MOVES):
                 self._final = hello.seq

@@ -24,8 +24,9 @@ from driftbus_shared.spec import DataSpec
 
 log = logging.getLogger(__name__)
 
-Rows: TypeAlias = Iterator[tuple[Row, Position | None]]
-"""Each row, with its position if reading can resume there."""
+Rows: TypeAlias = Iterator[tuple[Row, Position | None] | None]
+"""Each row, with its position if reading can resume there. After a None, the rows are ones that
+were written while this run was reading."""
 
 
 class TableInput(Input, ReadOptions):
@@ -37,7 +38,13 @@ class TableInput(Input, ReadOptions):
     def pace(self) -> float | None:
         return None
 
+    @property
+    def rereads(self) -> bool:
+        """Whether its first rows may be ones that an earlier run has had."""
+        return False
+
     async def feed(self, pipeline: SamplePipeline, answers: AnswerStream) -> None:
+        pipeline.agent.rewinder.rereading = self.rereads
         pipeline.check_columns = functools.partial(self._require, pipeline.columns, None)
         try:
             while not await self._feed_until_columns_change(pipeline, answers):
@@ -52,7 +59,11 @@ class TableInput(Input, ReadOptions):
         """Whether the input has ended. Rows read ahead under another spec are read again."""
         columns, pace, due = pipeline.columns, self.pace, time.monotonic()
         async with contextlib.aclosing(in_thread(lambda stop: self.rows(pipeline, stop))) as rows:
-            async for row, position in rows:
+            async for item in rows:
+                if item is None:
+                    pipeline.agent.rewinder.catch_up(pipeline.agent.rows)
+                    continue
+                row, position = item
                 if pace:  # After a stall, catch up by a second at most.
                     now = time.monotonic()
                     await asyncio.sleep(due - now)

@@ -19,7 +19,7 @@ class Cut(Exception):
 class Tail:
     """Reads a file, and waits for more until it is `superseded`.
 
-    A `copy` may end in the middle of a line.
+    A `copy` may end in the middle of a line. Once it has `waited`, it has had all that was there.
     """
 
     def __init__(
@@ -29,7 +29,7 @@ class Tail:
         stop: threading.Event,
         copy: bool,
     ) -> None:
-        self.finished = False
+        self.finished = self.waited = False
         self._file, self._superseded, self._stop, self._copy = file, superseded, stop, copy
         self.rewind()
 
@@ -45,6 +45,7 @@ class Tail:
                 return b""
             if superseded or self._stop.wait(POLL):
                 raise Cut
+            self.waited = True
 
     def rewind(self) -> None:
         self.origin = FileIdentity(os.fstat(self._file.fileno()).st_ino, 0, 0, 0)

@@ -49,6 +49,10 @@ class FileInput(TableInput):
     def pace(self) -> float | None:
         return self.rate
 
+    @property
+    def rereads(self) -> bool:
+        return self.path.is_file()
+
     def check(self, data: DataSpec | None = None) -> str:
         if not self._is_port():
             if self.baud:

@@ -28,6 +28,10 @@ class FollowInput(TableInput):
 
     path: ConfigPath
 
+    @property
+    def rereads(self) -> bool:
+        return True
+
     def check(self, data: DataSpec | None = None) -> str:
         try:
             path = next((part.path for part in Series(self.path).live()[-1:]), self.path)
@@ -47,6 +51,7 @@ class FollowInput(TableInput):
         times = Continuity(pipeline)
         position, finished = pipeline.position, False
         header = position.origin.columns if position else ()
+        caught_up = False
         while found := files.next(position, finished):
             file, (part, after, lost) = found
             if position and lost:
@@ -69,9 +74,13 @@ class FollowInput(TableInput):
                 header = table.records.header()
                 for row, newest in marked(times.rows(table, after)):
                     if row.line > after:
+                        if not caught_up and (caught_up := tail.waited):
+                            yield None
                         line, mark = row.line, newest
                         position = Position(tail.origin._replace(columns=header), line, mark)
                         yield row, position
+            if not caught_up and (caught_up := tail.waited):
+                yield None
             if finished := tail.finished and tail.origin.size > 0:
                 position = Position(tail.origin._replace(columns=header), line, mark)
             if table:

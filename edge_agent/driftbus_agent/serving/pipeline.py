@@ -85,7 +85,7 @@ class SamplePipeline:
     def take_over(self, agent: Agent, state: ServingState | None) -> None:
         """Go on with another core. The answers that wait must have been spilled."""
         old, self.agent, self.server = self.agent, agent, ModelServer(agent, state)
-        agent.rejected = old.rejected
+        agent.rejected, agent.rewinder.rereading = old.rejected, old.rewinder.rereading
         self.handled += 1
         self._unchecked = None
         if agent.spec.data != old.spec.data:
