@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import signal
+import time
 
 from driftbus_coordinator.alerts.service import AlertService
 from driftbus_coordinator.config import FleetConfig, WebSettings
@@ -71,7 +72,7 @@ def _open(config: FleetConfig, db: Database, standby: bool) -> CoordinatorServic
     )
     clusters = len(coordinator.core.fleet.state.clusters)
     log.info("serving fleet %s (%s, %d clusters)", spec.fleet, spec.policy.name, clusters)
-    return CoordinatorService(coordinator, config.broker, clock)
+    return CoordinatorService(coordinator, config.broker, clock, time.time)
 
 
 async def _run(

@@ -93,6 +93,8 @@ _HAPPENINGS = {
     "offline": "{device} went offline",
     "cloned": "two agents run under the name {device}",
     "forgotten": "{device} was silent for so long that its record was dropped",
+    "rewound": "{device} went back to an older state, and its new samples count from {index} on",
+    "clock_set": "the coordinator's clock has jumped by {seconds:+,.0f} s",
     "restored": "the store was restored from a backup",
     "broker_lost": "the coordinator lost the broker",
     "broker_back": "the coordinator reaches the broker again",

@@ -50,9 +50,9 @@ def moments(mean=0.0, variance=1.0, count=100):
 class Hub:
     """`published` is all that the coordinator has let out. Keywords are its settings."""
 
-    def __init__(self, spec=None, path=None, initial=None, **settings):
+    def __init__(self, spec=None, path=None, initial=None, now=0.0, **settings):
         self.spec, self.settings = spec or make_spec(), CoordinatorSettings(**settings)
-        self.path, self.initial, self.now = path, initial, 0.0
+        self.path, self.initial, self.now = path, initial, now
         self.published, self.store, self.may_fail = [], None, False
         self.restart()
 

@@ -86,7 +86,7 @@ def test_the_configuration_files_are_read(release, spec):
 
 
 def test_the_store_opens_whole(release, expected, spec):
-    hub = Hub(spec, release / "server/driftbus.sqlite")
+    hub = Hub(spec, release / "server/driftbus.sqlite", now=3600.0)
     clusters = hub.state.clusters
     assert hub.state.epoch == expected["epoch"]
     assert {str(id): c.version for id, c in clusters.items()} == expected["versions"]

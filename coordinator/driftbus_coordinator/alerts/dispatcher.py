@@ -51,6 +51,8 @@ class Dispatcher:
                     self._close(condition.key, event | gone)
                 elif self._wanted(condition):
                     self._open(condition)
+            elif kind == "clock_set":
+                self._hearing_since = fleet.now
             elif device and kind in ("joined", "founded", "forgotten"):
                 fleet.drop("entered", device)
                 if kind == "joined" and flagged(fleet, event["cluster"]):

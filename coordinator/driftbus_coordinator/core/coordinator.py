@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from driftbus_coordinator.core import checks
+from driftbus_coordinator.core.clock_setting import ClockSetting
 from driftbus_coordinator.core.effects import Effects
 from driftbus_coordinator.core.findings import Findings
 from driftbus_coordinator.core.fleet import Fleet
@@ -38,7 +39,10 @@ _ID = re.compile(r"[0-9]{1,16}")
 
 
 class Coordinator:
-    """`now` is in seconds, must never go back, and is what events show as their time."""
+    """`now` is in seconds, and is what events show as their time. It jumps only by `clock_set`.
+
+    `stopped` is the last time that an earlier run noted in `state`.
+    """
 
     def __init__(
         self,
@@ -48,6 +52,7 @@ class Coordinator:
         now: float,
         initial: Model | None = None,
         clusters: Sequence[InitialCluster] = (),
+        stopped: float | None = None,
     ) -> None:
         self.fleet = fleet = Fleet(spec, settings, state)
         self.refused = Tally(log, "refused a message")
@@ -56,6 +61,7 @@ class Coordinator:
         self._publisher = ModelPublisher(fleet)
         self._largest = checks.largest_message(spec)
         fleet.now = now
+        self._clock = ClockSetting(fleet, stopped)
         self._roster = Roster(fleet)
         self._assemble()
         self._rounds.start()
@@ -95,6 +101,15 @@ class Coordinator:
         for cluster in fleet.state.clusters.values():
             fleet.publish_model(cluster)
             self._publisher.publish(cluster)
+
+    def clock_set(self, now: float, seconds: float) -> None:
+        """The clock has jumped by `seconds`, and shows `now`. No time has passed in that jump."""
+        self.fleet.now = now
+        self._clock.follow(seconds)
+        self._roster.clock_set(seconds)
+        self._publisher.clock_set(seconds)
+        self.findings = Findings(self.fleet)  # As after a restart, it asks its juries again.
+        self._undo.accept(self.fleet.effects)
 
     def tick(self, now: float) -> None:
         self.fleet.now = now

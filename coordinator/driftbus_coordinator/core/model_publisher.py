@@ -4,6 +4,8 @@ A young model changes fast, so versions 0, 1, 2, 4, 8… go out, and after that 
 byte budget keeps a device's traffic from growing with the number of clusters.
 """
 
+import math
+
 from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.state import Cluster
 
@@ -12,7 +14,7 @@ class ModelPublisher:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._published: dict[int, tuple[int, float]] = {}
-        self._paid_until = 0.0
+        self._paid_until = -math.inf
 
     def publish(self, cluster: Cluster) -> None:
         """Publish now, whatever the budget."""
@@ -22,6 +24,10 @@ class ModelPublisher:
         seconds = len(fleet.effects.publications[-1].payload) / fleet.settings.library_budget
         saved_up = fleet.now - fleet.settings.library_interval
         self._paid_until = max(self._paid_until, saved_up) + seconds
+
+    def clock_set(self, seconds: float) -> None:
+        self._paid_until += seconds
+        self._published = {id: (v, time + seconds) for id, (v, time) in self._published.items()}
 
     def refresh(self) -> None:
         """Publish what is due and affordable, longest waiting first."""

@@ -62,6 +62,10 @@ class Roster:
             fleet.drop("outage", "broker")
             fleet.event("broker_back")
 
+    def clock_set(self, seconds: float) -> None:
+        self._next_roll_call += seconds
+        self._outage_ended += seconds
+
     def tick(self) -> None:
         """Silence says nothing of a device while the broker is lost, or has only just returned."""
         fleet = self._fleet

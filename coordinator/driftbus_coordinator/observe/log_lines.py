@@ -16,6 +16,7 @@ PRESENCE_LINES = 100
 """In one period. A broker's restart takes a whole fleet offline and back."""
 
 _FIELDS = ("finding", "state", "kind", "device", "cluster", "into", "version", "to", "index")
+_WARNINGS = ("cloned", "broker_lost", "rewound", "clock_set")
 _BARE = re.compile(r"[A-Za-z0-9_.-]+")
 
 
@@ -44,7 +45,7 @@ class LogLines:
                     self._log(event)
 
     def _log(self, event: Event) -> None:
-        bad = event["type"] in ("cloned", "broker_lost") or event.get("state") == "open"
+        bad = event["type"] in _WARNINGS or event.get("state") == "open"
         sentence = printable(self._wording.event(event))
         log.log(logging.WARNING if bad else logging.INFO, "%s [%s]", sentence, _fields(event))
 

@@ -14,6 +14,8 @@ from driftbus_shared.topics import Publication
 
 _UNANSWERED = 5
 """The broker sends each renewal of the lease back. After this many it is taken to be frozen."""
+_SMALLEST_JUMP = 2.0
+"""Seconds. The system's clock is followed once it has been set by more."""
 
 
 def steady_wall_clock() -> Callable[[], float]:
@@ -23,12 +25,18 @@ def steady_wall_clock() -> Callable[[], float]:
 
 
 class CoordinatorService:
+    """The given `clock` is steady. Each tick sets it by `system_clock`, if there is one."""
+
     def __init__(
-        self, coordinator: StoredCoordinator, broker: BrokerSettings, clock: Callable[[], float]
+        self,
+        coordinator: StoredCoordinator,
+        broker: BrokerSettings,
+        clock: Callable[[], float],
+        system_clock: Callable[[], float] | None = None,
     ) -> None:
         fleet = coordinator.core.fleet
         self.coordinator = coordinator
-        self.clock = clock
+        self.clock: Callable[[], float] = lambda: clock() + self._set_by
         self.received = 0
         self.link = Link(
             broker,
@@ -40,6 +48,8 @@ class CoordinatorService:
         self._up = f"{fleet.topics.root}up/"
         self._work = asyncio.Event()
         self._unanswered = 0
+        self._system_clock = system_clock
+        self._set_by = 0.0
         self.link.subscribe([*coordinator.core.subscriptions, self._lease.topic])
 
     @property
@@ -71,6 +81,10 @@ class CoordinatorService:
                     self.link.publish(self._lease.release())
 
     def tick(self) -> None:
+        jump = self._system_clock() - self.clock() if self._system_clock else 0.0
+        if abs(jump) > _SMALLEST_JUMP:
+            self._set_by += jump
+            self.coordinator.clock_set(self.clock(), jump)
         if self.problem:
             self.coordinator.core.disconnected(self.clock())
         self.coordinator.core.tick(self.clock())

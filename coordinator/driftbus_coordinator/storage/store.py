@@ -77,6 +77,15 @@ class Store:
         with explaining(self.db):
             return bool(list(self.db.execute("SELECT 1 FROM fleet WHERE next_cluster > 1")))
 
+    def last_time(self) -> float | None:
+        """When a coordinator last ran on this store, by the clock that it had then."""
+        times = [event["time"] for event in self.events(but=["restored"], last=1)]
+        with explaining(self.db):
+            heard = [
+                time for (time,) in self.db.execute("SELECT heard FROM devices WHERE online = 1")
+            ]
+        return max(times + heard, default=None)
+
     def former_specs(self) -> list[FleetSpec]:
         """Those that the models have been converted from."""
         with explaining(self.db):

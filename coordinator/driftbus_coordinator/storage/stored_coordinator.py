@@ -33,10 +33,15 @@ class StoredCoordinator:
         clusters: Sequence[InitialCluster] = (),
     ) -> None:
         self.store = store
-        self.core = Coordinator(spec, settings, store.load(spec, new_epoch), now, initial, clusters)
+        state = store.load(spec, new_epoch)
+        self.core = Coordinator(spec, settings, state, now, initial, clusters, store.last_time())
         self.listeners: list[Callable[[Effects], None]] = []
         self.before_storing: list[Callable[[Effects], None]] = []
         self._figures_stored = now
+
+    def clock_set(self, now: float, seconds: float) -> None:
+        self.core.clock_set(now, seconds)
+        self._figures_stored += seconds
 
     def store_figures(self) -> None:
         """Have the next flush store what devices have said of themselves since the last time."""

@@ -57,6 +57,8 @@ class History:
         for cluster, _, loss in effects.losses:
             self._add_loss(cluster, now, loss)
         for event in effects.events:
+            if event["type"] == "clock_set":
+                self.started = self._due = now
             self.oldest = min(self.oldest, event["time"])
             self.timelines.follow(event)
             if event["type"] in ("merged", "pruned"):
