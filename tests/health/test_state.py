@@ -95,14 +95,7 @@ def test_a_deviation_just_after_a_migration_is_told(change):
     is_told_once(migrate([table(0, JUST_AFTER)], CHANGES[change], "local"), JUST_AFTER)
 
 
-@pytest.mark.parametrize(
-    "stamp",
-    [
-        pytest.param(None, id="right"),
-        pytest.param(0.0, id="1970", marks=not_yet("a gap of decades becomes usual")),
-        pytest.param(4_070_908_800.0, id="2099", marks=not_yet("a gap of decades becomes usual")),
-    ],
-)
+@pytest.mark.parametrize("stamp", [None, 0.0, 4_070_908_800.0], ids=["right", "1970", "2099"])
 def test_an_input_that_stops_is_told_however_a_few_rows_were_stamped(stamp):
     x, y, time = stream(pump(0, 3000))
     if stamp is not None:

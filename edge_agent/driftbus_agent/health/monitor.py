@@ -43,6 +43,8 @@ _FAINT = 0.75
 """In standard deviations of its residual: a bias of the target that is put to the fleet."""
 _AGAINST = 0.5
 """An expectation this many standard deviations from a value speaks against it."""
+_LONGEST_GAP = 365 * 86_400.0
+"""Seconds. If two timestamps in a row are further apart, one of them is taken to be wrong."""
 
 
 @dataclass(slots=True)
@@ -248,9 +250,8 @@ class Monitor:
         if (last := self._input.state.last) is None:
             return 0.0
         passed = now.clock - last.clock
-        return (
-            passed if now.time is None or last.time is None else max(now.time - last.time, passed)
-        )
+        stamped = 0.0 if now.time is None or last.time is None else now.time - last.time
+        return passed if stamped > _LONGEST_GAP else max(stamped, passed)
 
     def _read(self, position: int, readings: list[float]) -> bool:
         should_move = functools.partial(self._should_move, position, readings)
