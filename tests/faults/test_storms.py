@@ -8,8 +8,11 @@ from click.testing import CliRunner
 
 from driftbus_agent.core.membership import DeviceMembership
 from driftbus_agent.core.outbox import Outbox
+from driftbus_agent.core.rewinding import Rewinder
+from driftbus_agent.health.monitor import Monitor
 from driftbus_agent.learning.model_cache import ModelCache
 from driftbus_coordinator.core import contributions, findings, rounds
+from driftbus_coordinator.core.clock_setting import ClockSetting
 from driftbus_coordinator.core.effects import Effects
 from driftbus_coordinator.core.fleet import Fleet
 from driftbus_lab.bench.faults import invariants
@@ -44,6 +47,11 @@ def take_any_version(cache, version, take=ModelCache.take_version):
     take(cache, version)
 
 
+def believe_any_time(monitor, now, silent_for=Monitor._silent_for):
+    last = monitor._input.state.last
+    return max(silent_for(monitor, now), now.time - last.time if now.time and last else 0.0)
+
+
 GUARDS = {
     invariants.ONCE: {
         contributions.counted_before: lambda device, update: False,
@@ -60,6 +68,11 @@ GUARDS = {
     invariants.NO_COPY: {Outbox.in_flight: lambda outbox, ticket: False},
     invariants.FINDINGS: {findings._lasts: lambda entry: False},
     invariants.NO_FAILURE: {Fleet.believed: lambda fleet, count: 0},
+    invariants.NEW_WORK: {Rewinder.tick: lambda rewinder, rows: None},
+    invariants.HEARD: {findings._left_out: lambda report, entries: entries},
+    invariants.CLOCK: {ClockSetting._correction: lambda setting: 0.0},
+    invariants.SILENCE: {Monitor._silent_for: believe_any_time},
+    invariants.SPEC: {Fleet.resend_spec: lambda fleet, device: None},
     invariants.CONVERGENCE: {ModelCache.clear: lambda cache: None},
 }
 

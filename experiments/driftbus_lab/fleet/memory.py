@@ -21,8 +21,9 @@ class MemoryFleet:
         observer: Observer | None = None,
         faults: Faults | None = None,
         connect: bool = True,
+        clock_offset: float = 0.0,
     ) -> None:
-        self.simulation = Simulation(plan, observer or Observer())
+        self.simulation = Simulation(plan, observer or Observer(), clock_offset)
         self.bus = Bus(plan.seed, faults or Faults())
         self.stopped: set[str] = set()
         if connect:
@@ -56,7 +57,7 @@ class MemoryFleet:
             if agent.outbox.queue:
                 self.flush_agent(agent)
         if tick and COORDINATOR not in self.stopped:
-            simulation.coordinator.core.tick(now)
+            simulation.coordinator.core.tick(simulation.coordinator_now)
             self.flush_coordinator()
         self.deliver()
         if simulation.steps % _PROGRESS_EVERY == 0:
@@ -66,7 +67,7 @@ class MemoryFleet:
         simulation, now = self.simulation, self.simulation.now
         for client, publication in self.bus.deliveries(now):
             if client == COORDINATOR:
-                simulation.coordinator.core.receive(publication, now)
+                simulation.coordinator.core.receive(publication, simulation.coordinator_now)
                 self.flush_coordinator()
             else:
                 simulation.record.bytes_down += len(publication.topic) + len(publication.payload)
@@ -83,7 +84,7 @@ class MemoryFleet:
     def connect_coordinator(self) -> None:
         core, now = self.simulation.coordinator.core, self.simulation.now
         self.bus.subscribe(COORDINATOR, core.subscriptions, now)
-        core.connected(now)
+        core.connected(self.simulation.coordinator_now)
         self.flush_coordinator()
 
     def disconnect(self, client: str) -> None:

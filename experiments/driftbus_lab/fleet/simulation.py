@@ -17,6 +17,7 @@ from driftbus_coordinator.storage.stored_coordinator import StoredCoordinator
 from driftbus_lab.information import NEVER, Labels, clock, labels, row
 from driftbus_lab.plan import NO_CLUSTER, Observer, Plan, Record, Stream, Trace
 from driftbus_shared.messages import Version
+from driftbus_shared.spec import FleetSpec
 
 
 class Player:
@@ -59,16 +60,19 @@ class Player:
 class Simulation:
     """`now` is the fleet's virtual clock, which moves on by one sample's time with each step."""
 
-    def __init__(self, plan: Plan, observer: Observer) -> None:
+    def __init__(self, plan: Plan, observer: Observer, clock_offset: float = 0.0) -> None:
         self.plan = plan
         self.observer = observer
         self.steps = 0
+        self.clock_offset = clock_offset
+        """How far the coordinator's clock is ahead of `now`."""
         self.data_time: float | None = None
         """How far the streams' own times have come, if they have any."""
         self.steps_per_tick = max(1, round(plan.rate / 2))
         self.store = Store(None)
         self._rng = np.random.default_rng(plan.seed)
         self._backend = load_backend(plan.learner, plan.spec)
+        self._first_spec = plan.spec
         self.players = {
             name: Player(self.new_agent(name), stream, labels(plan, name))
             for name, stream in plan.streams.items()
@@ -81,6 +85,10 @@ class Simulation:
     @property
     def now(self) -> float:
         return self.steps / self.plan.rate
+
+    @property
+    def coordinator_now(self) -> float:
+        return self.now + self.clock_offset
 
     @property
     def finished(self) -> bool:
@@ -100,14 +108,17 @@ class Simulation:
         self.data_time = max(times[0] for name, times in timed.items() if name not in later)
         return left.keys() - later
 
-    def new_agent(self, name: str, checkpoint: Checkpoint | None = None) -> Agent:
-        plan = self.plan
+    def new_agent(
+        self, name: str, checkpoint: Checkpoint | None = None, spec: FleetSpec | None = None
+    ) -> Agent:
+        plan, spec = self.plan, spec or self.plan.spec
+        backend = self._backend if spec is self._first_spec else load_backend(plan.learner, spec)
         boot, seed = self._rng.integers(1, 2**32, size=2).tolist()
         policy = functools.partial(plan.policy, name) if plan.policy else None
         agent = Agent(
-            plan.spec,
+            spec,
             name,
-            self._backend,
+            backend,
             boot=boot,
             seed=seed,
             checkpoint=checkpoint,
@@ -123,7 +134,7 @@ class Simulation:
             plan.spec,
             plan.settings,
             self.store,
-            now=self.now,
+            now=self.coordinator_now,
             new_epoch=epoch,
             initial=plan.initial,
         )

@@ -22,7 +22,8 @@ def command(seeds: int, first: int, policy: str | None, only: tuple[str, ...]) -
     """Check the protocol's invariants under faults, and what loss and liars cost.
 
     A storm is a small fleet that suffers lost, repeated and reordered messages, partitions, crashes
-    of every part, rollbacks and restores. Exits 1 if an invariant breaks or a target is missed.
+    of every part, older state, wrong clocks and changes of the spec.
+    Exits 1 if an invariant breaks or a target is missed.
     """
     import logging
 

@@ -2,10 +2,12 @@
 
 import copy
 from collections import defaultdict
+from collections.abc import Mapping
 
 from driftbus_agent.core.agent import Agent
 from driftbus_agent.learning.samples import Sample
 from driftbus_coordinator.core.effects import Effects
+from driftbus_lab.bench.faults.storm_player import StormPlayer
 from driftbus_lab.fleet.simulation import Simulation
 from driftbus_lab.plan import Event
 from driftbus_shared import codec
@@ -23,6 +25,11 @@ QUARANTINE = "no work of a quarantined device counts"
 NO_COPY = "no update or founding is queued while a copy is on the line"
 FINDINGS = "a finding is opened once and closed once"
 NO_FAILURE = "no message makes a core fail"
+NEW_WORK = "new samples can count, however old a device's state"
+HEARD = "the coordinator knows each device's open findings"
+CLOCK = "a clock that is set costs no device and no mute"
+SILENCE = "an input that stops is noticed, whatever times it gave"
+SPEC = "every device follows the spec, and keeps its count and findings"
 INVARIANTS = (
     ONCE,
     SAME_CLUSTER,
@@ -33,11 +40,19 @@ INVARIANTS = (
     NO_COPY,
     FINDINGS,
     NO_FAILURE,
+    NEW_WORK,
+    HEARD,
+    CLOCK,
+    SILENCE,
+    SPEC,
     CONVERGENCE,
 )
 
+MUTE = 30 * 86_400.0
+"""Seconds. Each storm starts with a mute of this length."""
+
 Counted = defaultdict[tuple[str, int], list[tuple[int, int]]]
-"""The index ranges that have been aggregated, by device and stream."""
+"""The ranges of the input's rows that have been aggregated, by device and stream."""
 
 
 class Broken(Exception):
@@ -53,15 +68,17 @@ class Mishap(Exception):
 class Invariants:
     """Each method raises `Broken` at the first sign."""
 
-    def __init__(self, simulation: Simulation) -> None:
+    def __init__(self, simulation: Simulation, players: Mapping[str, StormPlayer]) -> None:
+        self._players = players
         self.findings = 0
         self._simulation = simulation
         self._counted: Counted = defaultdict(list)
-        self._offers: dict[tuple[object, ...], tuple[int, int]] = {}
-        """The stream and the newest base of each offer."""
+        self._offers: dict[tuple[object, ...], tuple[int, int, int]] = {}
+        """Of each offer: the stream, how far the input is ahead of the index, the newest base."""
+        self._round_seen: dict[tuple[int, int, int], float] = {}
         self._rolled_back: dict[tuple[int, int], int] = {}
         self._sent: defaultdict[str, list[tuple[object, ...] | None]] = defaultdict(list)
-        self._published: dict[tuple[int, int], tuple[int, bytes]] = {}
+        self._published: dict[tuple[int, int], tuple[int, bytes | None]] = {}
         self._held: dict[tuple[object, ...], int] = {}
         self._founded: set[int] = set()
         self._open: dict[int, tuple[object, ...]] = {}
@@ -81,6 +98,16 @@ class Invariants:
             train(*samples)
 
         membership.train = noting  # type: ignore[method-assign]
+
+    def spec_changed(self) -> None:
+        """Each version is converted, and published again under its number."""
+        self._published = {key: (version, None) for key, (version, _) in self._published.items()}
+
+    def followed_spec(self, old: Agent, new: Agent) -> None:
+        columns = {None, new.spec.data.target, *new.spec.data.features}
+        kept = {symptom for symptom in old.health.journal.open if symptom.column in columns}
+        if new.rows != old.rows or kept - new.health.journal.open.keys():
+            raise Broken(SPEC, f"{new.device} lost its count or a finding")
 
     def backed_up(self) -> None:
         self._backed_up = copy.deepcopy((self._counted, self._open))
@@ -110,7 +137,11 @@ class Invariants:
         if sent[-1] in on_the_line:
             raise Broken(NO_COPY, f"{name} sends its {kind} again")
         key = name, span.first, span.last, span.count, target
-        self._offers[key] = agent.membership.stream, max(base, self._offers.get(key, (0, -1))[1])
+        ahead, base = (
+            self._players[name].position - agent.rows,
+            max(base, self._offers.get(key, (-1,))[-1]),
+        )
+        self._offers[key] = agent.membership.stream, ahead, base
 
     def from_coordinator(self, publication: Publication) -> None:
         if not (publication.topic.endswith("/model") and publication.payload):
@@ -118,7 +149,7 @@ class Invariants:
         new = codec.decode(publication.payload, m.Version)
         what, model = f"version {new.version} of cluster {new.cluster}", codec.encode(new.model)
         version, before = self._published.get((new.epoch, new.cluster), (-1, model))
-        if new.version < version or (new.version == version and model != before):
+        if new.version < version or (new.version == version and before not in (model, None)):
             raise Broken(FORWARD, f"{what} was published after version {version}")
         self._published[new.epoch, new.cluster] = new.version, model
         query = "SELECT next_cluster, (SELECT version FROM clusters WHERE id = ?) FROM fleet"
@@ -132,6 +163,8 @@ class Invariants:
                 self._on_aggregation(event)
             elif event["type"] == "finding":
                 self._on_finding(event)
+            elif event["type"] == "forgotten":
+                raise Broken(CLOCK, f"{event['device']} was forgotten")
             elif event["type"] == "rolled_back":
                 epoch = self._simulation.coordinator.core.fleet.state.epoch
                 self._rolled_back[epoch, event["cluster"]] = event["version"]
@@ -158,32 +191,63 @@ class Invariants:
             simulation.plan.spec.rounds.deadline
             + 2 * simulation.steps_per_tick / simulation.plan.rate
         )
-        for cluster in simulation.coordinator.core.fleet.state.clusters.values():
-            if cluster.round and simulation.now - cluster.round.opened > longest:
-                raise Broken(ROUNDS_END, f"round {cluster.round.id} of cluster {cluster.id}")
+        state, now = simulation.coordinator.core.fleet.state, simulation.now
+        for cluster in state.clusters.values():
+            if cluster.round:
+                key = state.epoch, cluster.id, cluster.round.id
+                if now - self._round_seen.setdefault(key, now) > longest:
+                    raise Broken(ROUNDS_END, f"round {cluster.round.id} of cluster {cluster.id}")
 
-    def disagreement(self) -> str | None:
+    def check_mute(self) -> None:
+        """Hours may go: a clock that gains them during an outage looks like a longer outage."""
+        (mute,) = self._simulation.coordinator.core.fleet.records("mute").values()
+        if abs((left := mute["until"] - self._simulation.coordinator_now) - MUTE) > MUTE / 30:
+            raise Broken(CLOCK, f"the mute has {left:.0f} s left")
+
+    def unrecovered(self) -> Broken | None:
+        """What keeps a device's next samples from counting, if anything does."""
+        fleet = self._simulation.coordinator.core.fleet
+        for name, player in self._players.items():
+            agent, device = player.agent, fleet.state.devices.get(name)
+            if agent.spec != fleet.spec:
+                return Broken(SPEC, f"{name} runs an older spec")
+            spent = max(device.spent if device else 0, agent.membership.pending.spent)
+            if player.live and spent > agent.rows:
+                return Broken(NEW_WORK, f"{name} is at {agent.rows}, and counts from {spent}")
+        return None
+
+    def unnoticed_silence(self) -> Broken | None:
+        """For when no device gets any more rows."""
+        for name, player in self._players.items():
+            if all(symptom.kind != "input_stopped" for symptom in player.agent.health.journal.open):
+                return Broken(SILENCE, f"{name} has no finding")
+        return None
+
+    def disagreement(self) -> Broken | None:
         """How a device's view differs from the coordinator's, if one does."""
         fleet = self._simulation.coordinator.core.fleet
         for name, player in self._simulation.players.items():
             membership, outbox = player.agent.membership, player.agent.outbox
             device = fleet.state.devices.get(name)
             if not (device and device.online and device.boot == outbox.boot):
-                return f"{name} is not online"
+                return Broken(CONVERGENCE, f"{name} is not online")
             if outbox.epoch != fleet.state.epoch or outbox.open(m.Up):
-                return f"{name} is in another epoch, or waits for an answer"
+                return Broken(CONVERGENCE, f"{name} is in another epoch, or waits for an answer")
             if set(membership.cache.clusters) != fleet.state.clusters.keys():
-                return f"{name} has an old catalog"
+                return Broken(CONVERGENCE, f"{name} has an old catalog")
             held = self._simulation.coordinator.core.findings.held_for(device)
             if {finding.symptom for finding in held} != player.agent.health.journal.open.keys():
-                return f"{name} has other findings open"
+                return Broken(HEARD, f"{name} has other findings open")
             if membership.cluster != device.cluster:
-                return f"{name} thinks it is in {membership.cluster}, and is in {device.cluster}"
+                return Broken(
+                    CONVERGENCE,
+                    f"{name} thinks it is in {membership.cluster}, and is in {device.cluster}",
+                )
             if membership.base and (cluster := fleet.resolve(device.cluster)):
                 if _wire(membership.base) != _wire(fleet.current(cluster)):
-                    return f"{name} lacks the current model"
+                    return Broken(CONVERGENCE, f"{name} lacks the current model")
                 if cluster.round:
-                    return f"cluster {cluster.id} is in a round"
+                    return Broken(CONVERGENCE, f"cluster {cluster.id} is in a round")
         return None
 
     def _on_finding(self, event: Event) -> None:
@@ -203,9 +267,10 @@ class Invariants:
         for part in event["contributions"]:
             name, first, last = part["device"], part["first"], part["last"]
             what = f"samples {first} to {last} of {name}"
-            stream, base = self._offers.get((name, first, last, part["count"], target), (None, 0))
-            if stream is None:
+            if not (offer := self._offers.get((name, first, last, part["count"], target))):
                 raise Broken(SAME_CLUSTER, f"{what} were not offered to {target}")
+            stream, ahead, base = offer
+            first, last = first + ahead, last + ahead
             if target and base < self._rolled_back.get(target, 0):
                 raise Broken(SAME_CLUSTER, f"{what} were trained before a rollback")
             if name in fleet.records("quarantine"):

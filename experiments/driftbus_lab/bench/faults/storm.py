@@ -7,20 +7,25 @@ import math
 import random
 from collections import Counter
 from collections.abc import Callable
-from typing import cast
+from typing import NamedTuple, cast
+
+import numpy as np
 
 from driftbus_agent.core.agent import Agent
 from driftbus_agent.core.checkpoint import Checkpoint
+from driftbus_coordinator.alerts import handling
 from driftbus_coordinator.storage import backup
 from driftbus_coordinator.storage.sqlite import Sqlite
 from driftbus_coordinator.storage.store import Store
-from driftbus_lab.bench.faults.invariants import CONVERGENCE, Broken, Invariants, Mishap
+from driftbus_lab.bench.faults.invariants import CONVERGENCE, MUTE, Broken, Invariants, Mishap
+from driftbus_lab.bench.faults.storm_player import NOW, SPARE_FEATURES, WILD_TIMES, StormPlayer
 from driftbus_lab.fleet.bus import Faults, Line
 from driftbus_lab.fleet.memory import COORDINATOR, MemoryFleet
 from driftbus_lab.plan import Plan
 from driftbus_lab.scenarios import Scenario, build
-from driftbus_shared import codec
+from driftbus_shared import codec, migration
 from driftbus_shared.config import parse
+from driftbus_shared.spec import FleetSpec
 from driftbus_shared.topics import Publication
 
 POLICIES = ("guarded", "retrain", "global")
@@ -31,11 +36,21 @@ _LINES = (Line(2000, 0.6), Line(8000, 0.6), Line(64_000, 2.0))
 """An update of this small model takes up to two seconds, as a large one does on a mobile link."""
 _STORM = 800
 _RECOVERY = 3000
-_STEPS_PER_FAULT = (20, 40, 80)
+_STEPS_PER_FAULT = (12, 24, 48)
 _LONGEST_OUTAGE = 100
 _SENSOR_OUTAGE = (30, 150)
 _STEPS_PER_CHECKPOINT = 60
 _HEARTBEATS_TO_AGREE = 6
+_HEARTBEATS_TO_NOTICE = 240
+"""A device may have taken outages as long as the storm for usual ones."""
+_CLOCK_ERRORS = (-3600.0, 3600.0, *(time - NOW for time in WILD_TIMES))
+
+
+class _Disk(NamedTuple):
+    """What a device has stored."""
+
+    spec: FleetSpec
+    checkpoint: bytes
 
 
 def plan_for(seed: int, policy: str) -> Plan:
@@ -67,15 +82,32 @@ class Storm(MemoryFleet):
     def __init__(self, seed: int, policy: str) -> None:
         self.injected: Counter[str] = Counter()
         self._random = random.Random(f"storm {seed}")
-        self._checkpoints: dict[str, bytes] = {}
+        self._disks: dict[str, list[_Disk]] = {}
+        """Each state that a device's disk has had, oldest first."""
         self._mends: list[tuple[int, int, Callable[[], None]]] = []
         self._order = itertools.count()
         self._fault_chance = 1 / self._random.choice(_STEPS_PER_FAULT)
         self._doomed = False
         self._backup: Store | None = None
         self._saved_retained: dict[str, Publication] = {}
-        super().__init__(plan_for(seed, policy), faults=FAULTS, connect=False)
-        self.invariants = Invariants(self.simulation)
+        super().__init__(plan_for(seed, policy), faults=FAULTS, connect=False, clock_offset=NOW)
+        simulation, noise = self.simulation, np.random.default_rng(seed)
+        self._needed = simulation.plan.spec.data.features
+        self.players: dict[str, StormPlayer] = {}
+        for name, player in simulation.players.items():
+            live, timed = (self._random.random() < 0.6 for _ in range(2))
+            self.players[name] = StormPlayer(
+                player.agent, simulation.plan, noise, live=live, timed=timed
+            )
+            simulation.record.traces[name] = self.players[name].trace
+        simulation.players.update(self.players)
+        handling.mute(
+            simulation.coordinator.core.fleet,
+            {"device": None, "kind": None, "column": None},
+            MUTE,
+            None,
+        )
+        self.invariants = Invariants(simulation, self.players)
         self.simulation.listeners.append(self.invariants.on_stored)
         for name in self.simulation.players:
             if self._random.random() < 1 / 3:
@@ -88,6 +120,9 @@ class Storm(MemoryFleet):
             for _ in range(_STORM):
                 self._disturb()
                 self.step()
+            last = self._random.choice(list(self.players))
+            if self.players[last].live and last not in self.stopped:
+                self._restore_image(last)  # It has no time to pass its old count by itself.
             self.bus.faults, self._doomed = Faults(), False
             while self._mends:
                 heapq.heappop(self._mends)[-1]()
@@ -99,12 +134,21 @@ class Storm(MemoryFleet):
     def step(self, samples: bool = True) -> None:
         while self._mends and self._mends[0][0] <= self.simulation.steps:
             heapq.heappop(self._mends)[-1]()
+        for name, player in self.players.items():
+            agent = player.agent
+            if (
+                agent.published_spec is not agent.spec
+                and agent.published_spec != agent.spec
+                and self.bus.connected(name)
+            ):
+                self._follow_spec(agent)
         super().step(samples)
         if (
             self.simulation.steps % self.simulation.steps_per_tick == 0
             and COORDINATOR not in self.stopped
         ):
             self.invariants.check_rounds()
+            self.invariants.check_mute()
 
     def flush_agent(self, agent: Agent) -> None:
         self.invariants.check_agent(agent)
@@ -132,26 +176,48 @@ class Storm(MemoryFleet):
         self._stop_coordinator("coordinator crash")
 
     def _recover(self) -> None:
-        """Every device must get work into a version again, and then agree with the coordinator."""
-        simulation = self.simulation
+        """Every device must get work into a version again, notice when its input stops, and
+        agree with the coordinator."""
+        simulation, invariants = self.simulation, self.invariants
+        self._await(invariants.unrecovered, _HEARTBEATS_TO_AGREE, samples=True)
         idle, seen = set(simulation.players), len(simulation.record.events)
-        for _ in range(_RECOVERY):
+        while max(player.position for player in self.players.values()) < _STORM + _RECOVERY - 1:
             self.step()
             for event in simulation.record.events[seen:]:
                 idle -= {part["device"] for part in event.get("contributions", ())}
             seen = len(simulation.record.events)
             if not idle and all(
-                player.agent.membership.base for player in simulation.players.values()
+                player.agent.membership.base and not player.agent.rewinder.rereading
+                for player in self.players.values()
             ):
                 break
         else:
             raise Broken(CONVERGENCE, f"no work from {sorted(idle)}, or a device has no cluster")
-        for _ in range(round(_HEARTBEATS_TO_AGREE * simulation.plan.spec.rounds.heartbeat)):
-            if (difference := self.invariants.disagreement()) is None:
+        self._await(invariants.unnoticed_silence, _HEARTBEATS_TO_NOTICE, samples=False)
+        self._await(invariants.disagreement, _HEARTBEATS_TO_AGREE, samples=False)
+
+    def _await(self, lacking: Callable[[], Broken | None], heartbeats: int, samples: bool) -> None:
+        plan = self.simulation.plan
+        for _ in range(round(heartbeats * plan.spec.rounds.heartbeat)):
+            if lacking() is None:
                 return
-            for _ in range(round(simulation.plan.rate)):
-                self.step(samples=False)
-        raise Broken(CONVERGENCE, str(difference))
+            for _ in range(round(plan.rate)):
+                self.step(samples)
+        if broken := lacking():
+            raise broken
+
+    def _follow_spec(self, old: Agent) -> None:
+        self.disconnect(old.device)
+        self._start_agent(old.device, old.published_spec, old.checkpoint())
+        self.invariants.followed_spec(old, self.players[old.device].agent)
+
+    def _start_agent(self, name: str, spec: FleetSpec, checkpoint: Checkpoint | None) -> None:
+        fits = checkpoint and not checkpoint.problem(spec)
+        agent = self.simulation.new_agent(name, checkpoint if fits else None, spec)
+        self.players[name].replace(agent)
+        self.invariants.follow(agent)
+        self.stopped.discard(name)
+        self.connect(name)
 
     # Faults
 
@@ -159,7 +225,8 @@ class Storm(MemoryFleet):
         rng = self._random
         for name, player in self.simulation.players.items():
             if name not in self.stopped and rng.random() < 1 / _STEPS_PER_CHECKPOINT:
-                self._checkpoints[name] = codec.encode(player.agent.checkpoint())
+                disk = _Disk(player.agent.spec, codec.encode(player.agent.checkpoint()))
+                self._disks.setdefault(name, []).append(disk)
         if rng.random() >= self._fault_chance:
             return
         name = rng.choice([*self.simulation.players, COORDINATOR, COORDINATOR])
@@ -167,9 +234,8 @@ class Storm(MemoryFleet):
             return
         if name != COORDINATOR:
             usual = [self._partition, self._crash_agent]
-            rng.choice([*usual, *usual, self._change_line, self._trip_agent, self._fail_sensor])(
-                name
-            )
+            others = [self._change_line, self._trip_agent, self._fail_sensor, self._kill_sensor]
+            rng.choice([*usual, *usual, *others, self._restore_image, self._stamp_wildly])(name)
             return
         faults: list[Callable[[], None]] = [
             lambda: self._partition(COORDINATOR),
@@ -180,6 +246,9 @@ class Storm(MemoryFleet):
             self._roll_back,
             self._quarantine,
             self._trip_coordinator,
+            self._jump_clock,
+            self._start_with_wrong_clock,
+            self._change_spec,
         ]
         rng.choice(faults)()
 
@@ -199,7 +268,7 @@ class Storm(MemoryFleet):
         )
         if client == COORDINATOR:
             self._doomed = False
-            self.simulation.coordinator.core.disconnected(self.simulation.now)
+            self.simulation.coordinator.core.disconnected(self.simulation.coordinator_now)
 
     def _change_line(self, name: str) -> None:
         self.injected["slow line"] += 1
@@ -209,10 +278,63 @@ class Storm(MemoryFleet):
     def _fail_sensor(self, name: str) -> None:
         """It gives nothing for a while. One time in three, so it is on every device."""
         self.injected["sensor failure"] += 1
-        simulation, rows = self.simulation, self._random.randrange(*_SENSOR_OUTAGE)
-        for device in simulation.players if self._random.random() < 1 / 3 else [name]:
-            start = simulation.players[device].agent.rows
-            simulation.plan.streams[device].x[start : start + rows, 0] = math.nan
+        rows, column = self._random.randrange(*_SENSOR_OUTAGE), self._needed[0]
+        for device in self.players if self._random.random() < 1 / 3 else [name]:
+            player = self.players[device]
+            player.columns[column][player.coming(rows)] = math.nan
+
+    def _kill_sensor(self, name: str) -> None:
+        """It is blank or stuck for good. One of the needed sensors is always spared."""
+        self.injected["dead sensor"] += 1
+        player, spared = self.players[name], self._needed[-1]
+        features = [one for one in player.agent.spec.data.features if one != spared]
+        readings = player.columns[self._random.choice(features)]
+        readings[player.coming()] = self._random.choice([math.nan, 0.5])
+
+    def _stamp_wildly(self, name: str) -> None:
+        """Two bursts of a few rows each, as from a clock that is lost and found again."""
+        if (stamps := (player := self.players[name]).stamps) is not None:
+            self.injected["wild timestamps"] += 1
+            for start in self._random.sample(range(40), 2):
+                burst = slice(start, start + self._random.randint(1, 3))
+                stamps[player.coming()][burst] = self._random.choice(WILD_TIMES)
+
+    def _jump_clock(self) -> None:
+        self.injected["clock jump"] += 1
+        self._set_clock(NOW + self._random.choice(_CLOCK_ERRORS))
+        self._later(lambda: self._set_clock(NOW))
+
+    def _start_with_wrong_clock(self) -> None:
+        """The clock is put right some time after the start, perhaps in a later run."""
+        self._stop_coordinator("start with a wrong clock")
+        self._set_clock(self._random.choice(WILD_TIMES))
+        self._later(lambda: self._later(lambda: self._set_clock(NOW)))
+
+    def _set_clock(self, offset: float) -> None:
+        simulation = self.simulation
+        seconds, simulation.clock_offset = offset - simulation.clock_offset, offset
+        if seconds and COORDINATOR not in self.stopped:
+            simulation.coordinator.clock_set(simulation.coordinator_now, seconds)
+            self.flush_coordinator()
+
+    def _change_spec(self) -> None:
+        """The coordinator starts again with a spare feature added or dropped, or another order."""
+        simulation = self.simulation
+        plan, spare = simulation.plan, self._random.choice([*SPARE_FEATURES, None])
+        features = list(plan.spec.data.features)
+        if spare is None:
+            fault, features = "features reordered", [*features[1:], features[0]]
+        elif spare in features:
+            fault, features = "feature dropped", [name for name in features if name != spare]
+        else:
+            fault = "feature added"
+            features.insert(self._random.randint(0, len(features)), spare)
+        data = plan.spec.data.model_copy(update={"features": tuple(features)})
+        spec = plan.spec.model_copy(update={"data": data})
+        initial = plan.initial and migration.convert_model(plan.initial, plan.spec.data, spec)
+        self._stop_coordinator(fault)
+        simulation.plan = dataclasses.replace(plan, spec=spec, initial=initial)
+        self.invariants.spec_changed()
 
     def _trip_agent(self, name: str) -> None:
         self._trip(self.simulation.players[name].agent.membership, "on_version", "on_assignment")
@@ -239,7 +361,8 @@ class Storm(MemoryFleet):
             self._release()
         else:
             self.injected["quarantine"] += 1
-            fleet.put("quarantine", self._random.choice(list(self.simulation.players)), {})
+            name = self._random.choice(list(self.simulation.players))
+            fleet.put("quarantine", name, {"time": fleet.now, "note": None})
             self.flush_coordinator()
 
     def _release(self) -> None:
@@ -251,22 +374,24 @@ class Storm(MemoryFleet):
     def _crash_agent(self, name: str) -> None:
         """One crash in ten also loses the checkpoint."""
         self.injected["agent crash"] += 1
-        simulation = self.simulation
+        if self._random.random() < 0.1:
+            self._disks.pop(name, None)
+        self._stop_agent(name, self.players[name].agent.spec)
+
+    def _restore_image(self, name: str) -> None:
+        """The disk goes back to any state that it has had, with the spec of that time."""
+        if disks := self._disks.get(name):
+            self.injected["old image"] += 1
+            disks.append(self._random.choice(disks))
+            self._stop_agent(name, disks[-1].spec)
+
+    def _stop_agent(self, name: str, spec: FleetSpec) -> None:
         self.disconnect(name)
         self.stopped.add(name)
-        self.bus.publish(simulation.players[name].agent.farewell(), simulation.now)
-        if self._random.random() < 0.1:
-            self._checkpoints.pop(name, None)
-
-        def restart() -> None:
-            saved = self._checkpoints.get(name)
-            checkpoint = codec.decode(saved, Checkpoint) if saved else None
-            simulation.players[name].replace(simulation.new_agent(name, checkpoint))
-            self.invariants.follow(simulation.players[name].agent)
-            self.stopped.remove(name)
-            self.connect(name)
-
-        self._later(restart)
+        self.bus.publish(self.players[name].agent.farewell(), self.simulation.now)
+        disks = self._disks.get(name)
+        checkpoint = codec.decode(disks[-1].checkpoint, Checkpoint) if disks else None
+        self._later(lambda: self._start_agent(name, spec, checkpoint))
 
     def _stop_coordinator(self, fault: str) -> None:
         self.injected[fault] += 1
@@ -298,7 +423,9 @@ class Storm(MemoryFleet):
         self._stop_coordinator("restore")
         replaced, simulation.store, self._backup = simulation.store, self._backup, None
         epoch = self._random.randrange(1, 2**32)
-        backup.renew(simulation.store, backup.counters(replaced.db), epoch, simulation.now)
+        backup.renew(
+            simulation.store, backup.counters(replaced.db), epoch, simulation.coordinator_now
+        )
         replaced.close()
         self.invariants.restored()
 
