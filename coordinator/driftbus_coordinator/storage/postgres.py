@@ -55,7 +55,8 @@ class Postgres:
     spans_hosts = True
 
     def __init__(self, url: str, *, writing: bool = True) -> None:
-        given = _parse(url) | ({"target_session_attrs": "read-write"} if writing else {})
+        given: dict[str, Any] = _parse(url)
+        given |= {"target_session_attrs": "read-write"} if writing else {}
         self._keeps_session = self._in_transaction = False
         self.name = _without_password(given)
         self._used = time.monotonic()
