@@ -112,6 +112,20 @@ def test_its_findings_are_heard_though_one_like_them_has_closed(open_in_image):
     assert device.findings() == ["open", "closed", "open"]
 
 
+def test_its_finding_is_heard_though_the_coordinator_has_an_older_count_too():
+    device = Device()
+    device.feed(400)
+    device.feed(100, blank=True)
+    image = device.agent.checkpoint()
+    device.feed(100)
+    assert device.findings() == ["open", "closed"]
+    record = device.wire.hub.state.devices["a"]
+    record.rows = record.spent = 400
+    device.start(image)
+    device.feed(100, blank=True)
+    assert device.findings() == ["open", "closed", "open"]
+
+
 def test_a_finding_that_the_image_had_yet_to_report_is_not_told_again():
     device = Device()
     device.feed(400)

@@ -78,7 +78,8 @@ class FleetMembership:
         device.rows = rewind.index
         if device.spent == rewind.spent:
             device.spent = min(device.spent, rewind.index)
-        self._fleet.event("rewound", device=device.name, index=rewind.index, reached=reached)
+        if reached > rewind.index:
+            self._fleet.event("rewound", device=device.name, index=rewind.index, reached=reached)
 
     def on_heartbeat(self, device: DeviceRecord, beat: m.Heartbeat) -> None:
         """Send again whatever the heartbeat shows to have been lost."""

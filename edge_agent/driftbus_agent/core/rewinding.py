@@ -29,6 +29,8 @@ class Rewinder:
         """How many samples this run shares with the earlier ones."""
         self._reached: int | None = None
         """How many the coordinator knew of when it first answered, until that is dealt with."""
+        self._unheard = set(journal.open)
+        """What was open at the start, and the coordinator may have seen closed in a later state."""
         self._spent = 0
         self._asked: m.Up | None = None
 
@@ -43,6 +45,7 @@ class Rewinder:
         self._spent = message.spent
         if isinstance(message, m.Assignment) and self._reached is None:
             self._reached = max(message.spent, message.rows)
+            self._unheard -= {finding.symptom for finding in message.findings or ()}
         asked = self._asked
         if isinstance(asked, m.Hello) and asked.rewind and message.seq == asked.seq:
             self._membership.count_from(max(message.spent, asked.rewind.index))
@@ -52,12 +55,15 @@ class Rewinder:
         until no closed one is left to report, which would then open and close a second time."""
         outbox, reached = self._outbox, self._reached or 0
         behind = reached > self._in_common or max(self._spent, self._membership.spent) > rows
-        if behind and not (self.rereading or self._journal.closed or outbox.open(m.Hello)):
-            log.warning(
-                "this device's state is older than the coordinator's record of it, as after a "
-                "crash or a restored image: it had come to sample %d, and counts on from %d",
-                *(max(reached, self._spent), rows),
-            )
-            self._reached = 0
+        self._unheard &= self._journal.open.keys()
+        due = behind or (self._unheard and self._reached is not None)
+        if due and not (self.rereading or self._journal.closed or outbox.open(m.Hello)):
+            if behind:
+                log.warning(
+                    "this device's state is older than the coordinator's record of it, as after a "
+                    "crash or a restored image: it had come to sample %d, and counts on from %d",
+                    *(max(reached, self._spent), rows),
+                )
+            self._reached, self._unheard = 0, set()
             self._membership.hello(m.Rewind(index=rows, spent=self._spent))
             (self._asked,) = outbox.open(m.Hello)
