@@ -8,6 +8,7 @@ import pytest
 from driftbus_coordinator import server
 from driftbus_coordinator.alerts import handling
 from driftbus_coordinator.config import load_config
+from driftbus_coordinator.storage import backup
 from driftbus_coordinator.storage.sqlite import Sqlite
 from driftbus_shared import messages as m
 from driftbus_shared.findings import Finding, Moment, Symptom
@@ -110,6 +111,14 @@ def test_an_outage_counts_once_the_clock_is_put_right(wrong):
     hub.wait(10, *working)
     set_clock(hub, RIGHT + DAY)
     assert_intact(hub, working, passed=DAY)
+
+
+def test_a_backup_that_is_restored_before_the_clock_is_set_forgets_no_device():
+    hub, _ = fleet_at(RIGHT)
+    backup.renew(hub.store, None, 8, UNSET)
+    restart_at(hub, RIGHT + DAY)
+    hub.wait(30)
+    assert len(hub.state.devices) == 3
 
 
 def test_a_device_that_is_really_silent_for_long_is_still_forgotten():

@@ -39,6 +39,10 @@ class ClockSetting:
         if correction := self._correction():
             self._move(0.0, correction)
             fleet.event("clock_set", seconds=round(correction, 3))
+        for device in fleet.state.devices.values():  # A restore dates them, by a clock of its own.
+            if device.boot is None and abs(fleet.now - device.heard) > _LONGEST_OUTAGE:
+                device.heard = fleet.now
+                fleet.effects.devices.add(device.name)
 
     def follow(self, seconds: float) -> None:
         """The clock has jumped by `seconds`, which `fleet.now` includes."""
