@@ -252,6 +252,8 @@ class Invariants:
 
     def _on_finding(self, event: Event) -> None:
         number, about = event["finding"], (event["device"], event["kind"], event["column"])
+        if event["device"] is None:  # Each cluster may have its own, and so may the whole fleet.
+            about = (("cluster", event["cluster"]), *about[1:])
         if event["state"] == "closed":
             if self._open.pop(number, None) != about:
                 raise Broken(FINDINGS, f"finding {number} closed, and was not open")
