@@ -183,7 +183,7 @@ def test_the_demo_image_can_compare(stack):
 
 
 def test_the_documented_upgrade_builds_the_new_release():
-    upgrading = (ROOT / "docs/upgrade.md").read_text().split("\n## ")[1]
+    upgrading = (ROOT / "CHANGELOG.md").read_text().split("\n## ")[1]
     starts = re.findall(r"docker compose .*\bup\b.*", upgrading)
     assert starts and all("--build" in command for command in starts)
 
