@@ -1,5 +1,6 @@
 """Seeded faults on the memory bus, and proof that the invariants can be broken."""
 
+import dataclasses
 import functools
 import sys
 
@@ -17,7 +18,7 @@ from driftbus_coordinator.core.effects import Effects
 from driftbus_coordinator.core.fleet import Fleet
 from driftbus_lab.bench.faults import invariants
 from driftbus_lab.bench.faults.liars import LIES, LyingFleet
-from driftbus_lab.bench.faults.measures import accuracy, with_settings
+from driftbus_lab.bench.faults.measures import accuracy
 from driftbus_lab.bench.faults.storm import FAULTS, POLICIES, Storm
 from driftbus_lab.cli import main
 from driftbus_lab.fleet.bus import Bus, Faults
@@ -134,7 +135,8 @@ def cost_of(lie, policy, **settings):
     schedule = {"staggered": {"devices": 15, "order": ["A"]}}
     plan, _ = build(small(samples=600, schedule=schedule), policy=policy)
     liars = frozenset(list(plan.streams)[:2])
-    record = LyingFleet(with_settings(plan, **settings), liars, LIES[lie]).run()
+    changed = dataclasses.replace(plan, settings=plan.settings.model_copy(update=settings))
+    record = LyingFleet(changed, liars, LIES[lie]).run()
     parts = [part for event in record.events for part in event.get("contributions", ())]
     assert sum(part["device"] in liars for part in parts) >= 8
     return accuracy(MemoryFleet(plan).run(), liars) - accuracy(record, liars)

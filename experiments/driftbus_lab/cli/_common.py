@@ -2,9 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import click
 
@@ -13,6 +13,9 @@ from driftbus_shared.plugins import Choices
 
 if TYPE_CHECKING:
     from driftbus_shared.spec import FleetSpec
+
+
+Command: TypeAlias = Callable[..., None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,6 +123,30 @@ window_option = click.option(
     help="Count an alarm as a hit only within N samples of its drift.",
 )
 
+
+def transport_option(default: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--transport",
+        type=click.Choice(["mqtt", "memory"]),
+        default=default,
+        show_default=True,
+        help="A real broker, or a repeatable bus in memory.",
+    )
+
+
+def parts_option(parts: Sequence[str], *on_request: str) -> Callable[[Command], Command]:
+    """A benchmark's `--part`. Without the flag, all `parts` run."""
+    return click.option(
+        "--part",
+        "parts",
+        multiple=True,
+        type=click.Choice([*parts, *on_request]),
+        default=parts,
+        show_default=True,
+        help="Only this part. Repeatable.",
+    )
+
+
 _OPTIONS = [
     click.option(
         "--policy",
@@ -133,13 +160,7 @@ _OPTIONS = [
     ),
     hidden_option,
     learner_option,
-    click.option(
-        "--transport",
-        type=click.Choice(["mqtt", "memory"]),
-        default="mqtt",
-        show_default=True,
-        help="A real broker, or a repeatable bus in memory.",
-    ),
+    transport_option("mqtt"),
     click.option(
         "--broker",
         metavar="URL|FILE",
@@ -151,7 +172,7 @@ _OPTIONS = [
 ]
 
 
-def common_options(function: Callable[..., None]) -> Callable[..., None]:
+def common_options(function: Command) -> Command:
     """Add the flags, and pass their values as the one argument `common`."""
 
     @functools.wraps(function)
@@ -163,7 +184,7 @@ def common_options(function: Callable[..., None]) -> Callable[..., None]:
             click.echo(f"note: only retrain uses --detector; {common.policy} does not", err=True)
         function(common=common, **values)
 
-    decorated: Callable[..., None] = collect
+    decorated: Command = collect
     for option in reversed(_OPTIONS):
         decorated = option(decorated)
     return decorated

@@ -52,9 +52,7 @@ class Names(_common.Parser):
 @_common.window_option
 @_common.hidden_option
 @_common.learner_option
-@click.option(
-    "--transport", type=click.Choice(["mqtt", "memory"]), default="memory", show_default=True
-)
+@_common.transport_option("memory")
 @click.option("--reports", is_flag=True, help="Keep each trial's run folder, with its plots.")
 @click.option("--jobs", type=click.IntRange(min=1), help="Processes. Default: one per core.")
 @click.option("--dask", metavar="ADDRESS", help="Run on the cluster of this Dask scheduler.")

@@ -2,7 +2,7 @@
 
 import click
 
-_PARTS = ("storms", "loss", "liars", "defences")
+_PARTS = ("storms", "loss", "liars")
 
 
 @click.command("faults")
@@ -40,8 +40,6 @@ def command(seeds: int, first: int, policy: str | None, only: tuple[str, ...]) -
             measures.loss(card, first)
         if "liars" in parts:
             measures.liars(card, first)
-        if "defences" in parts:
-            measures.defences(card, first)
     finally:
         logging.disable(logging.NOTSET)
     card.close()

@@ -1,6 +1,5 @@
 """The parts of `bench faults`. Each adds its figures to a scorecard."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -13,7 +12,7 @@ from driftbus_lab.bench.faults.liars import LIES, LyingFleet
 from driftbus_lab.bench.faults.storm import Storm
 from driftbus_lab.fleet.bus import Faults
 from driftbus_lab.fleet.memory import MemoryFleet
-from driftbus_lab.plan import Plan, Record
+from driftbus_lab.plan import Record
 from driftbus_lab.scenarios import build, load_scenario
 
 _POINT = 0.01
@@ -70,27 +69,3 @@ def liars(card: Scorecard, seed: int) -> None:
     for name, lie in LIES.items():
         lied = accuracy(LyingFleet(plan, faulty, lie).run(), faulty)
         card.add(f"beside 2 liars: {name}", f"{lied:.2%}", "within a point", lied >= clean - _POINT)
-
-
-def defences(card: Scorecard, seed: int) -> None:
-    """A guarded device also protects itself. Under `global` there is only the coordinator."""
-    plan, _ = build(load_scenario("stationary"), seed, policy="global")
-    faulty = frozenset(list(plan.streams)[:2])
-    clean = accuracy(MemoryFleet(plan).run(), faulty)
-    card.add("global: all honest", f"{clean:.2%}")
-    plans = {
-        "defaults": plan,
-        "median": with_settings(plan, aggregator="median"),
-        "clip = 0": with_settings(plan, clip=0.0),
-    }
-    for title, changed in plans.items():
-        for name in ("random", "sign-flipped × 10"):
-            lied = accuracy(LyingFleet(changed, faulty, LIES[name]).run(), faulty)
-            target = (
-                ("within a point", lied >= clean - _POINT) if changed.settings.clip else ("", None)
-            )
-            card.add(f"global, {title}: {name}", f"{lied:.2%}", *target)
-
-
-def with_settings(plan: Plan, **changes: object) -> Plan:
-    return dataclasses.replace(plan, settings=plan.settings.model_copy(update=changes))

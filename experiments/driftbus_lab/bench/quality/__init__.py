@@ -2,7 +2,7 @@
 
 import click
 
-from driftbus_lab.cli._common import learner_option
+from driftbus_lab.cli._common import learner_option, parts_option
 
 PARTS = (
     "experiments",
@@ -14,17 +14,10 @@ PARTS = (
     "simultaneous",
     "virtual",
 )
-ON_REQUEST = ("ablation",)
 
 
 @click.command()
-@click.option(
-    "--part",
-    "parts",
-    multiple=True,
-    type=click.Choice([*PARTS, *ON_REQUEST]),
-    help="Only this part. Repeatable. By default, all but the ablation.",
-)
+@parts_option(PARTS, "ablation")
 @click.option("--seeds", type=click.IntRange(1), default=5, show_default=True, help="How many.")
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="The first.")
 @click.option("--jobs", type=click.IntRange(1), help="Processes. By default, one per core.")
@@ -37,7 +30,7 @@ def command(parts: tuple[str, ...], seeds: int, seed: int, jobs: int | None, lea
 
     card = Scorecard()
     bench = Bench(Runner(range(seed, seed + seeds), learner, jobs), card)
-    for part in dict.fromkeys(parts or PARTS):
+    for part in dict.fromkeys(parts):
         getattr(bench, part)()
     click.echo()
     card.close()

@@ -9,7 +9,7 @@ from driftbus_lab.fleet import run_fleet
 from driftbus_lab.logs import Request, load_logs
 from driftbus_lab.plan import Plan, Record, Stream
 from driftbus_shared.errors import UserError
-from driftbus_shared.spec import FleetSpec, GuardedPart
+from driftbus_shared.spec import FleetSpec
 
 
 class DataSet(NamedTuple):
@@ -66,21 +66,6 @@ REGRESSION = ("trucks", "obd", "bmw_i3", "purpleair", "pv_india", "load_covid")
 PREDICTED = (*REGRESSION, "har_rfid", "insects")
 """The others are for the benchmark of findings."""
 
-_TRIP = (
-    "Velocity [km/h]",
-    "Throttle [%]",
-    "Longitudinal Acceleration [m/s^2]",
-    "Ambient Temperature [°C]",
-)
-RAW_FILES = {
-    "obd": (DATA_SETS["obd"], DATA_SETS["obd"]._replace(files="obd/4drivers.csv")),
-    "bmw_i3": (
-        DataSet("bmw_i3/TripA03.csv", "Battery Current [A]", _TRIP),
-        DataSet("bmw_i3/TripB13.csv", "Battery Current [A]", _TRIP),
-    ),
-}
-"""Files as their loggers wrote them: semicolons, decimal commas, units in cells, Latin-1, CRLF."""
-
 
 class Setting(NamedTuple):
     """Where the data is, and how its fleets are run."""
@@ -105,9 +90,3 @@ def load_plan(folder: Path, name: str, seed: int = 0, target: str | None = None)
         ((x, y, _),) = streams.values()
         streams = {f"device-{i + 1}": Stream(x[i::count], y[i::count]) for i in range(count)}
     return Plan(FleetSpec(fleet=name, data=logs.data), streams, seed)
-
-
-def without(plan: Plan, part: GuardedPart) -> Plan:
-    values = plan.spec.model_dump()
-    values["policy"]["guarded"]["without"] = [part]
-    return replace(plan, spec=FleetSpec.model_validate(values))

@@ -6,26 +6,14 @@ from pathlib import Path
 
 import click
 
+from driftbus_lab.cli._common import parts_option
 from driftbus_shared.errors import UserError
 
-PARTS = (
-    "learner",
-    "agent",
-    "round",
-    "fleet",
-    "members",
-    "core",
-    "memory",
-    "traffic",
-    "large",
-    "startup",
-)
+PARTS = ("learner", "agent", "round", "fleet", "members", "memory", "traffic", "large", "startup")
 
 
 @click.command()
-@click.option(
-    "--part", "parts", multiple=True, type=click.Choice(PARTS), help="Only this part. Repeatable."
-)
+@parts_option(PARTS)
 @click.option(
     "--flower",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -39,7 +27,7 @@ PARTS = (
     help="The size of the part `fleet`. `members` runs this many, and ten times as many.",
 )
 def command(parts: tuple[str, ...], flower: Path | None, agents: int) -> None:
-    """Speed, memory and traffic beside torch, Flower and bare MQTT.
+    """Speed, memory and traffic beside torch and Flower.
 
     Needs Linux, Mosquitto, the extras torch and fast, and an idle machine. Exits 1 if a target is
     missed or could not be measured.
@@ -54,8 +42,7 @@ def command(parts: tuple[str, ...], flower: Path | None, agents: int) -> None:
 
     card = Scorecard()
     bench = Bench(card, flower, agents)
-    for part in PARTS:
-        if not parts or part in parts:
-            bench.run(part)
+    for part in dict.fromkeys(parts):
+        bench.run(part)
     click.echo()
     card.close()

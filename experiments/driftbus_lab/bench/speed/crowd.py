@@ -13,7 +13,6 @@ from driftbus_lab.bench.speed.job import draw, job_spec
 from driftbus_lab.bench.speed.worker import Start, obey
 from driftbus_shared.broker import BrokerSettings
 from driftbus_shared.spec import FleetSpec
-from driftbus_shared.topics import Publication
 
 _AT_ONCE = 100
 _ASIDE = 0.03
@@ -26,35 +25,26 @@ def crowd_spec() -> FleetSpec:
 
 
 class _Agent(Agent):
-    """Tells when it has taken up a version, and notes the size of each kind of message."""
+    """Calls `on_version` whenever it has taken up a version."""
 
     on_version: Callable[[], None]
-    sizes: dict[str, int]
 
     def receive(self, topic: str, payload: bytes, now: float) -> None:
         before = self.membership.base
         super().receive(topic, payload, now)
-        self.sizes[topic.rpartition("/")[2]] = len(payload)
         if before and self.membership.base is not before:
             self.on_version()
-
-    def drain(self) -> list[Publication]:
-        publications = super().drain()
-        for topic, payload, _ in publications:
-            self.sizes[topic.rpartition("/")[2]] = len(payload)
-        return publications
 
 
 class Crowd:
     def __init__(self, url: str, first: int, count: int) -> None:
         self._spec, self._rng = crowd_spec(), np.random.default_rng(first)
-        self._sizes: dict[str, int] = {}
         self._behind, self._ended, self._done = 0, 0.0, asyncio.Event()
         self._connections = []
         backend = load_backend("numpy", self._spec)
         for number in range(first, first + count):
             agent = _Agent(self._spec, f"device-{number}", backend, boot=2**31, seed=number)
-            agent.on_version, agent.sizes = self._count, self._sizes
+            agent.on_version = self._count
             self._connections.append(Connection(agent, BrokerSettings(url=url)))
 
     async def connect(self, start: Start) -> None:
@@ -83,9 +73,6 @@ class Crowd:
         await self._done.wait()
         await asyncio.sleep(_ASIDE)
         return self._ended
-
-    async def sizes(self) -> dict[str, int]:
-        return self._sizes
 
     def _feed(self, connection: Connection, count: int) -> None:
         agent, (xs, ys) = connection.agent, draw(self._rng, count)

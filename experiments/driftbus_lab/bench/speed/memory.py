@@ -16,17 +16,21 @@ _STRETCHES = 100
 
 
 class Footprint(NamedTuple):
-    """In MiB: `early` after a tenth of the samples, `late` after all. `cpu` is seconds a sample."""
+    """In MiB: `early` after a tenth of the samples, `late` after all.
+
+    `cpu` is seconds a sample over all of them, and `early_cpu` over the first tenth.
+    """
 
     early: float
     late: float
     peak: float
     cpu: float
+    early_cpu: float
 
 
 def agent_footprint(samples: int) -> Footprint:
     """The samples go through a pipe, so the agent is never more than its buffer behind."""
-    spec, rng, resident = job_spec(), np.random.default_rng(0), []
+    spec, rng, used = job_spec(), np.random.default_rng(0), []
     with tempfile.TemporaryDirectory() as name, private_broker() as broker:
         folder = Path(name)
         command = agent_command(folder, broker.url, spec.fleet, "agent", kind="stdin")
@@ -42,8 +46,9 @@ def agent_footprint(samples: int) -> Footprint:
                     rows = draw(rng, samples // _STRETCHES, stretch % CONCEPTS)
                     agent.stdin.write(csv_rows(*rows))
                     agent.stdin.flush()
-                    resident.append(resident_mib(agent.pid))
+                    used.append((resident_mib(agent.pid), cpu_seconds(agent.pid)))
             except BrokenPipeError:
                 raise agent.failure() from None
-            peak, cpu = resident_mib(agent.pid, peak=True), cpu_seconds(agent.pid)
-    return Footprint(resident[_STRETCHES // 10 - 1], resident[-1], peak, cpu / samples)
+            peak = resident_mib(agent.pid, peak=True)
+    (early, early_cpu), (late, cpu) = used[_STRETCHES // 10 - 1], used[-1]
+    return Footprint(early, late, peak, cpu / samples, 10 * early_cpu / samples)

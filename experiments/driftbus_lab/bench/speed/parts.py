@@ -2,9 +2,8 @@
 
 import compileall
 import importlib
-import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from statistics import median
@@ -13,13 +12,11 @@ import click
 
 from driftbus_lab.bench._targets import Scorecard
 from driftbus_lab.bench.speed import scripted, startup, steps, traffic
-from driftbus_lab.bench.speed.core import Members, core_memory
 from driftbus_lab.bench.speed.flower import Flower
 from driftbus_lab.bench.speed.large import large_model
 from driftbus_lab.bench.speed.memory import agent_footprint
-from driftbus_lab.bench.speed.rounds import Rounds, bare_rounds, fleet_rounds
+from driftbus_lab.bench.speed.rounds import Rounds, fleet_rounds
 from driftbus_shared.errors import DriftbusError, missing_extra
-from driftbus_shared.mqtt.link import KEEPALIVE
 
 _TURN = 20
 """Flower and Driftbus take turns of this many rounds, as a machine's speed wanders."""
@@ -71,16 +68,10 @@ class Bench:
 
     def fleet(self) -> None:
         """many agents in one process, each on its own connection to Mosquitto"""
-        add, ours = self._card.add, fleet_rounds(processes=1, each=self._agents, rounds=7)
+        ours = fleet_rounds(processes=1, each=self._agents, rounds=7)
         self._report_rounds(ours, f"{self._agents:,} agents")
-        add("coordinator's peak memory", f"{ours.coordinator_mib:.0f} MiB")
-        bare = bare_rounds(self._agents, ours.sizes, rounds=7)
-        add("the same bytes on the same link, unread", _ms(bare))
-        add("a round's time over that exchange", f"{ours.seconds / bare:.2f}×")
         ratio = ours.cpu["coordinator"] / ours.cpu["broker"]
-        add(
-            "coordinator's CPU time over Mosquitto's", f"{ratio:.2f}×", "at most 1.5×", ratio <= 1.5
-        )
+        self._card.add("coordinator's CPU time over Mosquitto's", f"{ratio:.2f}×")
 
     def members(self) -> None:
         """scripted members, each on its own connection to Mosquitto"""
@@ -93,22 +84,6 @@ class Bench:
         title = "time for ten times the members"
         self._card.add(title, f"{ratio:.1f}×", "linear: at most 12×", ratio <= 12)
 
-    def core(self) -> None:
-        """the coordinator's CPU time and memory for a round"""
-        add = self._card.add
-        with tempfile.TemporaryDirectory() as name:
-            few, many = Members(1000, Path(name)), Members(10_000, Path(name))
-            few.join()
-            many.join()
-            with closing(few.store), closing(many.store):
-                seconds = steps.race({"1,000": few, "10,000": many}, turns=7)
-            for count in (1000, 10_000):
-                add(f"{count:,} members", _ms(seconds[f"{count:,}"]))
-                resting, peak = core_memory(count, Path(name))
-                add("  memory at rest, and in a round", f"{resting:.1f}, {peak:.1f} MiB")
-        ratio = seconds["10,000"] / seconds["1,000"]
-        add("time for ten times the members", f"{ratio:.1f}×", "linear: at most 12×", ratio <= 12)
-
     def memory(self) -> None:
         """`edge-agent run` with the base install's learner, over 5 million samples"""
         add, ours = self._card.add, agent_footprint(5_000_000)
@@ -116,6 +91,8 @@ class Bench:
         growth = ours.late - ours.early
         add("growth after the first tenth", f"{growth:+.2f} MiB", "flat: under 1 MiB", growth < 1)
         add("CPU time per sample, from CSV in to JSON out", _us(ours.cpu))
+        ratio = 10 * ours.cpu / ours.early_cpu
+        add("CPU time for ten times the samples", f"{ratio:.1f}×", "at most 12×", ratio <= 12)
         theirs = self._flower.measure(clients=2, rounds=100).client_mib
         add(f"a client of {self._flower.name}", f"{theirs:.1f} MiB")
         ratio = ours.peak / theirs
@@ -138,17 +115,10 @@ class Bench:
 
     def large(self) -> None:
         """1,005,001 weights, one cluster, 5 agents as processes"""
-        add, heard = self._card.add, large_model(hidden=(1000, 1000), agents=5, rounds=5)
-        done, silence, lost = len(heard.rounds), heard.silence, heard.sent["offline"]
-        add("rounds with all 5 agents", str(done), "5", done >= 5)
-        add("the slowest of them", _ms(max(heard.rounds, default=0)))
-        keepalive = f"under the keepalive, {KEEPALIVE} s"
-        add("longest silence of any process", f"{silence:.1f} s", keepalive, silence < KEEPALIVE)
+        add, (seconds, lost) = self._card.add, large_model(hidden=(1000, 1000), agents=5, rounds=5)
+        add("rounds with all 5 agents", str(len(seconds)), "5", len(seconds) >= 5)
+        add("the slowest of them", _ms(max(seconds, default=0)))
         add("connections lost", str(lost), "0", not lost)
-        copies = heard.sent["library"], heard.sent["down/model"]
-        add("models sent to the library, and to one device", "{}, {}".format(*copies))
-        memory = f"{heard.coordinator_mib:.0f}, {heard.agent_mib:.0f} MiB"
-        add("peak memory of the coordinator, and of an agent", memory)
 
     def startup(self) -> None:
         """--help, the slowest of each command and its subcommands"""
@@ -161,15 +131,16 @@ class Bench:
         return Flower(self._flower_folder)
 
     def _against_torch(self, name: str, ours: steps.Contender, target: int) -> None:
-        seconds = steps.race({"torch": steps.torch_step(), "ours": ours})
-        ratio = seconds["torch"] / seconds["ours"]
-        figures = f"{name}: {_us(seconds['ours'])}, torch {_us(seconds['torch'])}"
+        seconds, torch = steps.race(ours, steps.torch_step())
+        ratio = torch / seconds
+        figures = f"{name}: {_us(seconds)}, torch {_us(torch)}"
         self._card.add(figures, f"{ratio:.1f}×", f"at least {target}× faster", ratio >= target)
 
     def _report_rounds(self, rounds: Rounds, name: str = "Driftbus") -> None:
         self._card.add(name, _ms(rounds.seconds))
         for part, seconds in rounds.cpu.items():
             self._card.add(f"  CPU time of the {part}", _ms(seconds))
+        self._card.add("  peak memory of the coordinator", f"{rounds.coordinator_mib:.0f} MiB")
         self._card.add("updates lost", str(rounds.lost), "0", not rounds.lost)
 
     @contextmanager

@@ -11,7 +11,7 @@ from driftbus_coordinator.core.settings import CoordinatorSettings
 from driftbus_coordinator.export.model_file import write_model
 from driftbus_coordinator.storage.store import open_store
 from driftbus_lab.bench._commands import serving
-from driftbus_lab.bench.speed import bare, crowd
+from driftbus_lab.bench.speed import crowd
 from driftbus_lab.bench.speed.job import untrained
 from driftbus_lab.bench.speed.usage import cpu_seconds, resident_mib
 from driftbus_lab.bench.speed.worker import Worker, ask
@@ -21,14 +21,13 @@ from driftbus_lab.broker import private_broker
 class Rounds(NamedTuple):
     """`seconds` is the median round. `cpu` is the same for the coordinator, broker and agents.
 
-    `lost` counts the updates missing from the stored versions. `sizes` are bytes by message kind.
+    `lost` counts the updates missing from the stored versions.
     """
 
     seconds: float
     cpu: dict[str, float]
     coordinator_mib: float
     lost: int
-    sizes: dict[str, int]
 
 
 def fleet_rounds(
@@ -53,18 +52,10 @@ def fleet_rounds(
             "max_devices": processes * each,
         }
         coordinator = stack.enter_context(serving(folder, broker.url, spec, **settings))
-        workers = [
-            stack.enter_context(
-                Worker(
-                    worker,
-                    folder / f"agents-{n}.log",
-                    url=broker.url,
-                    first=n * each,
-                    count=each,
-                )
-            )
-            for n in range(processes)
-        ]
+        workers = []
+        for n in range(processes):
+            log, share = folder / f"agents-{n}.log", {"first": n * each, "count": each}
+            workers.append(stack.enter_context(Worker(worker, log, url=broker.url, **share)))
         for one in workers:
             one.answer()
         assert broker.pid
@@ -76,28 +67,15 @@ def fleet_rounds(
         seconds, cpu = _time(workers, rounds, pids, before)
         with open_store(CoordinatorSettings(state_dir=folder / "state")) as store:
             counted = sum(row.devices for row in store.history())
-        memory, (sizes,) = resident_mib(coordinator.pid, peak=True), ask(workers[:1], "sizes")
-    return Rounds(seconds, cpu, memory, (1 + rounds) * processes * each - counted, sizes)
-
-
-def bare_rounds(clients: int, sizes: dict[str, int], rounds: int) -> float:
-    """Seconds for the same exchange, with a hub in one process and the clients in another."""
-    with tempfile.TemporaryDirectory() as name, private_broker("Mosquitto") as broker:
-        common = {"url": broker.url, "count": clients, "sizes": sizes}
-        with (
-            Worker(bare.__name__, Path(name, "hub.log"), hub=True, **common) as hub,
-            Worker(bare.__name__, Path(name, "clients.log"), hub=False, **common) as others,
-        ):
-            hub.answer()
-            others.answer()
-            return _time([others], rounds, {})[0]
+        memory = resident_mib(coordinator.pid, peak=True)
+    return Rounds(seconds, cpu, memory, (1 + rounds) * processes * each - counted)
 
 
 def _time(
     workers: Sequence[Worker],
     rounds: int,
     pids: dict[str, list[int]],
-    before: Callable[[int], None] = lambda round: None,
+    before: Callable[[int], None],
 ) -> tuple[float, dict[str, float]]:
     """Medians, after a first round that does not count."""
     leader, *followers = workers

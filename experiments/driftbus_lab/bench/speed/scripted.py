@@ -82,9 +82,6 @@ class Scripted:
         await self._done.wait()
         return began, time.monotonic()
 
-    async def sizes(self) -> dict[str, int]:
-        return {}
-
     def count(self) -> None:
         self._behind -= 1
         if not self._behind:

@@ -4,7 +4,7 @@ Each contender is a function that works for a while and returns its seconds per 
 turns, so that a change in the machine's speed falls on all alike.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from statistics import median
 from time import thread_time
 from typing import TypeAlias
@@ -23,10 +23,10 @@ _SETTLING = 6000
 _BLOCK = 50
 
 
-def race(contenders: Mapping[str, Contender], turns: int = 15) -> dict[str, float]:
+def race(ours: Contender, theirs: Contender, turns: int = 15) -> tuple[float, float]:
     """Each one's median, after a first turn that does not count."""
-    times = [{name: turn() for name, turn in contenders.items()} for _ in range(1 + turns)]
-    return {name: median(turn[name] for turn in times[1:]) for name in contenders}
+    _, *times = ((ours(), theirs()) for _ in range(1 + turns))
+    return median(time for time, _ in times), median(time for _, time in times)
 
 
 def torch_step(samples: int = 300) -> Contender:
