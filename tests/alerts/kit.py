@@ -10,6 +10,7 @@ import pytest
 
 from driftbus_coordinator.alerts.service import AlertService
 from driftbus_coordinator.alerts.settings import AlertSettings
+from driftbus_coordinator.core.records import OUTBOX, ROUTES
 from driftbus_shared import messages as m
 from driftbus_shared.spec import FleetSpec
 from tests.observe.kit import FLEET, Clock, Script, new_service
@@ -107,9 +108,11 @@ class Watch:
     def queued(self, route="webhook"):
         store = self.service.coordinator.store
         ids = [
-            id for id, record in store.records("route").items() if record.get("name", id) == route
+            id for id, record in store.records(ROUTES).items() if record.get("name", id) == route
         ]
-        return [entry["alert"] for id in ids for entry in store.records(f"outbox/{id}").values()]
+        return [
+            entry["alert"] for id in ids for entry in store.records(OUTBOX.of_route(id)).values()
+        ]
 
     def told(self, route="webhook"):
         return [(alert["state"], alert["kind"], alert["device"]) for alert in self.queued(route)]

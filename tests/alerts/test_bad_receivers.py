@@ -7,6 +7,7 @@ import time
 import aiohttp
 import pytest
 
+from driftbus_coordinator.core.records import OPEN_ALERTS, OPEN_FINDINGS, OUTBOX, ROUTES
 from driftbus_coordinator.observe import status
 from driftbus_coordinator.storage.store import Store
 from tests.alerts.kit import SECRET, Receiver, Watch
@@ -143,12 +144,12 @@ async def test_a_new_token_keeps_the_backlog_and_another_server_does_not_get_it(
 async def test_the_backlogs_of_release_0_2_0_are_delivered_once(receiver, other):
     old = Watch(Store(None))
     old.script.hello("d1"), old.script.shows("d1", STUCK)
-    ((key, alert),) = old.fleet.records("finding").items()
-    old.fleet.put("told", key, {"alert": alert, "muted": False})
+    ((key, alert),) = old.fleet.records(OPEN_FINDINGS).items()
+    old.fleet.put(OPEN_ALERTS, key, {"alert": alert, "muted": False})
     for name in ("webhook", "webhook-2", "apprise"):
-        old.fleet.put("route", name, {"problem": None, "dropped": 3})
+        old.fleet.put(ROUTES, name, {"problem": None, "dropped": 3})
     for name in ("webhook-2", "apprise"):
-        old.fleet.put(f"outbox/{name}", f"{1:016}", {"about": key, "time": 0, "alert": alert})
+        old.fleet.put(OUTBOX.of_route(name), f"{1:016}", {"about": key, "time": 0, "alert": alert})
     old.service.flush()
     topics = f"ntfy://127.0.0.1:{other.start().port}/x/y?mode=private&image=no"
     urls = {"webhook": [receiver.start().url, other.url], "apprise": topics}

@@ -6,6 +6,7 @@ import urllib.request
 
 import pytest
 
+from driftbus_coordinator.core.records import ENROLMENTS
 from driftbus_coordinator.core.settings import CoordinatorSettings
 from driftbus_coordinator.operations import mute
 from driftbus_coordinator.storage import backup
@@ -167,7 +168,7 @@ def forget(watch):
 
 
 def revoke(watch):
-    watch.fleet.put("enrolment", "d1", {"state": "revoked", "time": watch.clock()})
+    watch.fleet.put(ENROLMENTS, "d1", {"state": "revoked", "time": watch.clock()})
 
 
 def mute_and_repair(watch):

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from driftbus_coordinator.core.records import OPEN_FINDINGS
 from driftbus_coordinator.observe import enrolments
 from driftbus_coordinator.operations import serve_operations
 from driftbus_coordinator.runtime.control import SOCKET_NAME
@@ -27,7 +28,7 @@ async def site(tmp_path):
     script.hello("truck-1", "truck-2"), script.found("truck-1"), script.join("truck-2", 1)
     script.shows("truck-1", ("missing", "b"))
     script.shows("truck-1", ("stuck", "a"))
-    (number,) = map(int, service.coordinator.core.fleet.records("finding"))
+    (number,) = map(int, service.coordinator.core.fleet.records(OPEN_FINDINGS))
 
     async def run(*arguments, code=0):
         return (await asyncio.to_thread(driftbus, *arguments, "--config", config, code=code)).output

@@ -144,7 +144,7 @@ async def test_alertmanager_is_reminded_of_what_is_open(receiver):
     watch = Watch(alertmanager=receiver.start().url)
     watch.script.hello("d1"), watch.script.shows("d1", STUCK, MISSING)
     watch.script.send(
-        "d1", m.Health, findings=watch.core.findings.held_for(watch.fleet.state.devices["d1"])[:1]
+        "d1", m.Health, findings=watch.core.findings.open_on(watch.fleet.state.devices["d1"])[:1]
     )
     async with running(watch.alerts, wait=False):
         await until(lambda: len(receiver.bodies) == 2)

@@ -5,6 +5,7 @@ import pytest
 from driftbus_coordinator.alerts.conditions import Condition
 from driftbus_coordinator.alerts.outbox import describe_routes
 from driftbus_coordinator.config import load_config
+from driftbus_coordinator.core.records import ENROLMENTS, MUTES, OPEN_ALERTS
 from driftbus_coordinator.operations import mute, name
 from driftbus_shared import messages as m
 from driftbus_shared.errors import UserError
@@ -118,17 +119,17 @@ def test_a_mute_covers_a_return_and_what_outlasts_it_is_told():
     watch.wait(80, "d1")
     assert watch.told()[1:] == [("closed", "stuck", "d1"), ("open", "missing", "d1")]
     watch.wait(20, "d1")
-    assert watch.told()[3:] == [("open", "stuck", "d1")] and not watch.fleet.records("mute")
+    assert watch.told()[3:] == [("open", "stuck", "d1")] and not watch.fleet.records(MUTES)
 
 
 def test_a_revoked_device_is_closed_and_never_told_offline():
     watch = watching("d1")
     watch.script.shows("d1", STUCK)
-    watch.fleet.put("enrolment", "d1", {"state": "revoked", "time": watch.clock()})
+    watch.fleet.put(ENROLMENTS, "d1", {"state": "revoked", "time": watch.clock()})
     watch.wait(1000)
     assert watch.told() == [("open", "stuck", "d1"), ("closed", "stuck", "d1")]
     assert "no longer part of the fleet" in watch.queued()[1]["outcome"]
-    assert Condition.of(watch.queued()[0]).key not in watch.fleet.records("told")
+    assert Condition.of(watch.queued()[0]).key not in watch.fleet.records(OPEN_ALERTS)
 
 
 def test_a_full_outbox_and_a_removed_route_say_what_they_lose(monkeypatch, caplog):

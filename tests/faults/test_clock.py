@@ -8,6 +8,7 @@ import pytest
 from driftbus_coordinator import server
 from driftbus_coordinator.alerts import handling
 from driftbus_coordinator.config import load_config
+from driftbus_coordinator.core.records import MUTES
 from driftbus_coordinator.storage import backup
 from driftbus_coordinator.storage.sqlite import Sqlite
 from driftbus_shared import messages as m
@@ -46,7 +47,7 @@ def restart_at(hub, now):
 
 def assert_intact(hub, working, passed=0.0):
     hub.wait(30, *working)
-    (mute,) = hub.core.fleet.records("mute").values()
+    (mute,) = hub.core.fleet.records(MUTES).values()
     assert mute["until"] - hub.now == pytest.approx(2 * DAY - passed, abs=200)
     assert hub.now - hub.state.devices["parked"].heard == pytest.approx(passed, abs=200)
     assert [event["state"] for event in hub.events("finding")] == ["open"]

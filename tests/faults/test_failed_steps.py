@@ -1,5 +1,6 @@
 """What the coordinator stores after it has taken back a step that failed."""
 
+from driftbus_coordinator.core.records import OPEN_FINDINGS
 from driftbus_shared import messages as m
 from tests.protocol.kit import Hub, read
 
@@ -14,13 +15,13 @@ def test_a_record_that_came_and_went_before_the_failure_is_no_error(monkeypatch)
     fleet = hub.core.fleet
 
     def open_and_close():
-        fleet.put("finding", "1", {})
-        fleet.drop("finding", "1")
+        fleet.put(OPEN_FINDINGS, "1", {})
+        fleet.drop(OPEN_FINDINGS, "1")
 
     monkeypatch.setattr(hub.core.findings, "tick", open_and_close)
     monkeypatch.setattr(hub.core._publisher, "refresh", fail)
     hub.wait(0.25)
-    assert hub.core.failed.counts and not fleet.records("finding")
+    assert hub.core.failed.counts and not fleet.records(OPEN_FINDINGS)
 
 
 def test_no_round_gets_the_id_of_an_earlier_one_after_a_failure_and_a_crash(monkeypatch):

@@ -6,6 +6,7 @@ import numpy as np
 
 from driftbus_agent import Device
 from driftbus_coordinator.alerts import handling
+from driftbus_coordinator.core.records import NAMES, OPEN_FINDINGS
 from driftbus_coordinator.storage.backup import keep_copy
 from driftbus_lab.fleet.memory import MemoryFleet
 from driftbus_lab.plan import Plan
@@ -42,11 +43,11 @@ def play(pumps):
             run.stopped.clear()
         run.step()
     fleet = run.simulation.coordinator.core.fleet
-    (number,) = fleet.records("finding")
+    (number,) = fleet.records(OPEN_FINDINGS)
     finding = handling.open_finding(fleet, int(number))
     handling.acknowledge(fleet, finding, "a new sensor is ordered", undo=False)
     handling.mute(fleet, handling.scope_of(finding), 10**10, None)
-    fleet.put("name", "1", {"name": "clean water", "alert": False})
+    fleet.put(NAMES, "1", {"name": "clean water", "alert": False})
     run.flush_coordinator()
     return run
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from driftbus_coordinator.core.records import MUTES, Table
 from driftbus_coordinator.export.model_file import read_model
 from driftbus_coordinator.storage import lock, schema
 from driftbus_coordinator.storage.store import Store, open_store
@@ -13,19 +14,24 @@ from driftbus_shared.errors import DriftbusError, UserError
 from tests.protocol.kit import Puppet
 
 AWKWARD = "'; DROP TABLE records; -- %s ? \0 \ud800 é"
+NOTES, QUEUE = Table("note"), Table("queue")
 
 
 def test_records_outlive_a_restart(site):
     hub = site.hub()
     fleet = hub.core.fleet
-    fleet.put("note", AWKWARD, {"text": AWKWARD}), fleet.put("note", "2", {"text": "old"})
-    fleet.put("mute", "2", {}), fleet.put("mute", "3", {})
+    fleet.put(NOTES, AWKWARD, {"text": AWKWARD}), fleet.put(NOTES, "2", {"text": "old"})
+    fleet.put(MUTES, "2", {}), fleet.put(MUTES, "3", {})
     hub.flush()
-    fleet.put("note", "2", {"text": "winter"}), fleet.drop("mute", "3"), fleet.drop("no", "such")
+    (
+        fleet.put(NOTES, "2", {"text": "winter"}),
+        fleet.drop(MUTES, "3"),
+        fleet.drop(Table("no"), "such"),
+    )
     hub.flush(), hub.restart()
     names = {AWKWARD: {"text": AWKWARD}, "2": {"text": "winter"}}
     assert hub.state.records == {"note": names, "mute": {"2": {}}}
-    assert hub.store.records("note") == names
+    assert hub.store.records(NOTES) == names
 
 
 def test_a_record_is_stored_with_its_event_or_not_at_all(site):
@@ -33,16 +39,16 @@ def test_a_record_is_stored_with_its_event_or_not_at_all(site):
 
     def queue(effects):
         for event in effects.events:
-            hub.core.fleet.put("outbox", str(event["id"]), event)
+            hub.core.fleet.put(QUEUE, str(event["id"]), event)
 
     hub.coordinator.before_storing.append(queue)
     hub.core.fleet.event("noted"), hub.flush()
     hub.state.next_event = 1  # The events are written last, and this one's id is taken.
-    hub.core.fleet.put("outbox", "lost", {}), hub.core.fleet.event("lost")
+    hub.core.fleet.put(QUEUE, "lost", {}), hub.core.fleet.event("lost")
     with pytest.raises(DriftbusError, match=r"(?i)unique"):
         hub.flush()
     hub.restart()
-    assert [*hub.core.fleet.records("outbox").values()] == hub.store.events() != []
+    assert [*hub.core.fleet.records(QUEUE).values()] == hub.store.events() != []
 
 
 @pytest.mark.parametrize(
@@ -82,7 +88,7 @@ def busy_fleet(site):
     a, b = hub.cluster_of("a", "b")
     hub.play_round({a: 0.25, b: 0.25}, loss=0.1)
     Puppet(hub, "c", boot=2**53 - 1).found(0.5)
-    hub.core.fleet.put("note", AWKWARD, {"text": AWKWARD})
+    hub.core.fleet.put(NOTES, AWKWARD, {"text": AWKWARD})
     hub.core.fleet.event("noted", text=AWKWARD), hub.flush()
     return hub
 

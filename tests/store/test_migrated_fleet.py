@@ -6,6 +6,7 @@ import msgpack
 import numpy as np
 import pytest
 
+from driftbus_coordinator.core.records import NORMALS
 from driftbus_coordinator.storage import spec_change
 from driftbus_coordinator.storage.preparation import prepare
 from driftbus_coordinator.storage.store import Store
@@ -87,7 +88,7 @@ def test_normals_that_were_stored_by_position_get_their_names(migrated):
     hub.cluster_of("a")
     if migrated:
         move_to(hub, SWAPPED)
-    hub.core.fleet.put("normal", "a", {"time": 0, "normals": [{"positions": [1, 2]}]})
+    hub.core.fleet.put(NORMALS, "a", {"time": 0, "normals": [{"positions": [1, 2]}]})
     hub.flush(), move_to(hub, WIDER), hub.restart()
     normals = hub.state.records["normal"]["a"]["normals"]
     assert normals == ([] if migrated else [{"columns": ["b", "y"]}])

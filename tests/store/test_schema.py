@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from driftbus_coordinator.core.records import NAMES
 from driftbus_coordinator.core.settings import CoordinatorSettings
 from driftbus_coordinator.storage import schema
 from driftbus_coordinator.storage.store import FILE_NAME, Store, open_store
@@ -50,7 +51,7 @@ def test_released_events_can_be_filtered_by_time(path):
 def test_a_reader_leaves_an_older_store_to_the_release_that_serves_it(path):
     before = contents(path)
     with open_store(CoordinatorSettings(state_dir=path.parent)) as store:
-        assert store.events(since=0) and store.history() and not store.records("name")
+        assert store.events(since=0) and store.history() and not store.records(NAMES)
     assert contents(path) == before and before[0] == 1
 
 

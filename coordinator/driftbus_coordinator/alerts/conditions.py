@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from driftbus_coordinator.core.effects import Event
 from driftbus_coordinator.core.fleet import Fleet
+from driftbus_coordinator.core.records import ENROLMENTS, ENTERED, NAMES, OPEN_FINDINGS, OUTAGES
 from driftbus_coordinator.core.state import DeviceRecord
 from driftbus_shared import sentences
+from driftbus_shared.finding_events import FindingEvent
 
 _CLONE_QUIET = 15
 """Heartbeats without a word from a clone, before it counts as gone. It retries far more often."""
@@ -25,10 +27,10 @@ class Condition(NamedTuple):
     since: float | None
     text: str
     subject: str | None = None
-    event: Event | None = None
+    event: FindingEvent | None = None
 
     @classmethod
-    def of(cls, finding: Event) -> "Condition":
+    def of(cls, finding: FindingEvent) -> "Condition":
         f = finding
         return cls(str(f["finding"]), f["kind"], f["device"], f["since"], f["text"], f["column"], f)
 
@@ -45,7 +47,9 @@ class Condition(NamedTuple):
 
     def alert(self, now: float, cluster: int | None = None, name: str | None = None) -> Event:
         """The message that opens it, from a device in `cluster`, which has this `name`."""
-        return self.event or {
+        if self.event:
+            return dict(self.event)
+        return {
             "type": "alert",
             "alert": f"{self.key}/{now:.0f}",
             "state": "open",
@@ -69,10 +73,10 @@ def recorded_conditions(fleet: Fleet) -> Iterator[Condition]:
     """Those that do not come from a device's present state."""
     if (lost := outage_since(fleet)) is not None:
         yield Condition.seen("broker_lost", None, lost)
-    for event in list(fleet.records("finding").values()):
+    for event in list(fleet.records(OPEN_FINDINGS).values()):
         if not revoked(fleet, event["device"]):
             yield Condition.of(event)
-    for name, record in list(fleet.records("enrolment").items()):
+    for name, record in list(fleet.records(ENROLMENTS).items()):
         seen = name in fleet.state.devices or record.get("forgotten")
         if record["state"] == "enrolled" and not seen:
             yield Condition.seen("never_seen", name, record["time"])
@@ -88,24 +92,26 @@ def device_conditions(fleet: Fleet, device: DeviceRecord) -> list[Condition]:
         found.append(Condition.seen("behind", name))
     elif device.online and device.uncounted_since and not fleet.quarantined(name):
         found.append(Condition.seen("uncounted", name, device.uncounted_since))
-    if (entry := fleet.records("entered").get(name)) and flagged(fleet, device.cluster):
+    if (entry := fleet.records(ENTERED).get(name)) and flagged(fleet, device.cluster):
         condition = Condition.seen("entered", name, entry["time"], place_of(fleet, name))
         found.append(condition._replace(key=f"{condition.key}/{entry['event']}"))
     return [] if found and revoked(fleet, name) else found
 
 
 def outage_since(fleet: Fleet) -> float | None:
-    since: float | None = fleet.records("outage").get("broker", {}).get("since")
-    return since
+    outage = fleet.records(OUTAGES).get("broker")
+    return outage["since"] if outage else None
 
 
 def revoked(fleet: Fleet, device: str | None) -> bool:
-    return bool(fleet.records("enrolment").get(device or "", {}).get("state") == "revoked")
+    enrolment = fleet.records(ENROLMENTS).get(device or "")
+    return enrolment is not None and enrolment["state"] == "revoked"
 
 
 def flagged(fleet: Fleet, cluster: int | None) -> bool:
     """Whether entering this cluster is an alert."""
-    return bool(fleet.records("name").get(str(cluster), {}).get("alert"))
+    name = fleet.records(NAMES).get(str(cluster))
+    return name is not None and name["alert"]
 
 
 def place_of(fleet: Fleet, name: str) -> str | None:

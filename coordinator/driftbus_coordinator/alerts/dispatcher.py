@@ -1,12 +1,13 @@
 """Which conditions become alerts, and when. It has no I/O: it only fills the outboxes.
 
-An alert is a `TOLD` record until its condition is over, and then gets its closing message.
+An alert is in `OPEN_ALERTS` until its condition is over, and then gets its closing message.
 So each is sent once, whatever restarts. Each receiver's open alerts are also compared with those
 records, which makes up for a full outbox, a changed route and a restored store.
 """
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 from driftbus_coordinator.alerts import handling
 from driftbus_coordinator.alerts.conditions import (
@@ -20,8 +21,17 @@ from driftbus_coordinator.alerts.outbox import Outbox, alert_id
 from driftbus_coordinator.alerts.settings import AlertSettings
 from driftbus_coordinator.core.effects import Effects, Event
 from driftbus_coordinator.core.fleet import Fleet
-from driftbus_coordinator.storage.alert_records import TOLD, UNKNOWN
+from driftbus_coordinator.core.records import (
+    ACKNOWLEDGED,
+    ALERT_GAPS,
+    ENTERED,
+    MUTES,
+    OPEN_ALERTS,
+    Entered,
+    OpenAlert,
+)
 from driftbus_shared.durations import parse_seconds
+from driftbus_shared.finding_events import FindingEvent
 from driftbus_shared.sentences import ending_text
 
 
@@ -36,7 +46,8 @@ class Dispatcher:
 
     def open_alerts(self) -> list[Event]:
         """The alerts that are open and not muted."""
-        return [told["alert"] for told in self._fleet.records(TOLD).values() if not told["muted"]]
+        records = self._fleet.records(OPEN_ALERTS).values()
+        return [record["alert"] for record in records if not record["muted"]]
 
     def follow(self, effects: Effects) -> None:
         """Runs before `effects` are stored, so a finding and its alerts are stored together."""
@@ -44,9 +55,9 @@ class Dispatcher:
         for event in effects.events:
             kind, device = event["type"], event.get("device")
             if kind == "finding":
-                condition = Condition.of(event)
+                condition = Condition.of(cast(FindingEvent, event))
                 if event["state"] == "closed":
-                    fleet.drop("acknowledged", condition.key)
+                    fleet.drop(ACKNOWLEDGED, condition.key)
                     gone = {"outcome": ending_text("gone")} if self._gone(device) else {}
                     self._close(condition.key, event | gone)
                 elif self._wanted(condition):
@@ -54,9 +65,9 @@ class Dispatcher:
             elif kind == "clock_set":
                 self._hearing_since = fleet.now
             elif device and kind in ("joined", "founded", "forgotten"):
-                fleet.drop("entered", device)
+                fleet.drop(ENTERED, device)
                 if kind == "joined" and flagged(fleet, event["cluster"]):
-                    fleet.put("entered", device, {"time": event["time"], "event": event["id"]})
+                    fleet.put(ENTERED, device, Entered(time=event["time"], event=event["id"]))
 
     def check(self) -> None:
         """Open what has lasted long enough or is no longer muted, and close what is over."""
@@ -67,17 +78,17 @@ class Dispatcher:
         if deaf := outage_since(fleet) is not None:
             self._hearing_since = fleet.now
         present = {condition.key: condition for condition in conditions(fleet)}
-        for key, told in list(fleet.records(TOLD).items()):
+        for key, record in list(fleet.records(OPEN_ALERTS).items()):
             if key not in present:
                 if not deaf:
-                    self._close(key, self._ending(told["alert"]))
-            elif (muted := self._muted(present[key])) != told["muted"]:
-                fleet.put(TOLD, key, told | {"muted": muted})
+                    self._close(key, self._ending(record["alert"]))
+            elif (muted := self._muted(present[key])) != record["muted"]:
+                fleet.put(OPEN_ALERTS, key, record | {"muted": muted})
                 silenced = {"state": "closed", "outcome": ending_text("muted")} if muted else {}
                 for outbox in self._reminding:
-                    outbox.add(key, told["alert"] | silenced)
-        told_now = fleet.records(TOLD)
-        new = [c for key, c in present.items() if key not in told_now and self._wanted(c)]
+                    outbox.add(key, record["alert"] | silenced)
+        opened = fleet.records(OPEN_ALERTS)
+        new = [c for key, c in present.items() if key not in opened and self._wanted(c)]
         for condition in self._due(new):
             self._open(condition)
         for outbox in self._outboxes:
@@ -85,9 +96,9 @@ class Dispatcher:
 
     def _catch_up(self, outbox: Outbox) -> None:
         """Queue what it takes for a receiver to hold the alerts that are open, and no others."""
-        told, held = self._fleet.records(TOLD), outbox.open_at_receiver
-        ids = {alert_id(record["alert"]): key for key, record in told.items()}
-        muted = {id for id, key in ids.items() if told[key]["muted"]}
+        opened, held = self._fleet.records(OPEN_ALERTS), outbox.open_at_receiver
+        ids = {alert_id(record["alert"]): key for key, record in opened.items()}
+        muted = {id for id, key in ids.items() if opened[key]["muted"]}
         may_stay = ids.keys() - muted if outbox.route.reminds else ids.keys()
         extra, lacking = held.keys() - may_stay, ids.keys() - muted - held.keys()
         if not (extra or lacking) or outbox.room <= 0:
@@ -98,7 +109,7 @@ class Dispatcher:
             for id in sorted(extra - queued)
         ]
         lacking -= queued
-        due += [(key, told[key]["alert"]) for id, key in ids.items() if id in lacking]
+        due += [(key, opened[key]["alert"]) for id, key in ids.items() if id in lacking]
         for about, alert in due[: outbox.room]:
             outbox.add(about, alert)
 
@@ -107,13 +118,13 @@ class Dispatcher:
 
         Alertmanager needs none, as it can be asked what it holds.
         """
-        for key, gap in list(self._fleet.records(UNKNOWN).items()):
+        for key, gap in list(self._fleet.records(ALERT_GAPS).items()):
             text = ending_text("restored")
             alert = Condition("restored", "restored", None, gap["since"], text).alert(gap["time"])
             for outbox in self._outboxes:
                 if not outbox.route.reminds:
                     outbox.add("restored", alert | {"state": "closed", "outcome": text})
-            self._fleet.drop(UNKNOWN, key)
+            self._fleet.drop(ALERT_GAPS, key)
 
     def _due(self, new: list[Condition]) -> list[Condition]:
         """Devices that lost their network together fall silent up to a heartbeat apart, so the
@@ -139,7 +150,7 @@ class Dispatcher:
         )
 
     def _muted(self, condition: Condition) -> bool:
-        mutes = self._fleet.records("mute").values()
+        mutes = self._fleet.records(MUTES).values()
         return handling.muted_until(mutes, condition, self._fleet.now) is not None
 
     def _open(self, condition: Condition) -> None:
@@ -147,7 +158,7 @@ class Dispatcher:
         device = fleet.state.devices.get(condition.device or "")
         cluster = device.cluster if device else None
         alert = condition.alert(now, cluster, fleet.cluster_name(cluster))
-        fleet.put(TOLD, condition.key, {"alert": alert, "muted": False})
+        fleet.put(OPEN_ALERTS, condition.key, OpenAlert(alert=alert, muted=False))
         for outbox in self._outboxes:
             outbox.add(condition.key, alert)
 
@@ -164,7 +175,7 @@ class Dispatcher:
         return device is not None and (revoked(fleet, device) or device not in fleet.state.devices)
 
     def _close(self, key: str, alert: Event) -> None:
-        if key in self._fleet.records(TOLD):
-            self._fleet.drop(TOLD, key)
+        if key in self._fleet.records(OPEN_ALERTS):
+            self._fleet.drop(OPEN_ALERTS, key)
             for outbox in self._outboxes:
                 outbox.add(key, alert)

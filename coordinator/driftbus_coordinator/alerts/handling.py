@@ -4,15 +4,19 @@ from collections.abc import Collection
 
 from driftbus_coordinator.alerts.conditions import Condition
 from driftbus_coordinator.core.fleet import Fleet
-from driftbus_coordinator.core.state import Record
+from driftbus_coordinator.core.records import (
+    ACKNOWLEDGED,
+    MUTES,
+    OPEN_FINDINGS,
+    Mute,
+    Remark,
+    Scope,
+)
 from driftbus_shared.errors import UserError
-
-_FLEET = ""
-"""In a mute, the device of what is about the whole fleet. None stands for any."""
 
 
 def open_finding(fleet: Fleet, number: int) -> Condition:
-    if (event := fleet.records("finding").get(str(number))) is None:
+    if (event := fleet.records(OPEN_FINDINGS).get(str(number))) is None:
         raise UserError(f"no finding {number} is open. `driftbus findings` lists those that are")
     return Condition.of(event)
 
@@ -20,48 +24,48 @@ def open_finding(fleet: Fleet, number: int) -> Condition:
 def acknowledge(fleet: Fleet, finding: Condition, note: str | None, undo: bool) -> None:
     """It lasts until the finding closes."""
     if undo:
-        fleet.drop("acknowledged", finding.key)
+        fleet.drop(ACKNOWLEDGED, finding.key)
     else:
-        fleet.put("acknowledged", finding.key, {"time": round(fleet.now, 3), "note": note})
+        fleet.put(ACKNOWLEDGED, finding.key, Remark(time=round(fleet.now, 3), note=note))
     kind = "unacknowledged" if undo else "acknowledged"
     fleet.event(kind, finding=int(finding.key), device=finding.device, note=note)
 
 
-def scope_of(finding: Condition) -> Record:
+def scope_of(finding: Condition) -> Scope:
     """A finding's mute also covers its return, so that a flapping sensor stays quiet."""
-    return {"device": finding.device or _FLEET, "kind": finding.kind, "column": finding.column}
+    return {"device": finding.device or "", "kind": finding.kind, "column": finding.column}
 
 
-def mute(fleet: Fleet, scope: Record, seconds: float, note: str | None) -> Record:
-    record = scope | {"until": round(fleet.now + seconds, 3), "note": note}
-    fleet.put("mute", repr(sorted(scope.items())), record)
+def mute(fleet: Fleet, scope: Scope, seconds: float, note: str | None) -> Mute:
+    record: Mute = {**scope, "until": round(fleet.now + seconds, 3), "note": note}
+    fleet.put(MUTES, repr(sorted(scope.items())), record)
     fleet.event("muted", **record)
     return record
 
 
-def unmute(fleet: Fleet, scope: Record) -> list[Record]:
+def unmute(fleet: Fleet, scope: Scope) -> list[Mute]:
     """End each mute that lies within `scope`."""
-    return [_end(fleet, key) for key, m in list(fleet.records("mute").items()) if _covers(scope, m)]
+    return [_end(fleet, key) for key, m in list(fleet.records(MUTES).items()) if _covers(scope, m)]
 
 
 def expire_mutes(fleet: Fleet) -> None:
-    for key in [key for key, m in fleet.records("mute").items() if m["until"] <= fleet.now]:
+    for key in [key for key, m in fleet.records(MUTES).items() if m["until"] <= fleet.now]:
         _end(fleet, key)
 
 
-def muted_until(mutes: Collection[Record], condition: Condition, now: float) -> float | None:
+def muted_until(mutes: Collection[Mute], condition: Condition, now: float) -> float | None:
     if not mutes:
         return None
     scope = scope_of(condition)
     return max((m["until"] for m in mutes if m["until"] > now and _covers(m, scope)), default=None)
 
 
-def _covers(wide: Record, narrow: Record) -> bool:
+def _covers(wide: Scope, narrow: Scope) -> bool:
     return all(wide[key] in (None, narrow[key]) for key in ("device", "kind", "column"))
 
 
-def _end(fleet: Fleet, key: str) -> Record:
-    record = fleet.records("mute")[key]
-    fleet.drop("mute", key)
+def _end(fleet: Fleet, key: str) -> Mute:
+    record = fleet.records(MUTES)[key]
+    fleet.drop(MUTES, key)
     fleet.event("unmuted", **record | {"until": round(fleet.now, 3), "note": None})
     return record

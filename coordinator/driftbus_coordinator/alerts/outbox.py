@@ -7,8 +7,7 @@ from typing import Any
 from driftbus_coordinator.alerts.routes.base import Route
 from driftbus_coordinator.core.effects import Event
 from driftbus_coordinator.core.fleet import Fleet
-from driftbus_coordinator.core.state import Record
-from driftbus_coordinator.storage.alert_records import DELIVERED, OUTBOX, ROUTE
+from driftbus_coordinator.core.records import DELIVERED, OUTBOX, ROUTES, QueuedAlert, RouteState
 from driftbus_shared.tally import Tally
 
 log = logging.getLogger(__name__)
@@ -23,20 +22,18 @@ def alert_id(alert: Event) -> str:
 
 
 class Outbox:
-    """An entry has the `alert`, the key of the condition that it is `about`, and its `time`."""
-
     def __init__(self, fleet: Fleet, route: Route) -> None:
         self.route, self._fleet = route, fleet
-        self._kind, self._delivered = OUTBOX + route.id, DELIVERED + route.id
+        self._queue, self._delivered = OUTBOX.of_route(route.id), DELIVERED.of_route(route.id)
         self._count = max(map(int, self.entries), default=0)
         self._dropped = Tally(log, "dropped the oldest undelivered alert")
 
     @property
-    def entries(self) -> Mapping[str, Record]:
-        return self._fleet.records(self._kind)
+    def entries(self) -> Mapping[str, QueuedAlert]:
+        return self._fleet.records(self._queue)
 
     @property
-    def open_at_receiver(self) -> Mapping[str, Record]:
+    def open_at_receiver(self) -> Mapping[str, QueuedAlert]:
         """By `alert_id`, the entries that opened an alert whose closing is not yet delivered."""
         return self._fleet.records(self._delivered)
 
@@ -46,16 +43,17 @@ class Outbox:
 
     def add(self, about: str, alert: Event) -> None:
         self._count += 1
-        entry = {"about": about, "time": self._fleet.now, "alert": alert}
-        self._fleet.put(self._kind, f"{self._count:016}", entry)
+        entry = QueuedAlert(about=about, time=self._fleet.now, alert=alert)
+        self._fleet.put(self._queue, f"{self._count:016}", entry)
         if self.room < 0:
-            self._fleet.drop(self._kind, next(iter(self.entries)))
+            self._fleet.drop(self._queue, next(iter(self.entries)))
             self._dropped.add(self.route.name, f"{LIMIT:,} are waiting")
-            self._note(dropped=self._record["dropped"] + 1)
+            dropped = self._record["dropped"] + 1
+            self._fleet.put(ROUTES, self.route.id, self._record | {"dropped": dropped})
 
-    def delivered(self, entries: Mapping[str, Record]) -> None:
+    def delivered(self, entries: Mapping[str, QueuedAlert]) -> None:
         for key, entry in entries.items():
-            self._fleet.drop(self._kind, key)
+            self._fleet.drop(self._queue, key)
             if entry["alert"]["state"] == "open":
                 self._fleet.put(self._delivered, alert_id(entry["alert"]), entry)
             else:
@@ -65,28 +63,25 @@ class Outbox:
         """How the last attempt went. Only a change is logged."""
         if problem == self._record["problem"]:
             return
-        self._note(problem=problem)
+        self._fleet.put(ROUTES, self.route.id, self._record | {"problem": problem})
         if problem:
             log.warning("alerts for %s wait, and will be sent again: %s", self.route.name, problem)
         else:
             log.info("alerts reach %s again", self.route.name)
 
     @property
-    def _record(self) -> Record:
-        return self._fleet.records(ROUTE)[self.route.id]
-
-    def _note(self, **changes: object) -> None:
-        self._fleet.put(ROUTE, self.route.id, self._record | changes)
+    def _record(self) -> RouteState:
+        return self._fleet.records(ROUTES)[self.route.id]
 
 
 def describe_routes(fleet: Fleet) -> list[dict[str, Any]]:
-    routes = [
+    routes: list[dict[str, Any]] = [
         {
             "route": record.get("name", id),
-            "waiting": len(fleet.records(OUTBOX + id)),
+            "waiting": len(fleet.records(OUTBOX.of_route(id))),
             "problem": record["problem"],
             "dropped": record["dropped"],
         }
-        for id, record in fleet.records(ROUTE).items()
+        for id, record in fleet.records(ROUTES).items()
     ]
     return sorted(routes, key=lambda route: route["route"])

@@ -9,23 +9,12 @@ moved so that no time has passed. They return to their places if the clock is th
 from collections.abc import Callable
 
 from driftbus_coordinator.core.fleet import Fleet
+from driftbus_coordinator.core.records import MUTES, table_of
 from driftbus_coordinator.core.state import Cluster, DeviceRecord
 
 _LONGEST_OUTAGE = 365 * 86_400.0
 _ROUNDING = 0.001
 """Seconds. Stored times may be off by this, so earlier runs are kept well clear of this one."""
-
-_TIME_IN_RECORD = {
-    "acknowledged": "time",
-    "entered": "time",
-    "finding": "time",
-    "mute": "until",
-    "normal": "time",
-    "outage": "since",
-    "outbox": "time",
-    "quarantine": "time",
-}
-"""By the kind of record, up to any slash."""
 
 
 class ClockSetting:
@@ -35,7 +24,7 @@ class ClockSetting:
         self._fleet = fleet
         self._started = fleet.now
         self._stopped = stopped
-        self._earlier_mutes = dict(fleet.records("mute"))
+        self._earlier_mutes = dict(fleet.records(MUTES))
         if correction := self._correction():
             self._move(0.0, correction)
             fleet.event("clock_set", seconds=round(correction, 3))
@@ -72,14 +61,15 @@ class ClockSetting:
             _move_cluster(cluster, seconds, moved)
         fleet.effects.devices.update(fleet.state.devices)
         fleet.effects.clusters.update(fleet.state.clusters)
-        for kind in list(fleet.state.records):
-            if field := _TIME_IN_RECORD.get(kind.partition("/")[0]):
-                for key, record in list(fleet.records(kind).items()):
-                    old = kind == "mute" and self._earlier_mutes.get(key) == record
-                    by = None if kind != "mute" else earlier if old else seconds
-                    fleet.put(kind, key, record | {field: round(moved(record[field], by), 3)})
+        for table in map(table_of, list(fleet.state.records)):
+            if field := table.time:
+                for key, record in list(fleet.records(table).items()):
+                    # A mute's time lies ahead, so it does not show which run set it.
+                    old = table == MUTES and self._earlier_mutes.get(key) == record
+                    by = None if table != MUTES else earlier if old else seconds
+                    fleet.put(table, key, record | {field: round(moved(record[field], by), 3)})
                     if old:
-                        self._earlier_mutes[key] = fleet.records(kind)[key]
+                        self._earlier_mutes[key] = fleet.records(MUTES)[key]
 
 
 def _move_device(device: DeviceRecord, seconds: float, moved: Callable[[float], float]) -> None:

@@ -108,7 +108,7 @@ class Coordinator:
         self._clock.follow(seconds)
         self._roster.clock_set(seconds)
         self._publisher.clock_set(seconds)
-        self.findings = Findings(self.fleet)  # As after a restart, it asks its juries again.
+        self.findings = Findings(self.fleet)  # As after a restart, it polls peers again.
         self._undo.accept(self.fleet.effects)
 
     def tick(self, now: float) -> None:
@@ -172,7 +172,7 @@ class Coordinator:
         fleet = self.fleet
         if isinstance(message, m.Hello):
             admitted = self._roster.admit(name, message)
-            self._membership.on_hello(admitted, message, self.findings.held_for(admitted))
+            self._membership.on_hello(admitted, message, self.findings.open_on(admitted))
             return
         device = fleet.state.devices.get(name)
         known = device is not None and device.boot == message.boot

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from driftbus_coordinator.core.fleet import Fleet
+from driftbus_coordinator.core.records import NORMALS, Normals
 from driftbus_shared import messages as m
 from driftbus_shared.findings import MAX_NORMALS, WINDOWS, Normal
 from driftbus_shared.spec import DataSpec
 
-_KIND = "normal"
 _LENDERS = range(2, 13)
 """How many make a loan. One alone says nothing of how devices differ."""
 _KEPT = 256
@@ -25,12 +25,12 @@ _LARGEST = 1e30
 
 def deposit(fleet: Fleet, device: str, normals: Sequence[Normal]) -> None:
     """Keep the newest of each device, and of a large fleet only the latest."""
-    records = fleet.records(_KIND)
+    records = fleet.records(NORMALS)
     if device not in records and len(records) >= _KEPT:
-        fleet.drop(_KIND, min(records, key=lambda name: records[name]["time"]))
+        fleet.drop(NORMALS, min(records, key=lambda name: records[name]["time"]))
     plain = [{key: np.asarray(value).tolist() for key, value in normal} for normal in normals]
     plain = with_names(plain, fleet.spec.data)
-    fleet.put(_KIND, device, {"time": fleet.now, "normals": plain})
+    fleet.put(NORMALS, device, Normals(time=fleet.now, normals=plain))
 
 
 def with_names(normals: Sequence[dict[str, Any]], data: DataSpec) -> list[dict[str, Any]]:
@@ -44,13 +44,9 @@ def with_names(normals: Sequence[dict[str, Any]], data: DataSpec) -> list[dict[s
     ]
 
 
-def withdraw(fleet: Fleet, device: str) -> None:
-    fleet.drop(_KIND, device)
-
-
 def lend(fleet: Fleet, device: str, peers: Sequence[str]) -> None:
     """Nothing is lent of a group that has lost a column, as its limits rested on that one too."""
-    records, data = fleet.records(_KIND), fleet.spec.data
+    records, data = fleet.records(NORMALS), fleet.spec.data
     places = {name: at for at, name in enumerate((*data.features, data.target))}
     alike: dict[tuple[int, ...], list[dict[str, list[float]]]] = {}
     for name in peers:

@@ -1,4 +1,4 @@
-"""The fleet's state, and the few ways to change it and tell the world."""
+"""The fleet's state, and the few ways to change it and to publish the changes."""
 
 import json
 from collections.abc import Mapping
@@ -6,8 +6,17 @@ from typing import Any, TypeAlias
 
 from driftbus_coordinator.aggregation.pending_update import PendingUpdate
 from driftbus_coordinator.core.effects import Effects, NewVersion
+from driftbus_coordinator.core.records import (
+    NAMES,
+    QUARANTINED,
+    ROLLBACKS,
+    ClusterName,
+    R,
+    Rollback,
+    Table,
+)
 from driftbus_coordinator.core.settings import CoordinatorSettings
-from driftbus_coordinator.core.state import Cluster, DeviceRecord, FleetState, Record, remember
+from driftbus_coordinator.core.state import Cluster, DeviceRecord, FleetState, remember
 from driftbus_shared import codec, migration
 from driftbus_shared import messages as m
 from driftbus_shared.codec import BadMessage
@@ -34,7 +43,7 @@ class Fleet:
         self.now = 0.0
         self.effects = Effects()
         self._layout = migration.fingerprint(spec.data)
-        held = self.records("spec").get("released")
+        held = state.records.get("spec", {}).get("released")
         self._held_back = FleetSpec.model_validate(held) if held else None
         """The spec that agents of release 0.1.0 still run, if the fleet has been migrated."""
         self._released_layout = migration.released_fingerprint((self._held_back or spec).data)
@@ -53,13 +62,13 @@ class Fleet:
 
     def quarantined(self, name: str) -> bool:
         """Whether the operator keeps this device's work out of all rounds."""
-        return name in self.records("quarantine")
+        return name in self.records(QUARANTINED)
 
     def cluster_name(self, cluster: int | None) -> str | None:
-        name: str | None = self.records("name").get(str(cluster), {}).get("name")
-        return name
+        record = self.records(NAMES).get(str(cluster))
+        return record["name"] if record else None
 
-    # Telling
+    # Publishing
 
     def publish(self, topic: str, message: m.Message, retain: bool = False) -> None:
         self.effects.publications.append(Publication(topic, codec.encode(message), retain))
@@ -71,7 +80,7 @@ class Fleet:
         self.send(device, kind(epoch=self.state.epoch, boot=to.boot, seq=to.seq, **fields))
 
     def refuse(self, device: str, message: m.Up, reason: str, detail: str) -> BadMessage:
-        """Tell the device. The caller raises the result, so that the message is counted."""
+        """Answer the device. The caller raises the result, so that the message is counted."""
         self.reply(device, message, m.Refusal, reason=reason, detail=detail)
         return BadMessage(reason, detail)
 
@@ -97,12 +106,13 @@ class Fleet:
             serial=state.serial,
             clusters=tuple(state.clusters),
             merged=tuple(state.merged.items()),
-            names=tuple((int(id), record["name"]) for id, record in self.records("name").items()),
+            names=tuple((int(id), record["name"]) for id, record in self.records(NAMES).items()),
         )
 
     def current(self, cluster: Cluster) -> m.Version:
         """The version as devices get it. The full-precision weights stay here."""
         weights = for_wire(self.spec, cluster.model.weights)
+        rollback = self.records(ROLLBACKS).get(str(cluster.id))
         return (m.MigratedVersion if self._held_back else m.Version)(
             epoch=self.state.epoch,
             cluster=cluster.id,
@@ -110,7 +120,7 @@ class Fleet:
             model=Model(weights=weights, scaling=cluster.model.scaling),
             loss=cluster.loss,
             members=len(cluster.members),
-            rolled_back=self.records("rollback").get(str(cluster.id), {}).get("version"),
+            rolled_back=rollback["version"] if rollback else None,
             layout=self._layout,
         )
 
@@ -149,18 +159,18 @@ class Fleet:
 
     # Changing
 
-    def records(self, kind: str) -> Mapping[str, Record]:
-        """The stored records of one kind, by key. A change lasts only if it is `put`."""
-        return self.state.records.get(kind, {})
+    def records(self, table: Table[R]) -> Mapping[str, R]:
+        """By key. A record is replaced with `put`, and never changed in place."""
+        return self.state.records.get(table.kind, {})
 
-    def put(self, kind: str, key: str, record: Record) -> None:
+    def put(self, table: Table[R], key: str, record: R) -> None:
         """Store a record, in the same transaction as the events that go with it."""
-        self.state.records.setdefault(kind, {})[key] = record
-        self.effects.records.add((kind, key))
+        self.state.records.setdefault(table.kind, {})[key] = record
+        self.effects.records.add((table.kind, key))
 
-    def drop(self, kind: str, key: str) -> None:
-        if self.state.records.get(kind, {}).pop(key, None) is not None:
-            self.effects.records.add((kind, key))
+    def drop(self, table: Table[Any], key: str) -> None:
+        if self.state.records.get(table.kind, {}).pop(key, None) is not None:
+            self.effects.records.add((table.kind, key))
 
     def resolve(self, cluster: int | None) -> Cluster | None:
         """The live cluster that this id stands for now."""
@@ -205,7 +215,7 @@ class Fleet:
         samples = min(sum(span.count for span in spans.values()), 2**53)
         if origin == "rollback":  # Work on the versions that it undoes would bring them back.
             cluster.late, cluster.scalings = {}, {}
-            self.put("rollback", str(cluster.id), {"version": cluster.version + 1})
+            self.put(ROLLBACKS, str(cluster.id), Rollback(version=cluster.version + 1))
         else:
             remember(cluster.scalings, cluster.version, cluster.model.scaling)
         cluster.version += 1
@@ -247,17 +257,17 @@ class Fleet:
             state.merged |= {old: into.id for old, new in forwards.items() if new == cluster.id}
         state.merged = dict(list(state.merged.items())[-_FORWARDS:])
         self._pass_on_name(cluster, into)
-        self.drop("rollback", str(cluster.id))
+        self.drop(ROLLBACKS, str(cluster.id))
         self.effects.clusters.add(cluster.id)
         self.publish_catalog()
         self.clear_retained(cluster.id)
 
     def _pass_on_name(self, cluster: Cluster, into: Cluster | None) -> None:
         """A name survives a merge. Where both have one, the merged cluster has both."""
-        gone = self.records("name").get(str(cluster.id))
-        self.drop("name", str(cluster.id))
+        gone = self.records(NAMES).get(str(cluster.id))
+        self.drop(NAMES, str(cluster.id))
         if gone and into:
-            kept = self.records("name").get(str(into.id), gone)
+            kept = self.records(NAMES).get(str(into.id), gone)
             both = " / ".join(dict.fromkeys(f"{kept['name']} / {gone['name']}".split(" / ")))
             alert = kept["alert"] or gone["alert"]
-            self.put("name", str(into.id), {"name": both[: m.LONGEST_WORD], "alert": alert})
+            self.put(NAMES, str(into.id), ClusterName(name=both[: m.LONGEST_WORD], alert=alert))

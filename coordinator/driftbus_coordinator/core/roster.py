@@ -3,6 +3,7 @@
 import math
 
 from driftbus_coordinator.core.fleet import Fleet
+from driftbus_coordinator.core.records import OUTAGES, Outage
 from driftbus_coordinator.core.state import FIRST_RELEASE, DeviceRecord
 from driftbus_shared import messages as m
 from driftbus_shared.codec import BadMessage
@@ -51,15 +52,15 @@ class Roster:
 
     def begin_outage(self) -> None:
         fleet = self._fleet
-        if not fleet.records("outage"):
-            fleet.put("outage", "broker", {"since": round(fleet.now, 3)})
+        if not fleet.records(OUTAGES):
+            fleet.put(OUTAGES, "broker", Outage(since=round(fleet.now, 3)))
             fleet.event("broker_lost")
 
     def end_outage(self) -> None:
         fleet = self._fleet
-        if fleet.records("outage"):
+        if fleet.records(OUTAGES):
             self._outage_ended = fleet.now
-            fleet.drop("outage", "broker")
+            fleet.drop(OUTAGES, "broker")
             fleet.event("broker_back")
 
     def clock_set(self, seconds: float) -> None:
@@ -69,7 +70,7 @@ class Roster:
     def tick(self) -> None:
         """Silence says nothing of a device while the broker is lost, or has only just returned."""
         fleet = self._fleet
-        deaf = fleet.records("outage") or fleet.lately(self._outage_ended)
+        deaf = fleet.records(OUTAGES) or fleet.lately(self._outage_ended)
         if deaf or fleet.now < self._next_roll_call:
             return
         self._next_roll_call = fleet.now + fleet.spec.rounds.heartbeat / 4

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from driftbus_coordinator.aggregation.member_moments import MemberMoments
 from driftbus_coordinator.aggregation.pending_update import PendingUpdate
@@ -10,9 +10,6 @@ from driftbus_coordinator.core.token_bucket import TokenBucket
 from driftbus_shared.model import Model
 from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import Scaling
-
-Record: TypeAlias = dict[str, Any]
-"""A JSON object that is stored under a kind and a key."""
 
 FIGURES = (
     "origin",
@@ -159,4 +156,5 @@ class FleetState:
     merged: dict[int, int] = field(default_factory=dict)
     clusters: dict[int, Cluster] = field(default_factory=dict)
     devices: dict[str, DeviceRecord] = field(default_factory=dict)
-    records: dict[str, dict[str, Record]] = field(default_factory=dict)
+    records: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By kind and key. `records.py` has their types."""

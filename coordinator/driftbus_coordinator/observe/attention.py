@@ -5,7 +5,7 @@ An item's `level` is `open` if it needs someone, `handled` once it is acknowledg
 """
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from driftbus_coordinator.alerts.conditions import (
     Condition,
@@ -17,9 +17,13 @@ from driftbus_coordinator.alerts.handling import muted_until
 from driftbus_coordinator.alerts.outbox import describe_routes
 from driftbus_coordinator.core.coordinator import Coordinator
 from driftbus_coordinator.core.fleet import Fleet
-from driftbus_coordinator.core.state import DeviceRecord, Record
+from driftbus_coordinator.core.records import ACKNOWLEDGED, ENROLMENTS, MUTES, QUARANTINED
+from driftbus_coordinator.core.state import DeviceRecord
 from driftbus_coordinator.observe.names import natural
 from driftbus_shared import sentences
+
+Item = dict[str, Any]
+"""One of `attention` in `driftbus status --json`."""
 
 NOTES = ("never_seen", "borrowing", "quarantined", "revoked", "failed")
 KINDS = (
@@ -38,16 +42,16 @@ class Group(NamedTuple):
     """One line of an overview: an item, or several alike that `text` sums up."""
 
     text: str
-    items: list[Record]
+    items: list[Item]
 
 
-def items(core: Coordinator) -> Iterator[Record]:
+def items(core: Coordinator) -> Iterator[Item]:
     yield from recorded_items(core)
     for device in list(core.fleet.state.devices.values()):
         yield from device_items(core.fleet, device)
 
 
-def recorded_items(core: Coordinator) -> Iterator[Record]:
+def recorded_items(core: Coordinator) -> Iterator[Item]:
     """Those that do not come from a device's present state."""
     fleet = core.fleet
     for condition in recorded_conditions(fleet):
@@ -58,15 +62,15 @@ def recorded_items(core: Coordinator) -> Iterator[Record]:
             yield _item(fleet, condition._replace(text=f"{condition.text}: {route['problem']}"))
     if core.failed.counts:
         yield _item(fleet, Condition.seen("failed", None))
-    for name, record in list(fleet.records("enrolment").items()):
+    for name, record in list(fleet.records(ENROLMENTS).items()):
         if revoked(fleet, name):
             yield _item(fleet, Condition.seen("revoked", name, record["time"]))
-    for name, record in list(fleet.records("quarantine").items()):
-        condition = Condition.seen("quarantined", name, record["time"])
-        yield _item(fleet, condition) | {"note": record["note"]}
+    for name, remark in list(fleet.records(QUARANTINED).items()):
+        condition = Condition.seen("quarantined", name, remark["time"])
+        yield _item(fleet, condition) | {"note": remark["note"]}
 
 
-def device_items(fleet: Fleet, device: DeviceRecord) -> list[Record]:
+def device_items(fleet: Fleet, device: DeviceRecord) -> list[Item]:
     found = device_conditions(fleet, device)
     if lender := device.online and device.cluster is None and fleet.resolve(device.borrowed):
         place = sentences.cluster_text(lender.id, fleet.cluster_name(lender.id))
@@ -76,17 +80,17 @@ def device_items(fleet: Fleet, device: DeviceRecord) -> list[Record]:
     return [_item(fleet, condition) for condition in found]
 
 
-def _item(fleet: Fleet, condition: Condition) -> Record:
-    kind, event = condition.kind, condition.event or {}
-    acknowledged = fleet.records("acknowledged").get(condition.key)
-    muted = muted_until(fleet.records("mute").values(), condition, fleet.now)
+def _item(fleet: Fleet, condition: Condition) -> Item:
+    kind, event = condition.kind, condition.event
+    acknowledged = fleet.records(ACKNOWLEDGED).get(condition.key)
+    muted = muted_until(fleet.records(MUTES).values(), condition, fleet.now)
     return {
         "level": "note" if kind in NOTES else "handled" if acknowledged or muted else "open",
         "kind": kind,
         "device": condition.device,
         "subject": condition.subject,
-        "finding": event.get("finding"),
-        "devices": event.get("devices"),
+        "finding": event and event["finding"],
+        "devices": event and event.get("devices"),
         "since": condition.since,
         "text": condition.text,
         "advice": sentences.advice(kind, condition.subject, fleet=condition.device is None),
@@ -96,9 +100,9 @@ def _item(fleet: Fleet, condition: Condition) -> Record:
     }
 
 
-def grouped(items: Iterable[Record]) -> list[Group]:
+def grouped(items: Iterable[Item]) -> list[Group]:
     """The most pressing first, and among equals the fleet's, and then the newest."""
-    alike: dict[tuple[str, str, str | None, bool], list[Record]] = {}
+    alike: dict[tuple[str, str, str | None, bool], list[Item]] = {}
     for item in items:
         key = item["level"], item["kind"], item["subject"], item["device"] is None
         alike.setdefault(key, []).append(item)
@@ -117,7 +121,7 @@ def _urgency(group: Group) -> tuple[int, int, bool, float, str]:
     return *rank, -(first["since"] or 0), natural(first["device"] or "")
 
 
-def verdict(items: Iterable[Record], devices: int) -> str:
+def verdict(items: Iterable[Item], devices: int) -> str:
     needing = [item for item in items if item["level"] == "open"]
     if any(item["kind"] == "broker_lost" for item in needing):
         return sentences.OUTAGE

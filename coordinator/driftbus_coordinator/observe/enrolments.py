@@ -13,6 +13,7 @@ from typing import Literal
 
 from driftbus_coordinator.core.effects import Effects
 from driftbus_coordinator.core.fleet import Fleet
+from driftbus_coordinator.core.records import ENROLMENTS, Enrolment
 from driftbus_coordinator.runtime.service import CoordinatorService
 from driftbus_shared.config import Frozen
 from driftbus_shared.files import write_atomically
@@ -59,16 +60,17 @@ class EnrolmentReader:
             return
         self._seen, fleet = (found.st_ino, found.st_mtime_ns), self._fleet
         for name, entry in _read(self._path).devices.items():
-            if entry.time > fleet.records("enrolment").get(name, {}).get("time", 0):
-                fleet.put("enrolment", name, entry.model_dump())
+            known = fleet.records(ENROLMENTS).get(name)
+            if known is None or entry.time > known["time"]:
+                fleet.put(ENROLMENTS, name, Enrolment(state=entry.state, time=entry.time))
                 if entry.state == "revoked":
                     fleet.event("revoked", device=name)
 
     def note_forgotten(self, effects: Effects) -> None:
         """A device whose record was dropped must not pass for one that was never seen."""
         for name in (event["device"] for event in effects.events if event["type"] == "forgotten"):
-            if record := self._fleet.records("enrolment").get(name):
-                self._fleet.put("enrolment", name, record | {"forgotten": True})
+            if record := self._fleet.records(ENROLMENTS).get(name):
+                self._fleet.put(ENROLMENTS, name, record | {"forgotten": True})
 
 
 async def follow(service: CoordinatorService) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from driftbus_coordinator.alerts.conditions import flagged, outage_since, revoked
 from driftbus_coordinator.alerts.outbox import describe_routes
 from driftbus_coordinator.core.fleet import Fleet
+from driftbus_coordinator.core.records import ENROLMENTS, MUTES, OPEN_FINDINGS
 from driftbus_coordinator.core.state import Cluster, DeviceRecord
 from driftbus_coordinator.observe import attention
 from driftbus_coordinator.runtime.service import CoordinatorService
@@ -45,8 +46,8 @@ def count_states(fleet: Fleet) -> dict[str, int]:
 
 def count_findings(fleet: Fleet) -> Counter[str]:
     """The open ones, by kind."""
-    told = fleet.records("finding").values()
-    return Counter(event["kind"] for event in told if not revoked(fleet, event["device"]))
+    opened = fleet.records(OPEN_FINDINGS).values()
+    return Counter(event["kind"] for event in opened if not revoked(fleet, event["device"]))
 
 
 def broker_problem(service: CoordinatorService) -> str | None:
@@ -111,7 +112,7 @@ def describe_unseen(fleet: Fleet) -> list[dict[str, Any]]:
     """Devices that are known only from `driftbus enroll` or `revoke`."""
     return [
         {"name": name, "condition": "revoked" if revoked(fleet, name) else "never_seen"}
-        for name, record in sorted(fleet.records("enrolment").items())
+        for name, record in sorted(fleet.records(ENROLMENTS).items())
         if name not in fleet.state.devices and not record.get("forgotten")
     ]
 
@@ -124,7 +125,7 @@ def describe(service: CoordinatorService) -> dict[str, Any]:
     return describe_fleet(service) | {
         "states": count_states(fleet),
         "attention": items,
-        "mutes": list(fleet.records("mute").values()),
+        "mutes": list(fleet.records(MUTES).values()),
         "routes": describe_routes(fleet),
         "clusters": [
             describe_cluster(cluster, fleet) | {"members": sorted(cluster.members)}

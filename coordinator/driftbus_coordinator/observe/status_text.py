@@ -2,25 +2,27 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import click
 from rich.text import Text
 
-from driftbus_coordinator.core.state import Record
 from driftbus_coordinator.observe import attention
 from driftbus_coordinator.observe.names import natural
 from driftbus_coordinator.observe.status import SETTLED_ROWS
 from driftbus_coordinator.observe.tables import table
 from driftbus_shared.sentences import count_text, length_text, printable, scope_text, time_text
 
+Json = dict[str, Any]
+
 SHOWN = 50
-_TOLD = 15
+_ATTENTION_LINES = 15
 _NAMED = 6
 _COLOURS = {"adapting": "yellow", "behind": "yellow", "offline": "red", "revoked": "red"}
 _HEADINGS = {"handled": "Being dealt with:", "note": "Worth knowing:"}
 
 
-def lines(status: Record, everyone: bool) -> Iterator[str]:
+def lines(status: Json, everyone: bool) -> Iterator[str]:
     """Without `everyone`, a large fleet is cut to what most needs a look."""
     yield from _summary(status)
     yield ""
@@ -40,7 +42,7 @@ def lines(status: Record, everyone: bool) -> Iterator[str]:
         )
 
 
-def _summary(status: Record) -> Iterator[str]:
+def _summary(status: Json) -> Iterator[str]:
     broker, unit = status["broker"], f" in {status['unit']}" if status["unit"] else ""
     loss = f"mean absolute error{unit}" if status["task"] == "regression" else "error rate"
     yield f"Fleet:    {status['fleet']} (policy {status['policy']}; loss is the {printable(loss)})"
@@ -66,26 +68,26 @@ def _counts(counts: Counter[str]) -> str:
     return ", ".join(f"{count:,} {what}" for what, count in counts.most_common())
 
 
-def _route(route: Record) -> str:
+def _route(route: Json) -> str:
     queue = _counts(+Counter({what: route[what] for what in ("waiting", "dropped")}))
     return f"{route['route']} ({queue})" if queue else str(route["route"])
 
 
-def _attention(status: Record, everyone: bool) -> Iterator[str]:
+def _attention(status: Json, everyone: bool) -> Iterator[str]:
     groups, level = attention.grouped(status["attention"]), "open"
     verdict = attention.verdict(status["attention"], len(status["devices"]))
     yield click.style(f"{verdict}.", bold=True)
-    for text, items in groups if everyone else groups[:_TOLD]:
+    for text, items in groups if everyone else groups[:_ATTENTION_LINES]:
         if level != (first := items[0])["level"]:
             yield _HEADINGS[level := first["level"]]
         yield printable(f"  {_item(first) if len(items) == 1 else _several(text, items)}")
         if level == "open" and first["advice"]:
             yield printable(f"      {first['advice']}")
-    if len(groups) > _TOLD and not everyone:
-        yield f"  And {len(groups) - _TOLD:,} more. --all lists every one."
+    if len(groups) > _ATTENTION_LINES and not everyone:
+        yield f"  And {len(groups) - _ATTENTION_LINES:,} more. --all lists every one."
 
 
-def _item(item: Record) -> str:
+def _item(item: Json) -> str:
     facts = (
         item["since"] and f"since {time_text(item['since'])}",
         item["finding"] and f"finding {item['finding']}",
@@ -97,7 +99,7 @@ def _item(item: Record) -> str:
     return f"{item['device'] or 'the fleet'}: {item['text']}" + (f" ({aside})" if aside else "")
 
 
-def _several(text: str, items: list[Record]) -> str:
+def _several(text: str, items: list[Json]) -> str:
     return f"{text}: {_names([item['device'] for item in items])}"
 
 
@@ -106,16 +108,16 @@ def _names(names: list[str]) -> str:
     return " ".join(sorted(names, key=natural)[:_NAMED]) + more
 
 
-def _condition(device: Record) -> str:
+def _condition(device: Json) -> str:
     return str(device["condition"].replace("_", " "))
 
 
-def _urgency(device: Record, needing: set[str]) -> tuple[bool, bool, float]:
+def _urgency(device: Json, needing: set[str]) -> tuple[bool, bool, float]:
     loss = device["loss"] if device.get("rows", 0) >= SETTLED_ROWS else None
     return device["name"] not in needing, device["condition"] != "adapting", -(loss or 0)
 
 
-def _clusters(status: Record) -> Iterator[str]:
+def _clusters(status: Json) -> Iterator[str]:
     offline = {device["name"] for device in status["devices"] if device["state"] == "offline"}
     rows = [
         [
@@ -133,7 +135,7 @@ def _clusters(status: Record) -> Iterator[str]:
     return table(headings, ">>>>><<", rows)
 
 
-def _devices(status: Record, devices: list[Record]) -> Iterator[str]:
+def _devices(status: Json, devices: list[Json]) -> Iterator[str]:
     headings = ["device", "state", "cluster", "loss", "rows", "rejected", "last contact"]
     rows = [
         [d["name"], Text(_condition(d), _COLOURS.get(d["condition"], "")), *_figures(status, d)]
@@ -142,7 +144,7 @@ def _devices(status: Record, devices: list[Record]) -> Iterator[str]:
     return table([*headings, "release", "notes"], "<<>>>>><<", rows)
 
 
-def _figures(status: Record, device: Record) -> list[str]:
+def _figures(status: Json, device: Json) -> list[str]:
     if "state" not in device:
         return ["-"] * 6
     notes = (

@@ -1,43 +1,39 @@
 """The findings in a store, each with its closing, and with what the operator has said of it."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
+from typing import Any, Final
 
 from driftbus_coordinator.alerts.conditions import Condition
 from driftbus_coordinator.alerts.handling import muted_until
-from driftbus_coordinator.core.effects import Event
-from driftbus_coordinator.core.state import Record
+from driftbus_coordinator.core.records import ACKNOWLEDGED, MUTES, OPEN_FINDINGS
 from driftbus_coordinator.observe.tables import table
 from driftbus_coordinator.storage.store import Store
+from driftbus_shared.finding_events import pair
 from driftbus_shared.sentences import time_text
 
-
-def paired(events: Collection[Event]) -> list[Record]:
-    """One record for each finding, oldest first. A closing event repeats all of the opening one
-    but its moment, so it is enough once that has passed out of the store."""
-    findings: dict[int, Record] = {}
-    for event in events:
-        moment = {key: event[key] for key in ("index", "at", "time")}
-        told = {key: value for key, value in event.items() if key not in ("type", "id")}
-        if event["state"] == "open":
-            findings[event["finding"]] = told | {"closed": None}
-        else:
-            opened = findings.get(event["finding"], told | dict.fromkeys(moment))
-            findings[event["finding"]] = opened | {"state": "closed", "closed": moment}
-    return [findings[number] for number in sorted(findings)]
+_MOMENT: Final = ("index", "at", "time")
 
 
-def read_findings(store: Store, now: float) -> list[Record]:
-    """An open finding is kept for as long as it lasts, whatever becomes of its event."""
-    findings = paired([*store.records("finding").values(), *store.events(types=["finding"])])
-    acknowledged, mutes = store.records("acknowledged"), store.records("mute").values()
-    for finding in findings:
-        lasts = finding["state"] == "open"
-        finding["acknowledged"] = acknowledged.get(str(finding["finding"]))
-        finding["muted_until"] = muted_until(mutes, Condition.of(finding), now) if lasts else None
-    return findings
+def read_findings(store: Store, now: float) -> list[dict[str, Any]]:
+    """As `driftbus findings --json` prints them. An open finding outlasts its stored event."""
+    views = pair([*store.events(types=["finding"]), *store.records(OPEN_FINDINGS).values()])
+    acknowledged, mutes = store.records(ACKNOWLEDGED), store.records(MUTES).values()
+    return [
+        {key: value for key, value in view.first.items() if key not in ("type", "id")}
+        | (dict.fromkeys(_MOMENT) if view.first["state"] == "closed" else {})
+        | {
+            "state": view.last["state"],
+            "closed": None if view.is_open else {key: view.last[key] for key in _MOMENT},
+            "acknowledged": acknowledged.get(str(view.first["finding"])),
+            "muted_until": muted_until(mutes, Condition.of(view.first), now)
+            if view.is_open
+            else None,
+        }
+        for view in views
+    ]
 
 
-def lines(findings: list[Record]) -> Iterator[str]:
+def lines(findings: list[dict[str, Any]]) -> Iterator[str]:
     rows = [
         [
             str(finding["finding"]),
@@ -53,6 +49,6 @@ def lines(findings: list[Record]) -> Iterator[str]:
     return table(["finding", "state", "since", "until", "device", "kind", "what"], "><<<<<<", rows)
 
 
-def _state(finding: Record) -> str:
+def _state(finding: dict[str, Any]) -> str:
     said = {"acknowledged": finding["acknowledged"], "muted": finding["muted_until"]}
     return ", ".join([finding["state"], *(word for word, value in said.items() if value)])

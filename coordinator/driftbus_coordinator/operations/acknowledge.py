@@ -1,11 +1,11 @@
 from driftbus_coordinator.alerts import handling
-from driftbus_coordinator.core.effects import Event
 from driftbus_coordinator.runtime.service import CoordinatorService
+from driftbus_shared.finding_events import FindingEvent
 
 
 def run(
     service: CoordinatorService, findings: list[int], note: str | None, undo: bool
-) -> list[Event | None]:
+) -> list[FindingEvent | None]:
     """All of them, or none if one is not open. Returns the events that opened them."""
     fleet = service.coordinator.core.fleet
     found = [handling.open_finding(fleet, number) for number in dict.fromkeys(findings)]

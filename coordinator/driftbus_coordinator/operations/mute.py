@@ -1,5 +1,5 @@
 from driftbus_coordinator.alerts import handling
-from driftbus_coordinator.core.state import Record
+from driftbus_coordinator.core.records import Mute, Scope
 from driftbus_coordinator.operations._devices import require_device
 from driftbus_coordinator.runtime.service import CoordinatorService
 from driftbus_shared.errors import UserError, unknown
@@ -8,16 +8,16 @@ from driftbus_shared.errors import UserError, unknown
 def run(
     service: CoordinatorService,
     finding: int | None,
-    scope: Record,
+    scope: Scope,
     seconds: float | None,
     note: str | None,
-) -> list[Record]:
+) -> list[Mute]:
     """Mute a `finding`, or else a `scope`. With no `seconds`, end the mutes that lie within it."""
     fleet = service.coordinator.core.fleet
     columns = (*fleet.spec.data.features, fleet.spec.data.target)
     if finding is not None:
         scope = handling.scope_of(handling.open_finding(fleet, finding))
-    elif scope["column"] not in (None, *columns):
+    elif scope["column"] is not None and scope["column"] not in columns:
         raise unknown("column", scope["column"], columns)
     elif scope["device"] is not None:
         require_device(fleet, scope["device"])

@@ -1,3 +1,4 @@
+from driftbus_coordinator.core.records import NAMES, ClusterName
 from driftbus_coordinator.runtime.service import CoordinatorService
 
 
@@ -8,9 +9,9 @@ def run(service: CoordinatorService, cluster: int, name: str | None, alert: bool
     id = live.id if live else service.coordinator.store.find(cluster).cluster
     if name is None:
         fleet.event("unnamed", cluster=id)
-        fleet.drop("name", str(id))
+        fleet.drop(NAMES, str(id))
     else:
-        fleet.put("name", str(id), {"name": name, "alert": alert})
+        fleet.put(NAMES, str(id), ClusterName(name=name, alert=alert))
         fleet.event("named", cluster=id, alert=alert)
     fleet.publish_catalog()
     service.flush()

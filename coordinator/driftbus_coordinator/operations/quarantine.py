@@ -1,3 +1,4 @@
+from driftbus_coordinator.core.records import QUARANTINED, Remark
 from driftbus_coordinator.operations._devices import require_device
 from driftbus_coordinator.runtime.service import CoordinatorService
 
@@ -10,9 +11,9 @@ def run(service: CoordinatorService, device: str, note: str | None, undo: bool) 
     changes = fleet.quarantined(device) == undo
     if changes:
         if undo:
-            fleet.drop("quarantine", device)
+            fleet.drop(QUARANTINED, device)
         else:
-            fleet.put("quarantine", device, {"time": round(fleet.now, 3), "note": note})
+            fleet.put(QUARANTINED, device, Remark(time=round(fleet.now, 3), note=note))
         fleet.event("released" if undo else "quarantined", device=device, note=note)
     service.flush()
     return changes

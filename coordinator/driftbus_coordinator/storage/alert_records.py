@@ -1,6 +1,12 @@
 """The records that say what receivers of alerts have been sent.
 
 A restore takes the store back in time, but not the receivers. So these records are carried over
+from driftbus_coordinator.core.records import OPEN_ALERTS
+from driftbus_coordinator.core.records import ROUTES
+from driftbus_coordinator.core.records import ALERT_GAPS
+from driftbus_coordinator.core.records import AlertGap
+from driftbus_coordinator.core.records import OUTBOX
+from driftbus_coordinator.core.records import DELIVERED
 from the store that it replaces, and the coordinator then closes what the backup knows nothing of.
 """
 
@@ -8,22 +14,21 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from driftbus_coordinator.core.records import (
+    ALERT_GAPS,
+    DELIVERED,
+    OPEN_ALERTS,
+    OUTBOX,
+    ROUTES,
+    AlertGap,
+)
 from driftbus_coordinator.storage.database import Database
 from driftbus_coordinator.storage.store import Store
-
-TOLD = "told"
-"""The open alerts, by the key of their condition."""
-ROUTE = "route"
-OUTBOX = "outbox/"
-DELIVERED = "delivered/"
-"""This kind and `OUTBOX` go on with a route's id."""
-UNKNOWN = "unknown alerts"
-"""From `since` until `time`, alerts may have opened that the store has no record of."""
 
 Rows = Sequence[Sequence[Any]]
 
 _WHERE = "WHERE kind IN (?, ?, ?) OR kind LIKE ? OR kind LIKE ?"
-_KINDS = (TOLD, ROUTE, UNKNOWN, f"{OUTBOX}%", f"{DELIVERED}%")
+_KINDS = (OPEN_ALERTS.kind, ROUTES.kind, ALERT_GAPS.kind, f"{OUTBOX.kind}/%", f"{DELIVERED.kind}/%")
 _INSERT = "INSERT INTO records VALUES (?, ?, ?)"
 
 
@@ -38,8 +43,8 @@ def carry_over(store: Store, replaced: Rows | None, now: float) -> None:
     with store.writing() as db:
         if replaced is None:
             ((since,),) = db.execute("SELECT max(time) FROM events")
-            record = {"since": since or 0.0, "time": round(now, 3)}
-            db.execute(_INSERT, (UNKNOWN, json.dumps(str(now)), json.dumps(record)))
+            record = AlertGap(since=since or 0.0, time=round(now, 3))
+            db.execute(_INSERT, (ALERT_GAPS.kind, json.dumps(str(now)), json.dumps(record)))
         else:
             db.execute(f"DELETE FROM records {_WHERE}", _KINDS)
             db.executemany(_INSERT, replaced)

@@ -8,9 +8,12 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydantic_core import to_jsonable_python
+
 from driftbus_coordinator.core.effects import Effects, Event
+from driftbus_coordinator.core.records import FORMER_SPECS, R, Table, table_of
 from driftbus_coordinator.core.settings import CoordinatorSettings
-from driftbus_coordinator.core.state import FIGURES, Cluster, DeviceRecord, FleetState, Record
+from driftbus_coordinator.core.state import FIGURES, Cluster, DeviceRecord, FleetState
 from driftbus_coordinator.storage import engines, schema, spec_change
 from driftbus_coordinator.storage.database import Database, explaining, marks
 from driftbus_coordinator.storage.sqlite import FILE_NAME, Sqlite
@@ -25,6 +28,7 @@ __all__ = ["FILE_NAME", "HistoryRow", "Store", "new_epoch", "open_store"]
 AGGREGATION_BYTES = 256 * 2**20
 """An `aggregation` event names every member, so these are kept by size as well as by number."""
 
+_to_json = json.JSONEncoder(default=to_jsonable_python).encode
 _CLUSTER = "id, version, moments, loss, samples, rounds, used"
 _DEVICE = "name, boot, stream, cluster, moved, founded, reports, spent, online, heard, figures"
 _THIN_OUT = """
@@ -89,7 +93,7 @@ class Store:
     def former_specs(self) -> list[FleetSpec]:
         """Those that the models have been converted from."""
         with explaining(self.db):
-            return list(map(FleetSpec.model_validate, self.records("former spec").values()))
+            return list(map(FleetSpec.model_validate, self.records(FORMER_SPECS).values()))
 
     def load(self, spec: FleetSpec, new_epoch: int) -> FleetState:
         """The stored state, converted to `spec` if need be. An empty store starts `new_epoch`."""
@@ -121,7 +125,7 @@ class Store:
             if device.cluster is not None:
                 state.clusters[device.cluster].members.add(device.name)
         for (kind,) in sorted(db.execute("SELECT DISTINCT kind FROM records")):
-            state.records[kind] = self.records(kind)
+            state.records[kind] = self.records(table_of(kind))
         return state
 
     def history(self, cluster: int | None = None) -> list[HistoryRow]:
@@ -148,11 +152,12 @@ class Store:
             ((blob,),) = self.db.execute(query, (cluster, version))
             return codec.decode(blob, Model)
 
-    def records(self, kind: str) -> dict[str, Record]:
-        """The records of one kind, in the order of their keys."""
+    def records(self, table: Table[R]) -> dict[str, R]:
+        """In the order of their keys."""
         with explaining(self.db):
-            rows = self.db.execute("SELECT key, record FROM records WHERE kind = ?", (kind,))
-            return dict(sorted((json.loads(key), json.loads(record)) for key, record in rows))
+            rows = self.db.execute("SELECT key, record FROM records WHERE kind = ?", (table.kind,))
+            found = sorted((json.loads(key), text) for key, text in rows)
+            return {key: table.from_json(json.loads(text)) for key, text in found}
 
     def events(
         self,
@@ -241,7 +246,7 @@ class Store:
         rows = [(kind, json.dumps(key), state.records[kind].get(key)) for kind, key in changed]
         self.db.executemany(
             _upsert("records", "kind, key, record", keys=2),
-            [(kind, key, json.dumps(record)) for kind, key, record in rows if record is not None],
+            [(kind, key, _to_json(record)) for kind, key, record in rows if record is not None],
         )
         self.db.executemany(
             "DELETE FROM records WHERE kind = ? AND key = ?",

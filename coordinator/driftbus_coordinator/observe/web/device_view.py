@@ -1,37 +1,35 @@
 """What the page says of one device: its findings, each sensor's state, and its error over time."""
 
-from typing import Any
+from typing import Any, Final
 
-from driftbus_coordinator.core.effects import Event
 from driftbus_coordinator.core.fleet import Fleet
+from driftbus_coordinator.core.records import OPEN_FINDINGS
 from driftbus_coordinator.core.state import DeviceRecord
 from driftbus_coordinator.observe import status
 from driftbus_coordinator.observe.web.history import History
+from driftbus_shared.finding_events import FindingView, pair
 from driftbus_shared.sentences import Wording, cluster_text
 
 _SENSORS = 200
+_SHOWN: Final = ("finding", "state", "since", "at", "text")
 _STATES = {"out_of_range": "out of range", "labels_stopped": "no longer comes"}
 
 
 def describe(device: DeviceRecord, fleet: Fleet, history: History, start: float) -> dict[str, Any]:
     line = history.timelines.devices.get(device.name)
-    lasting = [e for e in fleet.records("finding").values() if _is_about(e, device.name)]
-    over = [e for e in (line.findings.values() if line else ()) if e["state"] == "closed"]
+    views = pair(fleet.records(OPEN_FINDINGS).values())
+    lasting = [view for view in views if device.name in view.devices]
+    over = pair(event for event in (line.closed_findings if line else ()) if event["time"] >= start)
     points = history.errors.get(device.name, ())
     return {
         "name": device.name,
         "summary": _summary(device, fleet),
         "findings": [
-            {key: event[key] for key in ("finding", "state", "since", "at", "text")}
-            for event in (*lasting, *(e for e in reversed(over) if e["time"] >= start))
+            {key: view.last[key] for key in _SHOWN} for view in (*lasting, *reversed(over))
         ],
         "sensors": _sensors(device, fleet, lasting),
         "errors": [p for p in zip(points[::2], points[1::2], strict=True) if p[0] >= start],
     }
-
-
-def _is_about(event: Event, name: str) -> bool:
-    return event["device"] == name or name in (event.get("devices") or ())
 
 
 def _summary(device: DeviceRecord, fleet: Fleet) -> str:
@@ -43,9 +41,11 @@ def _summary(device: DeviceRecord, fleet: Fleet) -> str:
     return f"{text}, and is {Wording.of(fleet.spec.data).erring(device.loss)}."
 
 
-def _sensors(device: DeviceRecord, fleet: Fleet, lasting: list[Event]) -> list[dict[str, Any]]:
+def _sensors(
+    device: DeviceRecord, fleet: Fleet, lasting: list[FindingView]
+) -> list[dict[str, Any]]:
     """Nothing is known of a silent device's sensors, or of one whose agent reports no findings."""
-    data, kinds = fleet.spec.data, {event["column"]: event["kind"] for event in lasting}
+    data, kinds = fleet.spec.data, {view.last["column"]: view.last["kind"] for view in lasting}
     heard = status.condition_of(device, fleet) not in ("offline", "unknown", "revoked")
     usual = "as expected" if heard and device.counts_late and None not in kinds else "unknown"
     columns = sorted((*data.features, data.target), key=lambda name: name not in kinds)[:_SENSORS]

@@ -21,7 +21,7 @@ _FINDINGS_EACH = 20
 class Move(NamedTuple):
     """`cluster` is the one that the event names, and `place` where the device was after it.
 
-    `time` is when it happened, which for a device that was offline is before it was told.
+    `time` is when it happened, which for a device that was offline is before it was reported.
     """
 
     time: float
@@ -42,8 +42,8 @@ class Timeline:
     first: int | None = None
     moves: list[Move] = field(default_factory=list)
     absences: list[tuple[float, float | None]] = field(default_factory=list)
-    findings: dict[int, Event] = field(default_factory=dict)
-    """The newest event of each of its latest findings."""
+    closed_findings: list[Event] = field(default_factory=list)
+    """The events that closed its latest findings."""
 
     @property
     def place(self) -> int | None:
@@ -81,12 +81,10 @@ class Timelines:
             self._set_absent(self._of(event["device"], time), kind == "offline", time)
         elif kind in ("broker_lost", "broker_back"):
             self._set_absent(self.outages, kind == "broker_lost", time)
-        elif kind == "finding":
+        elif kind == "finding" and event["state"] == "closed":
             for device in [name] if name else event["devices"]:
-                findings = self._of(device, time).findings
-                findings[event["finding"]] = event
-                if len(findings) > min(_FINDINGS_EACH, self._keep):
-                    del findings[min(findings)]
+                closed = self._of(device, time).closed_findings
+                closed[:] = [*closed, event][-min(_FINDINGS_EACH, self._keep) :]
         elif kind in ("drift", "joined", "founded", "cloned") and name:
             self.latest.append(move := self._move(event, self._place_after(event)))
             self._add(name, move, left=move.cluster if kind == "drift" else None)

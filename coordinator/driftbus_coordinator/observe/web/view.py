@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from driftbus_coordinator.core.state import DeviceRecord, Record
+from driftbus_coordinator.core.state import DeviceRecord
 from driftbus_coordinator.observe import attention, status
 from driftbus_coordinator.observe.metrics import Metrics
 from driftbus_coordinator.observe.names import natural
@@ -27,7 +27,7 @@ from driftbus_shared.sentences import Wording
 
 PAGE = 500
 CURVES = 10
-_TOLD, _NAMED = 50, 12
+_ATTENTION_LINES, _NAMED = 50, 12
 """Lines of the overview, and names in one line."""
 
 _SLICE = 0.001
@@ -142,7 +142,7 @@ class View:
             "chosen": device and device_view.describe(device, self._fleet, self._history, start),
         }
 
-    def _overview(self, items: list[Record], query: Query) -> dict[str, Any]:
+    def _overview(self, items: list[attention.Item], query: Query) -> dict[str, Any]:
         """The verdict is the whole fleet's. The lines follow the search and the chosen device."""
         verdict = attention.verdict(items, len(self._fleet.state.devices))
         groups = attention.grouped(
@@ -151,7 +151,7 @@ class View:
             if self._concerns([item["device"], *(item["devices"] or ())], query)
         )
         lines = []
-        for text, alike in groups[:_TOLD]:
+        for text, alike in groups[:_ATTENTION_LINES]:
             names = alike[0]["devices"] or [item["device"] for item in alike if item["device"]]
             about = {"devices": sorted(names, key=natural)[:_NAMED], "count": len(names)}
             lines.append(alike[0] | about | {"text": text, "several": len(alike) > 1})
@@ -160,7 +160,7 @@ class View:
             "verdict": verdict,
             "needed": needed,
             "attention": lines,
-            "untold": len(groups[_TOLD:]),
+            "untold": len(groups[_ATTENTION_LINES:]),
         }
 
     def _concerns(self, names: list[str | None], query: Query) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from driftbus_agent.core.agent import Agent
 from driftbus_agent.learning.samples import Sample
 from driftbus_coordinator.core.effects import Effects
+from driftbus_coordinator.core.records import MUTES, QUARANTINED
 from driftbus_lab.bench.faults.storm_player import StormPlayer
 from driftbus_lab.fleet.simulation import Simulation
 from driftbus_lab.plan import Event
@@ -200,7 +201,7 @@ class Invariants:
 
     def check_mute(self) -> None:
         """Hours may go: a clock that gains them during an outage looks like a longer outage."""
-        (mute,) = self._simulation.coordinator.core.fleet.records("mute").values()
+        (mute,) = self._simulation.coordinator.core.fleet.records(MUTES).values()
         if abs((left := mute["until"] - self._simulation.coordinator_now) - MUTE) > MUTE / 30:
             raise Broken(CLOCK, f"the mute has {left:.0f} s left")
 
@@ -235,7 +236,7 @@ class Invariants:
                 return Broken(CONVERGENCE, f"{name} is in another epoch, or waits for an answer")
             if set(membership.cache.clusters) != fleet.state.clusters.keys():
                 return Broken(CONVERGENCE, f"{name} has an old catalog")
-            held = self._simulation.coordinator.core.findings.held_for(device)
+            held = self._simulation.coordinator.core.findings.open_on(device)
             if {finding.symptom for finding in held} != player.agent.health.journal.open.keys():
                 return Broken(HEARD, f"{name} has other findings open")
             if membership.cluster != device.cluster:
@@ -275,7 +276,7 @@ class Invariants:
             first, last = first + ahead, last + ahead
             if target and base < self._rolled_back.get(target, 0):
                 raise Broken(SAME_CLUSTER, f"{what} were trained before a rollback")
-            if name in fleet.records("quarantine"):
+            if name in fleet.records(QUARANTINED):
                 raise Broken(QUARANTINE, f"{what} have counted")
             ranges = self._counted[name, stream]
             if any(first <= end and start <= last for start, end in ranges):

@@ -14,6 +14,7 @@ import numpy as np
 from driftbus_agent.core.agent import Agent
 from driftbus_agent.core.checkpoint import Checkpoint
 from driftbus_coordinator.alerts import handling
+from driftbus_coordinator.core.records import QUARANTINED, Remark
 from driftbus_coordinator.storage import backup
 from driftbus_coordinator.storage.sqlite import Sqlite
 from driftbus_coordinator.storage.store import Store
@@ -357,18 +358,18 @@ class Storm(MemoryFleet):
 
     def _quarantine(self) -> None:
         fleet = self.simulation.coordinator.core.fleet
-        if fleet.records("quarantine"):
+        if fleet.records(QUARANTINED):
             self._release()
         else:
             self.injected["quarantine"] += 1
             name = self._random.choice(list(self.simulation.players))
-            fleet.put("quarantine", name, {"time": fleet.now, "note": None})
+            fleet.put(QUARANTINED, name, Remark(time=fleet.now, note=None))
             self.flush_coordinator()
 
     def _release(self) -> None:
         fleet = self.simulation.coordinator.core.fleet
-        for name in list(fleet.records("quarantine")):
-            fleet.drop("quarantine", name)
+        for name in list(fleet.records(QUARANTINED)):
+            fleet.drop(QUARANTINED, name)
         self.flush_coordinator()
 
     def _crash_agent(self, name: str) -> None:

@@ -1,0 +1,156 @@
+"""Every kind of record that the coordinator stores beside its clusters and devices.
+
+A record is a JSON object under a kind and a key. Kinds, keys and fields are the store's format.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Literal, NotRequired, Self, TypedDict, TypeVar
+
+from pydantic import BaseModel
+
+from driftbus_coordinator.core.effects import Event
+from driftbus_shared.finding_events import FindingEvent
+from driftbus_shared.findings import Finding, Symptom
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Table(Generic[R]):
+    """`time` names the field that is in Unix seconds, and so moves when the clock is set."""
+
+    kind: str
+    time: str | None = None
+    from_json: Callable[[Any], R] = lambda record: record
+
+    def of_route(self, id: str) -> Self:
+        return replace(self, kind=f"{self.kind}/{id}")
+
+
+class FindingEntry(BaseModel):
+    """`number` is that of the finding's event, and None until there is one."""
+
+    finding: Finding
+    number: int | None = None
+
+
+class DeviceFindings(BaseModel):
+    """As of the report `seq`. `over` has the latest that closed, with their two indices."""
+
+    boot: int = 0
+    seq: int = 0
+    stream: int | None = None
+    entries: list[FindingEntry] = []
+    over: list[tuple[Symptom, int, int]] = []
+
+
+class Normals(TypedDict):
+    time: float
+    normals: list[dict[str, Any]]
+
+
+class Remark(TypedDict):
+    """When the operator did something, and why."""
+
+    time: float
+    note: str | None
+
+
+class Enrolment(TypedDict):
+    state: Literal["enrolled", "revoked"]
+    time: float
+    forgotten: NotRequired[bool]
+
+
+class Entered(TypedDict):
+    """A device joined a cluster that alerts, with the event of this id."""
+
+    time: float
+    event: int
+
+
+class ClusterName(TypedDict):
+    name: str
+    alert: bool
+
+
+class Rollback(TypedDict):
+    version: int
+
+
+class Outage(TypedDict):
+    since: float
+
+
+class Scope(TypedDict):
+    """None stands for any. The empty `device` is the fleet as a whole."""
+
+    device: str | None
+    kind: str | None
+    column: str | None
+
+
+class Mute(Scope):
+    until: float
+    note: str | None
+
+
+class OpenAlert(TypedDict):
+    alert: Event
+    muted: bool
+
+
+class RouteState(TypedDict):
+    """Release 0.2.0 stored no `name` and no `server`."""
+
+    problem: str | None
+    dropped: int
+    name: NotRequired[str]
+    server: NotRequired[str]
+
+
+class QueuedAlert(TypedDict):
+    """`about` is the key of its condition."""
+
+    about: str
+    time: float
+    alert: Event
+
+
+class AlertGap(TypedDict):
+    """From `since` until `time`, alerts may have opened that a restored store has no record of."""
+
+    since: float
+    time: float
+
+
+# By device.
+HEALTH = Table[DeviceFindings]("health", from_json=DeviceFindings.model_validate)
+NORMALS = Table[Normals]("normal", "time")
+QUARANTINED = Table[Remark]("quarantine", "time")
+ENROLMENTS = Table[Enrolment]("enrolment", "time")
+ENTERED = Table[Entered]("entered", "time")
+# By cluster.
+NAMES = Table[ClusterName]("name")
+ROLLBACKS = Table[Rollback]("rollback")
+# By the number of an open finding.
+OPEN_FINDINGS = Table[FindingEvent]("finding", "time")
+ACKNOWLEDGED = Table[Remark]("acknowledged", "time")
+# Of the fleet.
+FORMER_SPECS = Table[dict[str, Any]]("former spec")  # A `FleetSpec`, by its data's fingerprint.
+OUTAGES = Table[Outage]("outage", "since")  # Under "broker", while that is lost.
+MUTES = Table[Mute]("mute", "until")  # By scope.
+OPEN_ALERTS = Table[OpenAlert]("told")  # By the key of their condition.
+ALERT_GAPS = Table[AlertGap]("unknown alerts")
+ROUTES = Table[RouteState]("route")  # By id.
+# One of each for every route.
+OUTBOX = Table[QueuedAlert]("outbox", "time")  # By a running number.
+DELIVERED = Table[QueuedAlert]("delivered")  # What the receiver holds as open, by `alert_id`.
+
+_TABLES = {table.kind: table for table in list(globals().values()) if isinstance(table, Table)}
+
+
+def table_of(kind: str) -> Table[Any]:
+    """A kind that only an earlier release used is left as it is."""
+    return replace(_TABLES.get(kind.partition("/")[0], Table(kind)), kind=kind)

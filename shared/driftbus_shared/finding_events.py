@@ -1,0 +1,84 @@
+"""A finding as people and their programs get it: its JSON event, and the view of its two events.
+
+The coordinator publishes, stores and alerts with the event as it is. So a field that is added to
+`FindingFields` and to `event_fields` reaches all of these, and `driftbus findings --json`.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NamedTuple, NotRequired, cast
+
+from typing_extensions import TypedDict  # Before Python 3.12, pydantic can check only this one.
+
+from driftbus_shared.findings import Finding, Kind, Seconds
+from driftbus_shared.messages import Count
+from driftbus_shared.sentences import finding_text
+from driftbus_shared.spec import Name
+
+
+class FindingFields(TypedDict):
+    """`index` and `at` say when it was noticed or closed. The fleet's finding has no `device`."""
+
+    device: Name | None
+    kind: Kind
+    column: str | None
+    index: Count
+    since_index: Count
+    at: Seconds
+    since: Seconds
+    text: str
+
+
+class FindingEvent(FindingFields):
+    """`finding` is its number. The closing event repeats the opening one, at a later moment."""
+
+    type: Literal["finding"]
+    finding: Count
+    state: Literal["open", "closed"]
+    cluster: NotRequired[Count | None]
+    devices: NotRequired[list[Name]]
+    """Those that showed a finding of the fleet when it opened."""
+    id: NotRequired[Count]
+    time: NotRequired[float]
+
+
+def event_fields(finding: Finding, device: str | None) -> FindingFields:
+    """Of a finding whose moments have been given times."""
+    return {
+        "device": device,
+        "kind": finding.symptom.kind,
+        "column": finding.symptom.column,
+        "index": finding.opened.index,
+        "since_index": finding.since.index,
+        "at": cast(float, finding.opened.time),
+        "since": cast(float, finding.since.time),
+        "text": finding_text(finding, fleet=device is None),
+    }
+
+
+class FindingView(NamedTuple):
+    """The oldest and the newest known event of one finding.
+
+    `first` opened it, unless that event is no longer kept. `last` closed it, unless it is open.
+    """
+
+    first: FindingEvent
+    last: FindingEvent
+
+    @property
+    def is_open(self) -> bool:
+        return self.last["state"] == "open"
+
+    @property
+    def devices(self) -> list[str]:
+        """Those that it is about."""
+        device = self.first["device"]
+        return [device] if device else self.first.get("devices", [])
+
+
+def pair(events: Iterable[Mapping[str, Any]]) -> list[FindingView]:
+    """The findings among events of any type, oldest first."""
+    views: dict[int, FindingView] = {}
+    for event in (cast(FindingEvent, e) for e in events if e["type"] == "finding"):
+        known = views.get(event["finding"])
+        views[event["finding"]] = FindingView(known.first if known else event, event)
+    return [views[number] for number in sorted(views)]
