@@ -40,8 +40,11 @@ def row(stream: Stream, index: int) -> tuple[list[float], float | None, float]:
 
 def model_inputs(data: DataSpec, stream: Stream) -> Array:
     """(rows, `data.inputs`), as a device would build them."""
-    builder = InputBuilder(data)
-    built = [builder.build([*x, y] if data.horizon else x, time) for x, time, y in rows(stream)]
+    builder, timeline = InputBuilder(data), Timeline(data)
+    built = [
+        builder.build([*x, y] if data.horizon else x, time, timeline.advance(time))
+        for x, time, y in rows(stream)
+    ]
     return np.array(built).reshape(-1, data.inputs)
 
 
@@ -81,7 +84,7 @@ def _label_rows(data: DataSpec, stream: Stream) -> Array:
         raise UserError(
             f"a horizon of {data.horizon} needs the rows' times: name their column with --time"
         )
-    horizon, timeline = Horizon(data.horizon), Timeline(None)
+    horizon, timeline = Horizon(data.horizon), Timeline(data)
     times = [time for _, time, _ in rows(stream)]
     found, oldest = np.full(len(times), NEVER), 0
     for index, time in enumerate(times):

@@ -33,7 +33,9 @@ def test_the_prediction_that_was_served_is_the_one_scored(tmp_path, monkeypatch)
     assert now != served.prediction
 
     scored = []
-    monkeypatch.setattr(pipeline.agent, "learn", lambda prediction, *_: scored.append(prediction))
+    monkeypatch.setattr(
+        pipeline.agent.task, "learn", lambda prediction, *_: scored.append(prediction)
+    )
     assert pipeline.take({"id": "early", "label": now}) == "learned"
     assert pipeline.take({"id": "early", "label": now}) == "duplicate"
     assert [(p.index, p.output.item()) for p in scored] == [(0, served.probabilities["yes"])]

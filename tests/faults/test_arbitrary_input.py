@@ -83,7 +83,7 @@ def assert_sound(hub, wire):
     for event in hub.store.events():
         json.dumps(event, allow_nan=False)
     for agent in wire.agents.values():
-        assert np.isfinite(agent.predict(np.ones(2)).value)
+        assert np.isfinite(agent.observe([1.0, 1.0]).value)
         codec.encode(agent.checkpoint())
 
 
@@ -142,7 +142,7 @@ def test_an_agent_survives_any_message(data, spec):
     agent = wire.agents["a"]
     wire.hold = lambda publication: "/up/" in publication.topic
     (
-        agent.membership.hello(),
+        agent.hello(),
         agent.membership.refresh(),
         agent.membership.stable(1, WHY),
         wire.carry(),

@@ -125,5 +125,5 @@ def test_liars_stop_neither_the_coordinator_nor_the_agents_beside_them(seed):
     assert not any(model_problem(spec, c.model) for c in hub.state.clusters.values())
     json.dumps(hub.store.events(), allow_nan=False)
     for agent in wire.agents.values():
-        assert not agent.failed.counts and np.isfinite(agent.predict(np.ones(2)).value)
+        assert not agent.failed.counts and np.isfinite(agent.observe([1.0, 1.0]).value)
         codec.encode(agent.checkpoint())

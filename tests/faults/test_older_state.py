@@ -8,7 +8,6 @@ import time
 import numpy as np
 import pytest
 
-from driftbus_agent.serving.model_server import ModelServer
 from driftbus_lab.broker import private_broker
 from driftbus_shared import messages as m
 from tests.device.kit import HEADER, agent_toml, append, rows
@@ -27,13 +26,11 @@ class Device:
 
     def start(self, checkpoint=None):
         self.agent = self.wire.start("a", checkpoint)
-        self.server = ModelServer(self.agent)
 
     def feed(self, count, blank=False):
         for _ in range(count):
             a, b = self.rng.normal(size=2).tolist()
-            estimate = self.server.predict([a, math.nan if blank else b], None, math.nan)
-            self.server.learn(estimate, float(a > 0))
+            self.agent.learn(self.agent.observe([a, math.nan if blank else b]), float(a > 0))
             self.wire.feed(1, "nobody")
 
     def counted(self):

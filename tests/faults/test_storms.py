@@ -10,8 +10,8 @@ from click.testing import CliRunner
 from driftbus_agent.core.membership import DeviceMembership
 from driftbus_agent.core.outbox import Outbox
 from driftbus_agent.core.rewinding import Rewinder
-from driftbus_agent.health.monitor import Monitor
 from driftbus_agent.learning.model_cache import ModelCache
+from driftbus_agent.monitor.monitor import Monitor
 from driftbus_coordinator.core import contributions, findings, rounds
 from driftbus_coordinator.core.clock_setting import ClockSetting
 from driftbus_coordinator.core.effects import Effects

@@ -32,7 +32,7 @@ def play(wire, count, dead=(), flowing=True):
         agent.tick(hub.now)
         if flowing:
             row = np.where(np.isin(features, list(dead)), np.nan, rng.normal(size=len(features)))
-            agent.health.observe(agent.rows, row.tolist(), None)
+            agent.monitor.observe(agent.rows, row.tolist(), None)
             agent.rows += 1
         wire.carry()
 

@@ -104,7 +104,7 @@ def test_an_input_that_stops_is_told_however_a_few_rows_were_stamped(stamp):
     fleet = MemoryFleet(Plan(spec(), {"d0": stream(pump(0, 3001))}, rate=1.0, learner="numpy"))
     player = fleet.simulation.players["d0"]
     for readings, label, at in zip(x.tolist(), y.tolist(), time.tolist(), strict=True):
-        player.server.learn(player.server.predict(readings, at, label), label)
+        player.agent.learn(player.agent.observe(readings, at, label), label)
         fleet.step(samples=False)
     record = fleet.simulation.record
     before = len(findings(record))

@@ -173,7 +173,10 @@ class Devices:
             while not condition():
                 for name, connection in self.connections.items():
                     x, agent = self._rng.uniform(-1, 1, 2), connection.agent
-                    agent.learn(agent.predict(x), float((x[0] > x[1]) != (name in self.flipped)))
+                    agent.learn(
+                        agent.observe(list(map(float, x))),
+                        float((x[0] > x[1]) != (name in self.flipped)),
+                    )
                     connection.flush()
                 await asyncio.sleep(0.001)
 

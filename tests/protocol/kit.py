@@ -222,7 +222,7 @@ class Wire:
                 agent.tick(self.hub.now)
                 if name in (names or self.agents):
                     sample = x(self._rng) if x else self._rng.normal(size=2)
-                    agent.learn(agent.predict(sample), float(rule(sample)))
+                    agent.learn(agent.observe(list(map(float, sample))), float(rule(sample)))
             self.carry()
 
     def release(self):

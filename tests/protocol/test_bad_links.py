@@ -81,4 +81,4 @@ def test_a_member_on_a_slow_line_counts_and_holds_nobody_up(rate):
     assert len(rounds) >= 10 and sum(event["seconds"] for event in rounds) < 8
     assert counted(fleet)[slow] > (3000 if rate < 50 else 1000)
     agent = fleet.simulation.players[slow].agent
-    assert agent.membership.followed is None and agent.uncounted is None
+    assert agent.membership.followed is None and agent.membership.rounds.uncounted is None

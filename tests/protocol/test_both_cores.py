@@ -40,7 +40,7 @@ def test_a_cold_fleet_founds_one_cluster_and_shares_nearly_every_sample():
             spans[-1][1] >= 500
             and agent.membership.base.version == len(wire.contributions("a")) - 1
         )
-    assert [wire.agents["c"].predict(np.array(x)).value for x in ([1.0, 0], [0, 1.0])] == [1, 0]
+    assert [wire.agents["c"].observe(x).value for x in ([1.0, 0], [0, 1.0])] == [1, 0]
 
 
 def test_what_is_learned_during_a_round_goes_into_the_next():
@@ -61,7 +61,7 @@ def test_the_scaling_follows_a_truck_that_drives_off():
     wire.feed(1200, rule=fuel, x=lambda rng: rng.uniform([0, 600], [70, 2000]))
     assert 300 < wire.agents["a"].membership.base.model.scaling.scale[1] < 600
     x = np.random.default_rng(1).uniform([0, 600], [70, 2000], (50, 2))
-    assert np.mean([abs(wire.agents["b"].predict(row).value - fuel(row)) for row in x]) < 0.5
+    assert np.mean([abs(wire.agents["b"].observe(row).value - fuel(row)) for row in x]) < 0.5
 
 
 def test_one_wild_reading_does_not_set_the_scale():

@@ -15,24 +15,9 @@ LATITUDE, LONGITUDE = 57.708871, -0.127758
 REGRESSION = {"features": ["a", "b"], "target": "y", "task": "regression"}
 
 
-class MonitoredWire(Wire):
-    """Its agents' monitors see each sample too, so they come to send what is normal."""
-
-    def start(self, name, checkpoint=None):
-        agent = super().start(name, checkpoint)
-
-        def learn(prediction, y, learn=agent.learn):
-            row = agent.health.observe(prediction.index, prediction.x.tolist(), None)
-            agent.health.label(row, y, prediction.value)
-            learn(prediction, y)
-
-        agent.learn = learn
-        return agent
-
-
 def tapped(policy, *names, **changes):
     """A wire, and the list that fills with all that its devices send."""
-    wire, sent = MonitoredWire(Hub(make_spec(policy={"name": policy}, **changes)), *names), []
+    wire, sent = Wire(Hub(make_spec(policy={"name": policy}, **changes)), *names), []
     wire.hold = lambda publication: "/up/" in publication.topic and sent.append(publication)
     return wire, sent
 
@@ -101,13 +86,13 @@ def test_a_still_input_costs_no_accuracy(policy, value):
     wire, _ = tapped(policy, "van", data=REGRESSION, model={"hidden": [16]})
     wire.feed(1500, x=beside(value), rule=lambda x: x[0])
     agent = wire.agents["van"]
-    assert max(abs(agent.predict(np.array([a, value])).value - a) for a in (-1, 0, 1)) < 0.1
+    assert max(abs(agent.observe([a, value]).value - a) for a in (-1, 0, 1)) < 0.1
 
 
 def test_guarded_still_predicts_a_still_target_closely():
     wire, _ = tapped("guarded", "van", data=REGRESSION)
     wire.feed(1500, rule=lambda x: LATITUDE)
-    assert wire.agents["van"].predict(np.zeros(2)).value == pytest.approx(LATITUDE, abs=0.3)
+    assert wire.agents["van"].observe(np.zeros(2)).value == pytest.approx(LATITUDE, abs=0.3)
 
 
 @pytest.mark.parametrize("policy", SHARING)
@@ -122,7 +107,7 @@ def test_a_van_parked_near_the_zero_meridian_is_placed_to_a_degree(policy, longi
 def test_a_column_that_is_small_only_by_its_unit_is_still_learned():
     wire, _ = tapped("global", "gauge")
     wire.feed(900, x=beside(5e-6, 1e-6), rule=lambda x: x[1] > 5e-6)
-    answers = [wire.agents["gauge"].predict(np.array([0, b])).value for b in (4.5e-6, 5.5e-6)]
+    answers = [wire.agents["gauge"].observe([0, b]).value for b in (4.5e-6, 5.5e-6)]
     assert answers == [0, 1]
 
 
@@ -152,7 +137,7 @@ def test_what_is_normal_is_sent_only_when_its_rows_have_doubled():
 
 def test_what_is_normal_is_not_sent_once_it_could_close_in_on_a_long_stop():
     wire, sent = tapped("global", "bus")
-    health = wire.agents["bus"].health
+    health = wire.agents["bus"].monitor
     rng = np.random.default_rng(0)
     for index in range(70_000):
         health.observe(index, [rng.normal(), rng.normal(87, 5 if index < 3000 else 0.02)], None)
@@ -165,10 +150,12 @@ def test_what_is_normal_is_not_sent_once_it_could_close_in_on_a_long_stop():
 
 def test_a_checkpoint_of_an_earlier_release_does_not_found_with_its_exact_scaling():
     wire, sent = tapped("global", "van")
-    saved = wire.agents["van"].checkpoint()
+    whole = wire.agents["van"].checkpoint()
+    saved = whole.task
     exact = saved.live.scaling.model_copy(update={"mean": (0, LATITUDE), "scale": (1, LATITUDE)})
     live = saved.live.model_copy(update={"scaling": exact})
-    wire.start("van", saved.model_copy(update={"live": live, "lifetimes": None}))
+    task = saved.model_copy(update={"live": live, "lifetimes": None})
+    wire.start("van", whole.model_copy(update={"task": task}))
     wire.feed(100, x=beside(LATITUDE), rule=lambda x: x[0] > 0)
     scaling = read(sent, m.Found)[0].model.scaling
     assert (scaling.mean[1], scaling.scale[1]) == (56, LARGEST)

@@ -104,7 +104,7 @@ def test_an_agent_resumes_from_its_checkpoint_and_the_fleet_goes_on(release, exp
     wire._boots = 100
     agent = wire.start("d2", read_checkpoint(release / "device/checkpoint", "plant", "d2").core)
     assert (agent.rows, agent.membership.cluster) == (expected["rows"], 2)
-    assert [agent.predict(np.array(x)).value for x in ([-1.0, 1.0], [1.0, -1.0])] == [1, 0]
+    assert [agent.observe(x).value for x in ([-1.0, 1.0], [1.0, -1.0])] == [1, 0]
     wire.feed(400, rule=lambda x: x[0] < x[1])
     assert hub.state.clusters[2].version > expected["versions"]["2"]
     assert not hub.events("drift")

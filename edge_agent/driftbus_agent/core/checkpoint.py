@@ -4,8 +4,11 @@ import functools
 
 from pydantic import Field
 
+from driftbus_agent.core.interval import IntervalState
 from driftbus_agent.core.lifetime import Lifetime
-from driftbus_agent.health.monitor import MonitorState
+from driftbus_agent.features.model_input import InputState
+from driftbus_agent.features.timeline import TimelineState
+from driftbus_agent.monitor.monitor import MonitorState
 from driftbus_agent.policies import PolicyState
 from driftbus_shared import migration
 from driftbus_shared.config import Frozen
@@ -14,42 +17,53 @@ from driftbus_shared.model import Model, model_problem
 from driftbus_shared.spec import DataSpec, FleetSpec
 
 
-class Checkpoint(Frozen):
+class TaskState(Frozen):
     """It holds no samples: replay memory and drift statistics fill again within a round or two."""
 
-    data: DataSpec
     activation: str
-    stream: Count
-    rows: Count
     cluster: Count | None = None
     live: Model
     catalog: Catalog
     library: tuple[Version, ...] = ()
-    health: MonitorState | None = None
     personal: PolicyState = Field(default_factory=dict)
     lifetimes: tuple[tuple[Count, Lifetime], ...] | None = None
     """By cluster. None up to release 0.2.0."""
+    inputs: InputState | None = None
+    interval: IntervalState | None = None
+    labels: int = 0
 
-    def problem(self, spec: FleetSpec) -> str | None:
-        """Why this cannot be resumed under `spec`, if it cannot."""
-        if migration.obstacles(self.data, spec):
-            return "it was made for other features, classes or another target"
-        if self.activation != spec.model.activation:
-            return "it was made for another activation"
-        made_for = spec.model_copy(update={"data": self.data})
-        models = (self.live, *(version.model for version in self.library))
-        return next(filter(None, (model_problem(made_for, model) for model in models)), None)
-
-    def under(self, spec: FleetSpec) -> "Checkpoint":
-        """With its models converted as the coordinator converts its own. It has no `problem`."""
-        convert = functools.partial(migration.convert_model, old=self.data, spec=spec)
+    def converted(self, old: DataSpec, spec: FleetSpec) -> "TaskState":
+        """With its models converted as the coordinator converts its own."""
+        convert = functools.partial(migration.convert_model, old=old, spec=spec)
         layout = migration.fingerprint(spec.data)
         library = tuple(
             version.model_copy(update={"model": convert(version.model), "layout": layout})
             for version in self.library
         )
-        changes = {"data": spec.data, "live": convert(self.live), "library": library}
         lifetimes = self.lifetimes and tuple(
-            (cluster, lifetime.under(self.data, spec.data)) for cluster, lifetime in self.lifetimes
+            (cluster, lifetime.under(old, spec.data)) for cluster, lifetime in self.lifetimes
         )
-        return self.model_copy(update={**changes, "lifetimes": lifetimes})
+        changes = {"live": convert(self.live), "library": library, "lifetimes": lifetimes}
+        return self.model_copy(update=changes)
+
+
+class Checkpoint(Frozen):
+    data: DataSpec
+    epoch: Count
+    stream: Count
+    rows: Count
+    timeline: TimelineState | None = None
+    monitor: MonitorState | None = None
+    task: TaskState | None = None
+
+    def problem(self, spec: FleetSpec) -> str | None:
+        """Why this cannot be resumed under `spec`, if it cannot."""
+        if (task := self.task) is None:
+            return None
+        if migration.obstacles(self.data, spec):
+            return "it was made for other features, classes or another target"
+        if task.activation != spec.model.activation:
+            return "it was made for another activation"
+        made_for = spec.model_copy(update={"data": self.data})
+        models = (task.live, *(version.model for version in task.library))
+        return next(filter(None, (model_problem(made_for, model) for model in models)), None)

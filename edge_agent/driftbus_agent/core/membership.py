@@ -5,11 +5,11 @@ the coordinator hears of them when it can. Founding waits for its answer, while 
 learning. The answer to the newest move, or to a `hello` that no move has crossed, is final.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from driftbus_agent.core.checkpoint import Checkpoint
+from driftbus_agent.core.checkpoint import TaskState
 from driftbus_agent.core.lifetime import Lifetime
 from driftbus_agent.core.outbox import Outbox
 from driftbus_agent.core.pending_work import PendingWork, Work
@@ -19,7 +19,7 @@ from driftbus_agent.learning.model_cache import ModelCache
 from driftbus_agent.learning.samples import Sample
 from driftbus_agent.learning.trainer import Trainer
 from driftbus_shared import messages as m
-from driftbus_shared import migration, privacy
+from driftbus_shared import privacy
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec, Scaling
 
 _MOVES = (m.Drift, m.Join, m.Found)
@@ -29,10 +29,14 @@ class DeviceMembership:
     """The first methods are those of `policies.Membership`, where they are explained."""
 
     def __init__(
-        self, spec: FleetSpec, backend: Backend, outbox: Outbox, rng: np.random.Generator
+        self,
+        spec: FleetSpec,
+        backend: Backend,
+        outbox: Outbox,
+        hello: Callable[[], None],
+        rng: np.random.Generator,
     ) -> None:
         self.spec = spec
-        self.layout = migration.fingerprint(spec.data)
         self.backend = backend
         self.rng = rng
         self.cache = ModelCache()
@@ -42,13 +46,12 @@ class DeviceMembership:
         self.dependence = 1.0
         self.watched: Sequence[int] = ()
         self.follows_library = False
-        self.stream = outbox.boot
         self.names: dict[int, str] = {}
         """What the operator calls the clusters."""
         self.unread: dict[int, range] = {}
         """For each input that began without a reading, the samples that lacked one."""
         self.lifetimes: dict[int, Lifetime] = {}
-        self._outbox = outbox
+        self._outbox, self._hello = outbox, hello
         self.rounds: RoundClient | None = None
         self.pending = PendingWork(self.new_trainer(None), floor=0)
         self._spent = 0
@@ -142,8 +145,7 @@ class DeviceMembership:
 
     # What the bus does
 
-    def resume(self, checkpoint: Checkpoint) -> None:
-        self.stream = checkpoint.stream
+    def resume(self, checkpoint: TaskState) -> None:
         self._take_catalog(checkpoint.catalog)
         for version in checkpoint.library:
             self.cache.take_version(version)
@@ -170,30 +172,30 @@ class DeviceMembership:
         for work in (self.pending.work, sent.since) if sent else (self.pending.work,):
             work.floor = min(work.floor, index)
 
-    def reconnected(self) -> None:
-        if self.rounds:
-            self.rounds.reconnected()
-        self.hello()
-
     def tick(self) -> None:
         if self.rounds:
             self.rounds.tick()
             if not self.holding:
                 self.rounds.offer_if_due()
 
-    def hello(self, rewind: m.Rewind | None = None) -> None:
-        if not self._outbox.open(m.Hello):
-            hello = self._outbox.make(
-                m.Hello,
-                stream=self.stream,
-                cluster=self.cluster,
-                release=m.RELEASE,
-                layout=self.layout,
-                rewind=rewind,
-            )
-            if not self._outbox.open(*_MOVES):
-                self._final = hello.seq
-            self._outbox.ask(hello)
+    def on_hello(self, hello: m.Hello) -> None:
+        if not self._outbox.open(*_MOVES):
+            self._final = hello.seq
+
+    def receive(self, message: m.Message) -> None:
+        match message:
+            case m.Catalog():
+                self.on_catalog(message)
+            case m.Version():
+                self.on_version(message)
+            case m.Collect():
+                self.on_collect(message)
+            case m.Listing():
+                self.on_listing(message)
+            case m.Receipt():
+                self.on_receipt(message)
+            case m.Refusal():
+                self.on_refusal(message)
 
     def repair(self) -> None:
         """Ask for what the catalog shows to be missing, or changed behind the device's back."""
@@ -236,23 +238,14 @@ class DeviceMembership:
                 self.refresh(only=self.cluster)
 
     def on_refusal(self, refusal: m.Refusal) -> None:
-        if refusal.reason == "stranger":
-            self.hello()
-        elif refusal.reason == "invalid" and (question := self._outbox.question(refusal.seq)):
+        if refusal.reason == "invalid" and (question := self._outbox.question(refusal.seq)):
             self._outbox.settle(refusal.seq)
             if isinstance(question, m.Found):  # Offering the same model again would fail again.
                 self.start_over()
         elif refusal.reason == "invalid" and self.rounds and self.pending.was_sent(refusal.seq):
             self._adopt(self.rounds.base)  # The live model has diverged.
 
-    def on_assignment(self, answer: m.Assignment) -> None:
-        outbox = self._outbox
-        question = outbox.question(answer.seq)
-        if question is None or not (answer.epoch == outbox.epoch or isinstance(question, m.Hello)):
-            return
-        outbox.settle(answer.seq)
-        if isinstance(question, m.Hello):
-            self._welcome(answer)
+    def on_assignment(self, answer: m.Assignment, question: m.Up) -> None:
         self._take_catalog(answer.catalog)
         if answer.current:
             self.cache.take_version(answer.current)
@@ -263,25 +256,24 @@ class DeviceMembership:
             self.refresh()
         self.repair()
 
-    # How the standing changes
-
-    def _welcome(self, answer: m.Assignment) -> None:
+    def on_welcome(self, answer: m.Assignment) -> None:
+        """The answer to a `hello` has come. The outbox still has the epoch from before it."""
         outbox = self._outbox
         if answer.epoch != outbox.epoch:  # Another store: its ids and versions are not ours.
             self._leave()
             self.cache.clear()
             self.lifetimes.clear()
             outbox.withdraw(m.Join, m.Found, m.Fetch)
-            outbox.epoch = answer.epoch
         if answer.initial:
             self._replace_live(Trainer(self.spec, self.backend, self.rng, answer.initial))
             self.live.set_free()
-        outbox.welcomed, outbox.counts_late = True, answer.release is not None
+        outbox.counts_late = answer.release is not None
         if not outbox.counts_late:
             outbox.slow = False
             if self.rounds and self.rounds.offered is not None:
                 self.rounds.settle(counted=False)
-        outbox.repeat_all()
+
+    # How the standing changes
 
     def _obey(self, answer: m.Assignment, question: m.Up) -> None:
         current, sent = answer.current, self.pending.sent
@@ -309,7 +301,7 @@ class DeviceMembership:
 
     def _check_cluster(self) -> None:
         if self.cluster is not None and self.cluster not in self.cache.clusters:
-            self.hello()  # It was merged or pruned. The answer says where to go.
+            self._hello()  # It was merged or pruned. The answer says where to go.
 
     def _note_spent(self, spent: int) -> None:
         """Samples below `spent` have counted. Drop training that may hold some, as after a crash.

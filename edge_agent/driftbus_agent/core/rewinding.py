@@ -6,10 +6,11 @@ the device says so in a `hello`, and the coordinator lets its indices count from
 """
 
 import logging
+from collections.abc import Callable
 
 from driftbus_agent.core.membership import DeviceMembership
 from driftbus_agent.core.outbox import Outbox
-from driftbus_agent.health.journal import Journal
+from driftbus_agent.monitor.journal import Journal
 from driftbus_shared import messages as m
 
 log = logging.getLogger(__name__)
@@ -19,10 +20,15 @@ class Rewinder:
     """`rereading` is the input's to set, while an earlier run may have had the rows it gives."""
 
     def __init__(
-        self, outbox: Outbox, membership: DeviceMembership, journal: Journal, rows: int
+        self,
+        outbox: Outbox,
+        hello: Callable[[m.Rewind], None],
+        membership: DeviceMembership | None,
+        journal: Journal,
+        rows: int,
     ) -> None:
         self.rereading = False
-        self._outbox = outbox
+        self._outbox, self._hello = outbox, hello
         self._membership = membership
         self._journal = journal
         self._in_common = rows
@@ -46,15 +52,16 @@ class Rewinder:
         if isinstance(message, m.Assignment) and self._reached is None:
             self._reached = max(message.spent, message.rows)
             self._unheard -= {finding.symptom for finding in message.findings or ()}
-        asked = self._asked
-        if isinstance(asked, m.Hello) and asked.rewind and message.seq == asked.seq:
-            self._membership.count_from(max(message.spent, asked.rewind.index))
+        asked, membership = self._asked, self._membership
+        if membership and isinstance(asked, m.Hello) and asked.rewind and message.seq == asked.seq:
+            membership.count_from(max(message.spent, asked.rewind.index))
 
     def tick(self, rows: int) -> None:
         """A rewind makes the coordinator forget which findings it has seen closed. So it waits
         until no closed one is left to report, which would then open and close a second time."""
         outbox, reached = self._outbox, self._reached or 0
-        behind = reached > self._in_common or max(self._spent, self._membership.spent) > rows
+        spent = max(self._spent, self._membership.spent if self._membership else 0)
+        behind = reached > self._in_common or spent > rows
         self._unheard &= self._journal.open.keys()
         due = behind or (self._unheard and self._reached is not None)
         if due and not (self.rereading or self._journal.closed or outbox.open(m.Hello)):
@@ -65,5 +72,5 @@ class Rewinder:
                     *(max(reached, self._spent), rows),
                 )
             self._reached, self._unheard = 0, set()
-            self._membership.hello(m.Rewind(index=rows, spent=self._spent))
+            self._hello(m.Rewind(index=rows, spent=self._spent))
             (self._asked,) = outbox.open(m.Hello)

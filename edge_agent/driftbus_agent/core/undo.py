@@ -13,22 +13,24 @@ _CHANGED_IN_PLACE = (dict, list, Work, Offer)
 class Undo:
     """The device's standing as it is now. Models are never changed in place, so this is cheap."""
 
-    def __init__(self, membership: DeviceMembership, outbox: Outbox, weights: bool) -> None:
+    def __init__(self, membership: DeviceMembership | None, outbox: Outbox, weights: bool) -> None:
         """`weights` says whether the live model could be replaced."""
-        parts = (membership, membership.cache, membership.pending, membership.rounds, outbox)
+        self._membership, parts = membership, list[object]([outbox])
+        if membership:
+            parts += [membership, membership.cache, membership.pending, membership.rounds]
+            self._model = membership.live.learner.model() if weights else None
+            self._free = membership.live.free
         self._parts = [(vars(part), _fields(part)) for part in parts if part]
-        self._cache, self._live = membership.cache, membership.live
-        self._model = self._live.learner.model() if weights else None
-        self._free = self._live.free
 
     def restore(self) -> None:
-        revision = self._cache.revision
+        revision = self._membership.cache.revision if self._membership else 0
         for fields, saved in self._parts:
             fields.update(saved)
-        self._cache.revision = revision + 1
-        self._live.free = self._free
-        if self._model:
-            self._live.load(self._model)
+        if membership := self._membership:
+            membership.cache.revision = revision + 1
+            membership.live.free = self._free
+            if self._model:
+                membership.live.load(self._model)
 
 
 def _fields(part: object) -> dict[str, object]:

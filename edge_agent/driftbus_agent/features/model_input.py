@@ -8,9 +8,8 @@ import numpy as np
 from driftbus_agent.features.encoder import range_of
 from driftbus_agent.features.history import ColumnHistory, clock_inputs
 from driftbus_agent.features.stand_in import StandIn
-from driftbus_agent.features.timeline import Step, Timeline
+from driftbus_agent.features.timeline import Step
 from driftbus_shared.config import Frozen
-from driftbus_shared.durations import parse_seconds
 from driftbus_shared.model import Array
 from driftbus_shared.spec import DataSpec
 
@@ -18,8 +17,6 @@ from driftbus_shared.spec import DataSpec
 class InputState(Frozen):
     """What an `InputBuilder` needs to carry on. `past` is by column, for running `means`."""
 
-    newest: float | None = None
-    steps: tuple[float, ...] = ()
     means: tuple[int, ...] = ()
     past: dict[str, tuple[float, ...]] = {}  # noqa: RUF012 (pydantic copies it)
 
@@ -45,9 +42,6 @@ class InputBuilder:
         state: InputState | None = None,
     ) -> None:
         state, history = state or InputState(), data.history
-        gap = parse_seconds(history.gap) if history and history.gap else None
-        self.timeline = Timeline(gap, state.newest, state.steps)
-        self.out_of_order = 0
         self._usual = usual
         self._sources = [
             _Source(len(data.words(name)), *range_of(data, name), StandIn())
@@ -67,10 +61,8 @@ class InputBuilder:
             if history
         }
 
-    def build(self, readings: list[float], time: float | None) -> Array:
+    def build(self, readings: list[float], time: float | None, step: Step = Step.NEXT) -> Array:
         """`readings` has one for each of `data.sources`."""
-        step = self.timeline.advance(time)
-        self.out_of_order += step is Step.OUT_OF_ORDER
         self._row += 1
         x: list[float] = []
         unknown: list[int] = []
@@ -103,8 +95,6 @@ class InputBuilder:
 
     def state(self) -> InputState:
         return InputState(
-            newest=self.timeline.newest,
-            steps=tuple(self.timeline.steps),
             means=self._means,
             past={name: tuple(history.past) for name, (_, history) in self._histories.items()},
         )

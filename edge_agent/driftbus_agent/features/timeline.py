@@ -3,7 +3,10 @@
 import enum
 import math
 from collections import deque
-from collections.abc import Iterable
+
+from driftbus_shared.config import Frozen
+from driftbus_shared.durations import parse_seconds
+from driftbus_shared.spec import DataSpec
 
 _STEPS_KEPT = 15
 _GAP_IN_STEPS = 10.0
@@ -20,16 +23,24 @@ class Step(enum.Enum):
     """It is a little older than the newest."""
 
 
-class Timeline:
-    """A gap is longer than `gap` seconds, or by default than ten usual steps."""
+class TimelineState(Frozen):
+    newest: float | None = None
+    steps: tuple[float, ...] = ()
 
-    def __init__(
-        self, gap: float | None, newest: float | None = None, steps: Iterable[float] = ()
-    ) -> None:
-        self.newest = newest
-        self.steps = deque(steps, maxlen=_STEPS_KEPT)
+
+class Timeline:
+    """A gap is longer than `data.history.gap`, or by default than ten usual steps."""
+
+    def __init__(self, data: DataSpec, state: TimelineState | None = None) -> None:
+        state = state or TimelineState()
+        self.newest = state.newest
+        self.steps = deque(state.steps, maxlen=_STEPS_KEPT)
         self.usual_step = self._median()
-        self._gap = gap
+        self.out_of_order = 0
+        self._gap = parse_seconds(data.history.gap) if data.history and data.history.gap else None
+
+    def state(self) -> TimelineState:
+        return TimelineState(newest=self.newest, steps=tuple(self.steps))
 
     def advance(self, time: float | None) -> Step:
         newest = self.newest
@@ -40,6 +51,7 @@ class Timeline:
         usual = self.usual_step or math.inf
         apart = abs(step) > (self._gap or max(_GAP_IN_STEPS * usual, _SHORTEST_GAP))
         if step < 0 and not apart and self.steps:
+            self.out_of_order += 1
             return Step.OUT_OF_ORDER
         self.newest = time
         if step > 0:

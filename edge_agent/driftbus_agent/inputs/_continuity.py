@@ -11,7 +11,7 @@ from driftbus_agent.serving.pipeline import SamplePipeline
 
 def last_time(pipeline: SamplePipeline) -> tuple[float | None, float]:
     """The time of the device's newest sample, and the usual step between two."""
-    timeline = pipeline.server.inputs.timeline
+    timeline = pipeline.agent.timeline
     return timeline.newest, timeline.usual_step
 
 

@@ -1,4 +1,4 @@
-"""What passes between a device's input and its core."""
+"""What a policy learns from."""
 
 from dataclasses import dataclass
 
@@ -16,21 +16,3 @@ class Sample:
     x: Array
     y: float
     failed: tuple[int, ...] = ()
-
-
-@dataclass(slots=True)
-class Prediction:
-    """What the agent answered for its sample number `index`. Hand it back with the label.
-
-    `value` is in the terms of `Sample.y`, and `output` is as the learners give it. `memo` is the
-    policy's own note on how it got there.
-    """
-
-    index: int
-    x: Array
-    value: float
-    output: Array
-    cluster: int | None
-    version: int | None
-    adapting: bool
-    memo: object

@@ -1,7 +1,7 @@
 """What a device does about drift. Each module here has a `policy` function of a `Membership`."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -21,12 +21,12 @@ POLICIES = Choices("policy", __name__, OUTSIDE_POLICIES.group)
 class Policy(Protocol):
     """The bus may change the membership between any two calls, so a policy looks before it acts.
 
-    It may also have `adapt(sample, memo)`. That is called in place of `learn` for a label from a
-    failed sensor, which must teach nothing that leaves the device.
+    For more than these two methods, it also inherits from `PolicyHooks`.
     """
 
     def predict(self, x: Array) -> tuple[Array, object]:
-        """The output to serve, and a memo that comes back with the label. Learns nothing."""
+        """The output to serve, and a memo that comes back with the label. It is called once for
+        each row, in order, so a policy may keep statistics of its inputs here."""
 
     def learn(self, sample: Sample, memo: object) -> None:
         """While a sample waited, the spec's inputs may have changed. `memo` is None if the policy
@@ -36,18 +36,28 @@ class Policy(Protocol):
 PolicyState: TypeAlias = dict[str, tuple[float, ...]]
 
 
-@runtime_checkable
-class Remembering(Protocol):
-    """A policy that keeps something in the checkpoint. The spec's inputs may change in between."""
+class PolicyHooks:
+    """A policy's optional methods. Each does nothing until it is overridden."""
 
-    def state(self) -> PolicyState: ...
+    def adapt(self, sample: Sample, memo: object) -> None:
+        """Called in place of `learn` if the target's sensor had failed. Such a label must teach
+        nothing that leaves the device."""
 
-    def resume(self, state: PolicyState) -> None: ...
+    def reconsider(self, index: int) -> None:
+        """Called while the device is in no cluster and gets no rows, as when it is parked, so that
+        the policy can act on what the fleet has answered. `index` is that of the last row."""
+
+    def state(self) -> PolicyState:
+        """What to keep in the checkpoint."""
+        return {}
+
+    def resume(self, state: PolicyState) -> None:
+        """Called once after a restart. The spec's inputs may have changed since `state`."""
 
 
 class Membership(Protocol):
-    """The device's place in the fleet, as a policy acts on it. Rounds, retries and restarts are
-    seen to behind it."""
+    """The device's place in the fleet, as a policy acts on it. The agent handles rounds, retries
+    and restarts, so a policy need not."""
 
     spec: FleetSpec
     backend: Backend

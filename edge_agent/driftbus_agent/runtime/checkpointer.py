@@ -10,8 +10,8 @@ from driftbus_agent.config import AgentConfig
 from driftbus_agent.core.agent import Agent
 from driftbus_agent.core.checkpoint import Checkpoint
 from driftbus_agent.learning.learners import Backend
-from driftbus_agent.serving.estimate_conversion import EstimateConversion
 from driftbus_agent.serving.pipeline import SamplePipeline
+from driftbus_agent.serving.prediction_conversion import PredictionConversion
 from driftbus_agent.storage.checkpoint_file import Budget, Saved, pack, read_checkpoint
 from driftbus_agent.storage.prediction_log import LogMark, PredictionLog
 from driftbus_agent.storage.spec_file import read_spec, spec_bytes
@@ -68,7 +68,6 @@ class Checkpointer:
         pipeline = SamplePipeline(
             self._agent(spec, backend, self._counting_on(kept) if kept else None),
             self._config.labels,
-            kept.serving if kept else None,
         )
         self._open_waiting(pipeline, kept.core.data if kept else None)
         self._open_log(pipeline, kept.log if kept else None)
@@ -78,7 +77,7 @@ class Checkpointer:
         self._saved = None
         self._written = _progress(pipeline)
         if kept:
-            cluster = pipeline.agent.membership.cluster
+            cluster = pipeline.agent.cluster
             where = "no cluster" if cluster is None else f"cluster {cluster}"
             log.info("resumed at sample %d, in %s", pipeline.agent.rows, where)
         return pipeline
@@ -90,15 +89,15 @@ class Checkpointer:
         agent = self._agent(spec, backend, None if problem else current)
         if self._waiting or problem:
             self._close_waiting(pipeline)
-        conversion = EstimateConversion(current.data, pipeline.agent.spec.policy.name, spec)
+        conversion = PredictionConversion(current.data, pipeline.agent.spec.policy.name, spec)
         for served in pipeline.waiting:  # With no file, they go on waiting in memory.
-            if served.estimate:
+            if served.prediction:
                 usual = agent.membership.live.scaling.mean
-                served.estimate = conversion.convert(served.estimate, usual)
+                served.prediction = conversion.convert(served.prediction, usual)
         if problem and self._log:
             self._log.close()
             self._open_log(pipeline, None)
-        pipeline.take_over(agent, None if problem else pipeline.server.state())
+        pipeline.take_over(agent)
         self._open_waiting(pipeline)
         self.cache_spec(spec)
         if problem:
@@ -122,7 +121,7 @@ class Checkpointer:
                 pipeline.waiting.copy_lasting()
                 self._waiting.flush()
                 # The file is of no use without a checkpoint of the same count of samples.
-                due |= self._waiting.used and self._saved_stream != pipeline.agent.membership.stream
+                due |= self._waiting.used and self._saved_stream != pipeline.agent.stream
             if due:
                 await asyncio.shield(asyncio.wrap_future(self._checkpoint(pipeline)))
 
@@ -146,7 +145,6 @@ class Checkpointer:
             device=self._config.device,
             core=pipeline.agent.checkpoint(),
             position=pipeline.position,
-            serving=pipeline.server.state(),
             log=self._log.mark() if self._log else None,
         )
         content = pack(saved)
@@ -203,4 +201,4 @@ class Checkpointer:
 
 def _progress(pipeline: SamplePipeline) -> tuple[int | None, ...]:
     agent = pipeline.agent
-    return pipeline.handled, agent.membership.cluster, agent.health.journal.revision
+    return pipeline.handled, agent.cluster, agent.monitor.journal.revision

@@ -44,7 +44,7 @@ class Connection:
         self._clock = clock
         self._on_spec = on_spec
         self._spec = agent.spec
-        self._cluster = agent.membership.followed
+        self._cluster = agent.followed
         self.link.subscribe(agent.subscriptions)
 
     async def run(self) -> None:
@@ -61,8 +61,8 @@ class Connection:
 
     def flush(self) -> None:
         agent = self.agent
-        if agent.membership.followed != self._cluster:
-            self._cluster = agent.membership.followed
+        if agent.followed != self._cluster:
+            self._cluster = agent.followed
             self.link.subscribe(agent.subscriptions)
         if agent.outbox.queue:
             for publication in agent.drain():

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, fields
 
 from driftbus_agent.core.agent import Agent
-from driftbus_agent.serving.model_server import Estimate
+from driftbus_agent.core.task import Prediction
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +34,8 @@ class Answer:
     cluster_name: str | None = None
 
 
-def answer_for(id_: str, predicted: str | float, estimate: Estimate, agent: Agent) -> Answer:
-    data, made, width = agent.spec.data, estimate.prediction, estimate.width
+def answer_for(id_: str, predicted: str | float, made: Prediction, agent: Agent) -> Answer:
+    data, width = agent.spec.data, made.width
     probabilities = None
     if data.task != "regression":
         p = made.output.tolist()
@@ -48,11 +48,11 @@ def answer_for(id_: str, predicted: str | float, estimate: Estimate, agent: Agen
         made.cluster,
         made.version,
         made.adapting,
-        estimate.time,
+        made.row.when.time,
         None if width is None else made.value - width,
         None if width is None else made.value + width,
-        made.cluster is not None and made.cluster != agent.membership.cluster,
-        agent.cluster_name(made.cluster),
+        made.cluster is not None and made.cluster != agent.cluster,
+        agent.membership.names.get(made.cluster or 0),
     )
 
 

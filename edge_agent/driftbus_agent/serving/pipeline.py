@@ -24,7 +24,6 @@ from driftbus_agent.formats.position import Position
 from driftbus_agent.serving.absences import Absences
 from driftbus_agent.serving.answers import Answer, answer_for
 from driftbus_agent.serving.clock import wall_clock
-from driftbus_agent.serving.model_server import ModelServer, ServingState
 from driftbus_agent.serving.settings import LabelSettings
 from driftbus_agent.serving.waiting import Served, Waiting
 from driftbus_shared.errors import UserError
@@ -57,7 +56,6 @@ class SamplePipeline:
         self,
         agent: Agent,
         settings: LabelSettings,
-        state: ServingState | None = None,
         clock: Callable[[], float | None] = wall_clock,
     ) -> None:
         self.flush: Callable[[], None] = lambda: None
@@ -68,10 +66,9 @@ class SamplePipeline:
         self.handled = 0
         self.late: Counter[Outcome] = Counter()
         self.agent = agent
-        self.server = ModelServer(agent, state)
         self._settings = settings
         self._clock = clock
-        self._cluster = agent.membership.cluster
+        self._cluster = agent.cluster
         self._warnings = Tally(log, "not learned")
         self._unchecked: int | None = None
         """The oldest forecast that may yet get its label."""
@@ -82,9 +79,9 @@ class SamplePipeline:
         self._options, self._titles = options, titles
         self._read_as_specified()
 
-    def take_over(self, agent: Agent, state: ServingState | None) -> None:
+    def take_over(self, agent: Agent) -> None:
         """Go on with another core. The answers that wait must have been spilled."""
-        old, self.agent, self.server = self.agent, agent, ModelServer(agent, state)
+        old, self.agent = self.agent, agent
         agent.rejected, agent.rewinder.rereading = old.rejected, old.rewinder.rereading
         self.handled += 1
         self._unchecked = None
@@ -124,7 +121,7 @@ class SamplePipeline:
         if label is not None:
             self.attach_label(served, self.encoder.label(label))
             if served.key is None:
-                served.estimate = None  # no other label can find it
+                served.prediction = None  # no other label can find it
         return answer
 
     def take_label(self, values: Values) -> Outcome:
@@ -153,15 +150,16 @@ class SamplePipeline:
             time = cast(float | None, values.get(data.time)) if data.time else self._clock()
         target = self.encoder.label(values.get(data.target)) if self._horizon else None
         readings = self.encoder.readings(values)
-        estimate = self.server.predict(readings, time, math.nan if target is None else target)
-        made, key = estimate.prediction, (key or id_) if findable else None
+        made = self.agent.observe(readings, time, math.nan if target is None else target)
+        assert made
+        key = (key or id_) if findable else None
         predicted = self.encoder.spell(made.value)
-        served = Served(key, made.index, predicted, made.cluster, time, estimate.width, estimate)
+        served = Served(key, made.index, predicted, made.cluster, time, made.width, made)
         self.waiting.add(served)
         if self.on_served:
             self.on_served(served)
         self.handled += 1
-        answer = answer_for(id_, predicted, estimate, self.agent)
+        answer = answer_for(id_, predicted, made, self.agent)
         if self._horizon:
             self._label_forecasts(self._horizon, served, target)
         self.flush()
@@ -184,13 +182,13 @@ class SamplePipeline:
 
     def attach_label(self, served: Served, y: float | None) -> Outcome:
         """`y` is as the encoder gives it."""
-        if served.estimate is None:
+        if served.prediction is None:
             return "duplicate"
         if y is None:
             return "unusable"
         self.absences.found(self.data.target)
-        if not self.server.learn(served.estimate, y):
-            why = "its sample has no reading" if served.estimate.blind else "it is out of range"
+        if not self.agent.learn(served.prediction, y):
+            why = "its sample has no reading" if self.encoder.believes(y) else "it is out of range"
             self._warnings.add(why, f"the label of sample {served.index}")
             return "unusable"
         served.label = self.encoder.spell(y)
@@ -217,7 +215,7 @@ class SamplePipeline:
     def announce(self) -> None:
         """Log a change of cluster, whether a sample or a message caused it."""
         agent, old = self.agent, self._cluster
-        if (new := agent.membership.cluster) == old:
+        if (new := agent.cluster) == old:
             return
         self._cluster = new
         if new is not None:
@@ -241,7 +239,7 @@ class SamplePipeline:
             "rows": agent.rows,
             "rejected": agent.rejected,
             "imputed": counts.imputed,
-            "out_of_order": self.server.inputs.out_of_order,
+            "out_of_order": agent.timeline.out_of_order,
             "unusable_labels": counts.unknown_labels + counts.out_of_range_labels,
             "duplicate_labels": self.late["duplicate"],
             "unmatched_labels": self.late["unknown"],
@@ -250,9 +248,9 @@ class SamplePipeline:
     def _label_forecasts(self, horizon: Horizon, newest: Served, target: float | None) -> None:
         """The newest sample's target is the label of each forecast whose time has now come."""
         index = self.waiting.oldest or 0 if self._unchecked is None else self._unchecked
-        step = self.server.inputs.timeline.usual_step
+        step = self.agent.timeline.usual_step
         while index < newest.index:
-            if (served := self.waiting.at(index)) and served.estimate:
+            if (served := self.waiting.at(index)) and served.prediction:
                 due = horizon.due(newest.index - index, served.time, newest.time, step)
                 if due is Due.NOT_YET:
                     break

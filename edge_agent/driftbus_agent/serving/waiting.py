@@ -6,12 +6,12 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from driftbus_agent.serving.model_server import Estimate
+from driftbus_agent.core.task import Prediction
 
 
 @dataclass(slots=True)
 class Served:
-    """An answer that was given. Its `estimate` is let go once no label can join it here.
+    """An answer that was given. Its `prediction` is let go once no label can join it here.
 
     One that is `recalled` has come back from the overflow.
     """
@@ -22,7 +22,7 @@ class Served:
     cluster: int | None
     time: float | None
     width: float | None
-    estimate: Estimate | None
+    prediction: Prediction | None
     label: str | float | None = None
     recalled: bool = False
 
@@ -96,7 +96,7 @@ class Waiting:
 
     def unlabelled(self, key: Hashable, *, newest: bool) -> Served | None:
         """The oldest or newest with `key` that has no label yet."""
-        here = [served for served in self._by_key.get(key, ()) if served.estimate]
+        here = [served for served in self._by_key.get(key, ()) if served.prediction]
         if not (newest and here) and self.overflow:
             indices = [index for index in self.overflow.find(key) if index not in self._by_index]
             older = map(self.overflow.at, indices[:: -1 if newest else 1])
@@ -105,7 +105,7 @@ class Waiting:
         return here[-1 if newest else 0] if here else None
 
     def settle(self, served: Served) -> None:
-        served.estimate = None
+        served.prediction = None
         if self.overflow:
             self.overflow.remove(served.index)
 
@@ -115,7 +115,7 @@ class Waiting:
         newest_first = reversed(self._by_index.values())
         new = list(itertools.takewhile(lambda one: one.index > self._copied, newest_first))
         for served in reversed(new):
-            if served.estimate and served.index <= self._seen and self.overflow:
+            if served.prediction and served.index <= self._seen and self.overflow:
                 self.overflow.add(served)
         self._copied, self._seen = self._seen, new[0].index if new else self._seen
 
@@ -127,9 +127,9 @@ class Waiting:
 
     def _expire(self) -> None:
         _, oldest = self._by_index.popitem(last=False)
-        if oldest.estimate and self.overflow:
+        if oldest.prediction and self.overflow:
             self.overflow.add(oldest)
-        oldest.estimate = None
+        oldest.prediction = None
         del self._by_key[oldest.key][0]
         if not self._by_key[oldest.key]:
             del self._by_key[oldest.key]

@@ -8,19 +8,19 @@ import math
 import struct
 import zlib
 from pathlib import Path
+from typing import Any
 
 import msgpack
 from pydantic import PositiveFloat
 
 from driftbus_agent.core.checkpoint import Checkpoint
 from driftbus_agent.formats.position import Position
-from driftbus_agent.serving.model_server import ServingState
 from driftbus_agent.storage.prediction_log import LogMark
 from driftbus_agent.storage.state_dir import set_aside
 from driftbus_shared.config import Frozen
 from driftbus_shared.errors import UserError
 
-FORMAT = 1
+FORMAT = 2
 _MAGIC = b"DBCK"
 _HEADER = struct.Struct("<4sII")
 _BLOCK = 4096
@@ -43,7 +43,6 @@ class Saved(Frozen):
     core: Checkpoint
     position: Position | None = None
     log: LogMark | None = None
-    serving: ServingState | None = None
 
 
 def _crc(version: int, body: bytes) -> int:
@@ -76,14 +75,27 @@ def read_checkpoint(path: Path, fleet: str, device: str) -> Saved | None:
                 f"{path} has format {version}, and this Driftbus reads format {FORMAT}: "
                 "upgrade Driftbus, or remove the file to start afresh"
             )
-        saved = Saved.model_validate(msgpack.unpackb(body, strict_map_key=False))
-    except (struct.error, ValueError, msgpack.UnpackException):
+        fields = msgpack.unpackb(body, strict_map_key=False)
+        saved = Saved.model_validate(_from_format_1(fields) if version == 1 else fields)
+    except (struct.error, ValueError, KeyError, TypeError, msgpack.UnpackException):
         set_aside(path, "is corrupt")
         return None
     if (saved.fleet, saved.device) != (fleet, device):
         set_aside(path, f"belongs to {saved.device} of the fleet {saved.fleet}")
         return None
     return saved
+
+
+def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 has the task's state in `core` and `serving`, and the timeline in its `inputs`."""
+    core, serving = saved["core"], saved.get("serving", {})
+    parts = {
+        "epoch": core["catalog"]["epoch"],
+        "timeline": serving.get("inputs"),
+        "monitor": core.get("health"),
+        "task": core | serving,
+    }
+    return saved | {"core": core | parts}
 
 
 class Budget:

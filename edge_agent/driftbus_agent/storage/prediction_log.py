@@ -127,7 +127,7 @@ class PredictionLog:
 
     def _release(self) -> None:
         settled = []
-        while self._held and self._held[0].estimate is None:
+        while self._held and self._held[0].prediction is None:
             settled.append(self._held.popleft())
         self._unwritten += self._rows(settled)
 

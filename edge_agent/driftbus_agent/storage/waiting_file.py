@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from driftbus_agent.core.agent import Agent
-from driftbus_agent.serving.estimate_conversion import EstimateConversion
+from driftbus_agent.serving.prediction_conversion import PredictionConversion
 from driftbus_agent.serving.settings import LabelSettings
 from driftbus_agent.serving.waiting import Served
 from driftbus_agent.storage.state_dir import set_aside
@@ -70,7 +70,7 @@ class WaitingFile:
         self._added: dict[int, tuple[int, int, bytes]] = {}
         self._removed: set[int] = set()
         self._end, self._largest = 0, 1
-        self._specs: dict[int, EstimateConversion] = {}
+        self._specs: dict[int, PredictionConversion] = {}
         """By the index from which each holds, in order."""
         self._adopted = False
         """Whether the file has this format, this stream and `_specs`, and no sample but theirs."""
@@ -82,7 +82,7 @@ class WaitingFile:
         data, policy = agent.spec.data, agent.spec.policy.name
         newest = self._specs[max(self._specs)] if self._specs else None
         if newest is None or (newest.old, newest.old_policy) != (data, policy):
-            self._specs[agent.rows] = EstimateConversion(data, policy, agent.spec)
+            self._specs[agent.rows] = PredictionConversion(data, policy, agent.spec)
         if self._db:
             self._write({})
 
@@ -116,9 +116,9 @@ class WaitingFile:
             if row := self._added.get(index) or self._open().execute(query, (index,)).fetchone():
                 conversion = self._specs[max(since for since in self._specs if since <= index)]
                 served = unpack(row[2], conversion.old.sources)
-                assert served.estimate
+                assert served.prediction
                 usual = self._agent.membership.live.scaling.mean
-                served.estimate = conversion.convert(served.estimate, usual)
+                served.prediction = conversion.convert(served.prediction, usual)
                 return served
         return None
 
@@ -197,7 +197,7 @@ class WaitingFile:
             if migration.obstacles(data, agent.spec):
                 self._specs.clear()
             else:
-                self._specs[since] = EstimateConversion(data, policy, agent.spec)
+                self._specs[since] = PredictionConversion(data, policy, agent.spec)
         self._kept = range(min(self._specs, default=agent.rows), agent.rows)
         query = "SELECT id, key, length(sample) FROM waiting WHERE id >= ? AND id < ? ORDER BY id"
         for row in db.execute(query, (self._kept.start, self._kept.stop)):
@@ -210,7 +210,7 @@ class WaitingFile:
         self, db: "sqlite3.Connection", version: int, resumed: DataSpec
     ) -> list[tuple[int, DataSpec, str]]:
         """Format 1 has one spec, of which `job` has a digest after the stream."""
-        spec, stream = self._agent.spec, self._agent.membership.stream
+        spec, stream = self._agent.spec, self._agent.stream
         job = db.execute("SELECT job FROM job").fetchone()
         if version > 1:
             rows = db.execute("SELECT * FROM specs ORDER BY since") if job == (str(stream),) else ()
@@ -243,7 +243,7 @@ class WaitingFile:
         kept = self._kept.start, self._kept.stop
         db.execute("DELETE FROM waiting WHERE id < ? OR id >= ?", kept)
         db.execute("DELETE FROM job")
-        db.execute("INSERT INTO job VALUES (?)", (str(self._agent.membership.stream),))
+        db.execute("INSERT INTO job VALUES (?)", (str(self._agent.stream),))
         db.execute("DELETE FROM specs")
         for since, one in self._specs.items():
             row = since, one.old.model_dump_json(), one.old_policy

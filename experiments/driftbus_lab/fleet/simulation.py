@@ -9,8 +9,8 @@ import numpy as np
 
 from driftbus_agent.core.agent import Agent
 from driftbus_agent.core.checkpoint import Checkpoint
+from driftbus_agent.core.task import Prediction
 from driftbus_agent.learning.learners import load_backend
-from driftbus_agent.serving.model_server import Estimate, ModelServer
 from driftbus_coordinator.core.effects import Effects
 from driftbus_coordinator.storage.store import Store
 from driftbus_coordinator.storage.stored_coordinator import StoredCoordinator
@@ -36,23 +36,21 @@ class Player:
 
     def replace(self, agent: Agent) -> None:
         self.agent = agent
-        self.server = ModelServer(agent)
-        self._waiting: deque[tuple[int, Estimate]] = deque()
+        self._waiting: deque[tuple[int, Prediction]] = deque()
 
     def step(self) -> None:
         """Play the agent's next row. One that resumed from a checkpoint goes back there."""
         trace, labels, waiting, index = self.trace, self._labels, self._waiting, self.agent.rows
-        estimate = self.server.predict(*row(self._stream, index))
-        prediction = estimate.prediction
-        trace.prediction[index] = prediction.value
-        trace.cluster[index] = NO_CLUSTER if prediction.cluster is None else prediction.cluster
-        if estimate.width is not None:
-            self._widths[index] = estimate.width
-        if (arrives := labels.arrives.item(index)) != NEVER:
-            waiting.append((arrives, estimate))
+        if made := self.agent.observe(*row(self._stream, index)):
+            trace.prediction[index] = made.value
+            trace.cluster[index] = NO_CLUSTER if made.cluster is None else made.cluster
+            if made.width is not None:
+                self._widths[index] = made.width
+            if (arrives := labels.arrives.item(index)) != NEVER:
+                waiting.append((arrives, made))
         while waiting and waiting[0][0] <= index:
-            _, estimate = waiting.popleft()
-            self.server.learn(estimate, labels.as_read.item(estimate.prediction.index))
+            _, made = waiting.popleft()
+            self.agent.learn(made, labels.as_read.item(made.index))
         if index + 1 == self.length:  # Only times can tell that a log ends before the others do.
             self.agent.finish(expected=self.times is None)
 
@@ -124,7 +122,7 @@ class Simulation:
             checkpoint=checkpoint,
             policy=policy,
         )
-        agent.health.data_clock = lambda: self.data_time
+        agent.monitor.data_clock = lambda: self.data_time
         return agent
 
     def new_coordinator(self) -> StoredCoordinator:

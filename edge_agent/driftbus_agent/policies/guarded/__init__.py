@@ -5,13 +5,13 @@
 """
 
 from driftbus_agent.learning.samples import Sample
-from driftbus_agent.policies import Membership, PolicyState
+from driftbus_agent.policies import Membership, PolicyHooks, PolicyState
 from driftbus_agent.policies.guarded.decisions import Decisions
 from driftbus_agent.policies.guarded.prediction import Predictor
 from driftbus_shared.model import Array
 
 
-class Guarded:
+class Guarded(PolicyHooks):
     def __init__(self, membership: Membership) -> None:
         self._membership = membership
         self._cache = membership.cache

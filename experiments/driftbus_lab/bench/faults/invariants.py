@@ -106,8 +106,8 @@ class Invariants:
 
     def followed_spec(self, old: Agent, new: Agent) -> None:
         columns = {None, new.spec.data.target, *new.spec.data.features}
-        kept = {symptom for symptom in old.health.journal.open if symptom.column in columns}
-        if new.rows != old.rows or kept - new.health.journal.open.keys():
+        kept = {symptom for symptom in old.monitor.journal.open if symptom.column in columns}
+        if new.rows != old.rows or kept - new.monitor.journal.open.keys():
             raise Broken(SPEC, f"{new.device} lost its count or a finding")
 
     def backed_up(self) -> None:
@@ -142,7 +142,7 @@ class Invariants:
             self._players[name].position - agent.rows,
             max(base, self._offers.get(key, (-1,))[-1]),
         )
-        self._offers[key] = agent.membership.stream, ahead, base
+        self._offers[key] = agent.stream, ahead, base
 
     def from_coordinator(self, publication: Publication) -> None:
         if not (publication.topic.endswith("/model") and publication.payload):
@@ -220,7 +220,9 @@ class Invariants:
     def unnoticed_silence(self) -> Broken | None:
         """For when no device gets any more rows."""
         for name, player in self._players.items():
-            if all(symptom.kind != "input_stopped" for symptom in player.agent.health.journal.open):
+            if all(
+                symptom.kind != "input_stopped" for symptom in player.agent.monitor.journal.open
+            ):
                 return Broken(SILENCE, f"{name} has no finding")
         return None
 
@@ -237,7 +239,7 @@ class Invariants:
             if set(membership.cache.clusters) != fleet.state.clusters.keys():
                 return Broken(CONVERGENCE, f"{name} has an old catalog")
             held = self._simulation.coordinator.core.findings.open_on(device)
-            if {finding.symptom for finding in held} != player.agent.health.journal.open.keys():
+            if {finding.symptom for finding in held} != player.agent.monitor.journal.open.keys():
                 return Broken(HEARD, f"{name} has other findings open")
             if membership.cluster != device.cluster:
                 return Broken(

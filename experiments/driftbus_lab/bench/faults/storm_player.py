@@ -1,12 +1,11 @@
 """A device's input in a storm: sensors that fail, a clock that lies, and rows that come again."""
 
-import math
 from collections import deque
 
 import numpy as np
 
 from driftbus_agent.core.agent import Agent
-from driftbus_agent.serving.model_server import Estimate
+from driftbus_agent.core.task import Prediction
 from driftbus_lab.fleet.simulation import Player
 from driftbus_lab.information import labels
 from driftbus_lab.plan import Plan
@@ -37,7 +36,7 @@ class StormPlayer(Player):
 
     def replace(self, agent: Agent) -> None:
         super().replace(agent)
-        self._unlabelled: deque[tuple[Estimate, float]] = deque()
+        self._unlabelled: deque[tuple[Prediction, float]] = deque()
         if not self.live:
             self.position = agent.rows
             agent.rewinder.rereading = self.position < self.furthest
@@ -48,11 +47,12 @@ class StormPlayer(Player):
             agent.rewinder.catch_up(agent.rows)
         readings = [self.columns[name].item(at) for name in agent.spec.data.features]
         time = None if self.stamps is None else self.stamps.item(at)
-        estimate = self.server.predict(readings, time, math.nan)
-        self.trace.prediction[at] = estimate.prediction.value
-        self._unlabelled.append((estimate, self.trace.label.item(at)))
+        made = agent.observe(readings, time)
+        assert made
+        self.trace.prediction[at] = made.value
+        self._unlabelled.append((made, self.trace.label.item(at)))
         if len(self._unlabelled) > self._delay:
-            self.server.learn(*self._unlabelled.popleft())
+            agent.learn(*self._unlabelled.popleft())
         self.position += 1
         self.furthest = max(self.furthest, self.position)
 

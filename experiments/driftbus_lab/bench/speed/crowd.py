@@ -77,7 +77,8 @@ class Crowd:
     def _feed(self, connection: Connection, count: int) -> None:
         agent, (xs, ys) = connection.agent, draw(self._rng, count)
         for x, y in zip(xs, ys.tolist(), strict=True):
-            agent.learn(agent.predict(x), y)
+            if made := agent.observe(x.tolist()):
+                agent.learn(made, y)
         connection.flush()
 
     def _count(self) -> None:

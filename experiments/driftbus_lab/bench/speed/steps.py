@@ -84,7 +84,6 @@ class GuardedFleet(MemoryFleet):
         super().__init__(Plan(job_spec(), streams, learner=learner))
         while not self.simulation.finished:
             self.step()
-        self._servers = [player.server for player in self.simulation.players.values()]
         self._agents = [player.agent for player in self.simulation.players.values()]
         for agent in self._agents:
             if (known := len(agent.membership.cache.models)) < CONCEPTS:
@@ -95,13 +94,14 @@ class GuardedFleet(MemoryFleet):
         simulation, self._seconds = self.simulation, 0.0
         for _ in range(self._samples // _BLOCK):
             simulation.steps += _BLOCK
-            for concept, server in enumerate(self._servers):
-                agent, (xs, ys) = server.agent, draw(self._rng, _BLOCK, concept)
+            for concept, agent in enumerate(self._agents):
+                xs, ys = draw(self._rng, _BLOCK, concept)
                 pairs = list(zip(xs.tolist(), ys.tolist(), strict=True))
                 start = thread_time()
                 agent.tick(simulation.now)
                 for x, y in pairs:
-                    server.learn(server.predict(x, None, y), y)
+                    if made := agent.observe(x):
+                        agent.learn(made, y)
                 self._seconds += thread_time() - start
                 self.flush_agent(agent)
             simulation.coordinator.core.tick(simulation.now)

@@ -13,12 +13,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from driftbus_agent.features.encoder import range_of
-from driftbus_agent.health.deviation import Change, Deviation, DeviationState
-from driftbus_agent.health.journal import Journal, When
-from driftbus_agent.health.sensor import Sensor, SensorState
-from driftbus_agent.health.silence import Silence, SilenceState
-from driftbus_agent.health.statistics import PERIOD
-from driftbus_agent.health.watch import Watch
+from driftbus_agent.monitor.deviation import Change, Deviation, DeviationState
+from driftbus_agent.monitor.journal import Journal, When
+from driftbus_agent.monitor.sensor import Sensor, SensorState
+from driftbus_agent.monitor.silence import Silence, SilenceState
+from driftbus_agent.monitor.statistics import PERIOD
+from driftbus_agent.monitor.watch import Watch
 from driftbus_shared.findings import MAX_FINDINGS, MAX_WIDTH, Finding, Symptom, Trend
 from driftbus_shared.privacy import coarse
 from driftbus_shared.spec import FleetSpec
@@ -61,11 +61,15 @@ class MonitorState:
 
 
 class Row(NamedTuple):
-    """A sample's `readings`, with NaN for the faulty, and the columns whose sensors have failed."""
+    """A sample's `readings`, with NaN for the faulty, and the columns whose sensors have failed.
+
+    One that is `blank` came with no reading at all.
+    """
 
     when: When
     readings: list[float]
     failed: tuple[str, ...]
+    blank: bool
 
 
 class Monitor:
@@ -91,6 +95,7 @@ class Monitor:
             for name in columns
         ]
         self._sources = self._sensors[: len(data.sources)]
+        self._label_range = range_of(data, data.target)
         self._forecasts = data.horizon is not None
         self._regression = data.task == "regression"
         numbers = [at for at, name in enumerate(data.sources) if not data.words(name)]
@@ -153,7 +158,7 @@ class Monitor:
                 failed += [sensor.name] if sensor.fault else []
         for watch in self._inputs:
             watch.add(good, when, when)
-        return Row(when, good, tuple(failed))
+        return Row(when, good, tuple(failed), all(map(math.isnan, readings)))
 
     def stand_ins(self, row: Row) -> list[float]:
         """The readings to predict from. A sensor with a fault is replaced by what is expected."""
@@ -166,8 +171,14 @@ class Monitor:
                     readings[at] = watch.expect(at, row.readings)
         return readings
 
-    def label(self, row: Row, label: float, predicted: float) -> tuple[str, ...]:
-        """Take the label of `row`. Gives the columns that had failed, the target among them."""
+    def label(self, row: Row, label: float, predicted: float) -> tuple[str, ...] | None:
+        """The one filter of labels. Gives the columns that had failed, the target among them, or
+        None if the label is out of range or its row has no reading, and so can teach nothing."""
+        failed = self._judge_label(row, label, predicted)
+        low, high = self._label_range
+        return failed if low <= label <= high and not row.blank else None
+
+    def _judge_label(self, row: Row, label: float, predicted: float) -> tuple[str, ...]:
         now, last, sensor = self._when, self._labels.state.last, self._sensors[-1]
         self._labels.arrive(now.row - (last.row if last else 0), now)
         if self._labelled is None:

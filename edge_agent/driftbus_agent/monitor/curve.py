@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from driftbus_agent.health.normal import MEMORY, NOISE, Exact
+from driftbus_agent.monitor.normal import MEMORY, NOISE, Exact
 from driftbus_shared.model import Array
 
 _ALL_PAIRS = 6

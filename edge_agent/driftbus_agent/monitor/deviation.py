@@ -9,11 +9,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from driftbus_agent.health import statistics as stats
-from driftbus_agent.health.curve import Curve, CurveState
-from driftbus_agent.health.journal import When
-from driftbus_agent.health.normal import Moments, Normal
-from driftbus_agent.health.statistics import GROUP, JUMP, PAST, PERIOD, PERIODS, ROUGH
+from driftbus_agent.monitor import statistics as stats
+from driftbus_agent.monitor.curve import Curve, CurveState
+from driftbus_agent.monitor.journal import When
+from driftbus_agent.monitor.normal import Moments, Normal
+from driftbus_agent.monitor.statistics import GROUP, JUMP, PAST, PERIOD, PERIODS, ROUGH
 from driftbus_shared.findings import STATISTICS, WINDOWS, Trend
 from driftbus_shared.model import Array, Tensor
 

@@ -1,4 +1,4 @@
-"""Carrying an estimate that waits for its label over to a migrated spec, by names."""
+"""Carrying a prediction that waits for its label over to a migrated spec, by names."""
 
 import dataclasses
 import math
@@ -6,14 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from driftbus_agent.core.task import Prediction
 from driftbus_agent.features.history import clock_inputs
-from driftbus_agent.serving.model_server import Estimate
+from driftbus_agent.monitor.monitor import Row
 from driftbus_shared import migration
 from driftbus_shared.model import Array
 from driftbus_shared.spec import DataSpec, FleetSpec, ModelInput
 
 
-class EstimateConversion:
+class PredictionConversion:
     """From the spec with `old` data and the policy `old_policy`, which has no obstacles to `spec`.
 
     A column that was added counts as a failed sensor, so its stand-in teaches nothing. A memo is
@@ -31,31 +32,28 @@ class EstimateConversion:
             name for name in old.sources if bool(old.words(name)) != bool(new.words(name))
         )
 
-    def convert(self, estimate: Estimate, usual: Sequence[float]) -> Estimate:
+    def convert(self, made: Prediction, usual: Sequence[float]) -> Prediction:
         """`usual` is the model's mean of each of the new inputs."""
         if not self._needed:
-            return estimate
-        made, row = estimate.prediction, estimate.row
-        inputs = dict(zip(self._old_layout, made.x.tolist(), strict=True))
+            return made
+        row, inputs = made.row, dict(zip(self._old_layout, made.x.tolist(), strict=True))
         x = [
-            inputs[one] if one in inputs else self._added_input(one, mean, estimate.time)
+            inputs[one] if one in inputs else self._added_input(one, mean, row.when.time)
             for one, mean in zip(self._layout, usual, strict=True)
         ]
+        read = dict(zip(self.old.sources, row.readings, strict=True))
+        readings = [self._reading(name, read.get(name, math.nan)) for name in self._new.sources]
+        failed = tuple(name for name in self._new.sources if name in (*row.failed, *self._added))
         made = dataclasses.replace(
-            made, x=np.array(x), memo=made.memo if self._keeps_memo else None
+            made,
+            row=Row(row.when, readings, failed, row.blank or all(map(math.isnan, readings))),
+            x=np.array(x),
+            memo=made.memo if self._keeps_memo else None,
         )
         if not self._same_outputs:
             made.value = self._new.classes.index(self.old.classes[int(made.value)])
             made.output = self._probabilities(made.output)
-        read = dict(zip(self.old.sources, row.readings, strict=True))
-        readings = [self._reading(name, read.get(name, math.nan)) for name in self._new.sources]
-        failed = tuple(name for name in self._new.sources if name in (*row.failed, *self._added))
-        return dataclasses.replace(
-            estimate,
-            prediction=made,
-            blind=estimate.blind or all(map(math.isnan, readings)),
-            row=row._replace(readings=readings, failed=failed),
-        )
+        return made
 
     def _added_input(self, one: ModelInput, mean: float, time: float | None) -> float:
         """A new category was not the sample's, and an unknown past is 0, as after a gap."""

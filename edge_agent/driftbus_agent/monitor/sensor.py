@@ -10,9 +10,9 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from driftbus_agent.health.journal import Journal, When
-from driftbus_agent.health.spells import SHORTEST, Spells
-from driftbus_agent.health.statistics import GROUP, LIVELY
+from driftbus_agent.monitor.journal import Journal, When
+from driftbus_agent.monitor.spells import SHORTEST, Spells
+from driftbus_agent.monitor.statistics import GROUP, LIVELY
 from driftbus_shared.findings import Kind, Symptom
 
 _MOVES = 20

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from driftbus_agent.health.journal import Journal, When
-from driftbus_agent.health.spells import SHORTEST, Spells
+from driftbus_agent.monitor.journal import Journal, When
+from driftbus_agent.monitor.spells import SHORTEST, Spells
 from driftbus_shared.findings import Symptom
 
 _ARRIVALS = 8

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from driftbus_agent.health.normal import MEMORY, Moments
-from driftbus_agent.health.statistics import PERIOD
-from driftbus_agent.health.watch import Watch
+from driftbus_agent.monitor.normal import MEMORY, Moments
+from driftbus_agent.monitor.statistics import PERIOD
+from driftbus_agent.monitor.watch import Watch
 from driftbus_shared.findings import MAX_NORMALS, Normal
 from driftbus_shared.privacy import blur
 

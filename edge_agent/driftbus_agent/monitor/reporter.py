@@ -7,9 +7,9 @@ message go in pages, each when the one before has been answered.
 
 from typing import Any, NamedTuple, Protocol
 
-from driftbus_agent.health.journal import aged
-from driftbus_agent.health.lending import Lender
-from driftbus_agent.health.monitor import Monitor
+from driftbus_agent.monitor.journal import aged
+from driftbus_agent.monitor.lending import Lender
+from driftbus_agent.monitor.monitor import Monitor
 from driftbus_shared import messages as m
 from driftbus_shared.findings import MAX_FINDINGS, Finding, Symptom
 from driftbus_shared.spec import FleetSpec

@@ -46,17 +46,16 @@ class Interval:
         """Whether the device's own labels are enough to go by."""
         return len(self._ordered) >= _FEWEST
 
-    def width(self) -> float:
-        """From the prediction to either end, once it is `calibrated`."""
-        ordered, level = self._ordered, self._level
-        rank = math.ceil(level * (len(ordered) + 1))
-        return ordered[min(max(rank, 1), len(ordered)) - 1]
-
-    def guess(self, expected_loss: float | None) -> float | None:
-        """The width until then, from the mean error of the cluster's members or the few labels."""
+    def width(self, expected_loss: float | None) -> float | None:
+        """From the prediction to either end. Until it is `calibrated`, that is guessed from the
+        mean error of the cluster's members, or from the few labels."""
+        ordered = self._ordered
+        if self.calibrated:
+            rank = math.ceil(self._level * (len(ordered) + 1))
+            return ordered[min(max(rank, 1), len(ordered)) - 1]
         if expected_loss is not None:
             return _PER_MEAN_ERROR * expected_loss
-        return self._ordered[-1] if self._ordered else self._blind_error
+        return ordered[-1] if ordered else self._blind_error
 
     def learn(self, error: float, width: float | None, delay: int) -> None:
         """`width` is the one that was served, `delay` labels ago.

@@ -5,9 +5,9 @@ from collections import deque
 
 import numpy as np
 
-from driftbus_agent.health.deviation import Change, Deviations, DeviationState
-from driftbus_agent.health.journal import When
-from driftbus_agent.health.statistics import GROUP
+from driftbus_agent.monitor.deviation import Change, Deviations, DeviationState
+from driftbus_agent.monitor.journal import When
+from driftbus_agent.monitor.statistics import GROUP
 from driftbus_shared.model import Array
 
 _BACKLOG = 32

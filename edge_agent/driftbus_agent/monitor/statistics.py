@@ -9,7 +9,7 @@ import functools
 
 import numpy as np
 
-from driftbus_agent.health.normal import Moments
+from driftbus_agent.monitor.normal import Moments
 from driftbus_shared.findings import STATISTICS, WINDOWS
 from driftbus_shared.model import Array
 

@@ -1,0 +1,171 @@
+"""Predicting a target from the rows that the monitor has judged, and learning from its labels."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from driftbus_agent.core.checkpoint import TaskState
+from driftbus_agent.core.interval import Interval
+from driftbus_agent.core.membership import DeviceMembership
+from driftbus_agent.core.outbox import Outbox
+from driftbus_agent.core.recent_loss import RecentLoss
+from driftbus_agent.features.model_input import InputBuilder
+from driftbus_agent.features.timeline import Step
+from driftbus_agent.learning.learners import Backend
+from driftbus_agent.learning.samples import Sample
+from driftbus_agent.monitor.monitor import Row
+from driftbus_agent.policies import Membership, Policy, PolicyHooks, load_policy
+from driftbus_shared import messages as m
+from driftbus_shared.model import Array
+from driftbus_shared.outputs import answer
+from driftbus_shared.spec import FleetSpec
+
+
+@dataclass(slots=True)
+class Prediction:
+    """The task's answer for `row`. Hand it back with the label.
+
+    `value` is in the terms of `Sample.y`, and `output` is as the learners give it. In regression,
+    `width` reaches to either end of its interval. `memo` is the policy's own note on how it got
+    there, and `labels` is how many the device had learned by then.
+    """
+
+    row: Row
+    x: Array
+    value: float
+    output: Array
+    width: float | None
+    cluster: int | None
+    version: int | None
+    adapting: bool
+    memo: object
+    labels: int
+
+    @property
+    def index(self) -> int:
+        return self.row.when.row
+
+
+class Task:
+    """`hello` has the agent ask the coordinator where it stands. `rows` have come before."""
+
+    def __init__(
+        self,
+        spec: FleetSpec,
+        backend: Backend,
+        outbox: Outbox,
+        hello: Callable[[], None],
+        *,
+        seed: int,
+        rows: int,
+        state: TaskState | None,
+        policy: Callable[[Membership], Policy] | None,
+    ) -> None:
+        self._spec, self._data, self._outbox = spec, spec.data, outbox
+        rng = np.random.default_rng(seed)
+        self.membership = DeviceMembership(spec, backend, outbox, hello, rng)
+        if state:
+            self.membership.resume(state)
+        self._policy = (policy or load_policy(spec))(self.membership)
+        self._hooks = self._policy if isinstance(self._policy, PolicyHooks) else PolicyHooks()
+        if state:
+            self._hooks.resume(state.personal)
+        self._inputs = InputBuilder(spec.data, self._usual_inputs, state.inputs if state else None)
+        regression = spec.data.task == "regression"
+        self._interval = Interval(state.interval if state else None) if regression else None
+        self._shares = spec.policy.traits.shares
+        self._loss = RecentLoss(spec.data.task)
+        self._labels = self._labels_at_start = state.labels if state else 0
+        self._first_row: int | None = rows
+        """This run's, until every input has had a reading."""
+
+    def predict(self, row: Row, values: list[float], step: Step) -> Prediction:
+        """`values` are the row's readings, with the monitor's stand-ins for failed sensors."""
+        membership = self.membership
+        x = self._inputs.build(values, row.when.time, step)
+        output, memo = self._policy.predict(x)
+        if self._first_row is not None:
+            unread = self._inputs.unread()
+            membership.unread |= dict.fromkeys(unread, range(self._first_row, row.when.row + 1))
+            self._first_row = self._first_row if unread else None
+        cluster = version = width = None
+        adapting = self._shares
+        if served := membership.base or membership.borrowed:
+            cluster, version = served.cluster, served.version
+            adapting = not membership.base and self._labels > self._labels_at_start
+        if self._interval:
+            held = membership.cache.models.get(cluster or 0)
+            width = self._interval.width(held.loss if held else None)
+        value = answer(self._data.task, output)
+        return Prediction(
+            row, x, value, output, width, cluster, version, adapting, memo, self._labels
+        )
+
+    def learn(self, made: Prediction, y: float, failed: Collection[str]) -> None:
+        """`failed` names the columns whose sensors had failed. If the target is one, the label is
+        for this device alone: a policy that shares gets it only through `PolicyHooks.adapt`."""
+        data = self._data
+        miss = abs(made.value - y) if self._interval else made.value != y
+        if self._interval:
+            self._interval.learn(miss, made.width, max(self._labels - made.labels, 0))
+        self._labels += 1
+        self._loss.add(miss, y)
+        self._outbox.labels_still = self._loss.labels_still
+        inputs = (
+            (at for at, one in enumerate(data.layout) if one.column in failed) if failed else ()
+        )
+        sample = Sample(made.index, made.x, y, tuple(inputs))
+        if data.target in failed and self._shares:
+            self._hooks.adapt(sample, made.memo)
+            return
+        self._policy.learn(sample, made.memo)
+        if rounds := self.membership.rounds:
+            rounds.labelled = self._outbox.now
+
+    def tick(self, rows: int, *, idle: bool) -> None:
+        """It is `idle` if no row has come since the last tick."""
+        membership = self.membership
+        membership.tick()
+        undecided = membership.cluster is None and not membership.waiting
+        if idle and undecided and self._labels > self._labels_at_start:
+            self._hooks.reconsider(rows - 1)
+
+    def heartbeat_fields(self) -> dict[str, object]:
+        membership = self.membership
+        base, rounds = membership.base, membership.rounds
+        borrowed = None if base else membership.borrowed
+        return {
+            "cluster": base and base.cluster,
+            "version": base and base.version,
+            "catalog": membership.cache.serial,
+            "loss": self._loss.told,
+            "offered": rounds and rounds.offered,
+            "uncounted": rounds and rounds.uncounted,
+            "borrowed": borrowed and borrowed.cluster,
+        }
+
+    def state(self) -> TaskState:
+        membership, cache = self.membership, self.membership.cache
+        return TaskState(
+            activation=self._spec.model.activation,
+            cluster=membership.cluster,
+            live=membership.live.learner.model(),
+            catalog=m.Catalog(
+                epoch=self._outbox.epoch,
+                serial=cache.serial,
+                clusters=cache.clusters,
+                names=tuple(membership.names.items()),
+            ),
+            library=tuple(cache.models.values()),
+            personal=self._hooks.state(),
+            lifetimes=[pair for pair in membership.lifetimes.items() if pair[0] in cache.clusters],
+            inputs=self._inputs.state(),
+            interval=self._interval and self._interval.state(),
+            labels=self._labels,
+        )
+
+    def _usual_inputs(self) -> Sequence[float]:
+        membership = self.membership
+        shared = membership.base or next(iter(membership.cache.models.values()), None)
+        return (shared.model if shared else membership.live).scaling.mean
