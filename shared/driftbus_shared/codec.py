@@ -11,7 +11,9 @@ from driftbus_shared import messages
 from driftbus_shared.config import explain
 from driftbus_shared.topics import MAX_PAYLOAD, NAME_PATTERN, Topics
 
-PROTOCOL = 1
+PROTOCOL = 2
+"""A release speaks one version. In every version, a payload is a map that has it under `v`."""
+_BLOB_FORMAT = 1
 
 M = TypeVar("M", bound=BaseModel)
 _NAME = re.compile(NAME_PATTERN)
@@ -28,20 +30,57 @@ class BadMessage(Exception):
         self.detail = detail
 
 
+class OtherProtocol(BadMessage):
+    """The message is in another `version` of the protocol, so one side needs an upgrade."""
+
+    def __init__(self, version: int, kind: type[BaseModel]) -> None:
+        up = issubclass(kind, messages.Up)
+        sender, receiver = ("agent", "coordinator") if up else ("coordinator", "agent")
+        older = sender if version < PROTOCOL else receiver
+        versions = f"the {sender} speaks protocol version {version}, not {PROTOCOL}"
+        super().__init__("protocol", f"{versions}, so the {older} needs an upgrade")
+        self.version = version
+
+
 def encode(message: BaseModel) -> bytes:
     """A map of the message's fields, less those that are None, plus the protocol version `v`."""
-    payload: bytes = msgpack.packb({"v": PROTOCOL, **message.model_dump(exclude_none=True)})
-    return payload
+    return _pack(message, PROTOCOL)
 
 
 def decode(payload: bytes, kind: type[M], limit: int = MAX_PAYLOAD) -> M:
+    fields = _fields(payload, limit)
+    if fields["v"] != PROTOCOL:
+        raise OtherProtocol(fields["v"], kind)
+    return _validate(fields, kind)
+
+
+def to_blob(value: BaseModel) -> bytes:
+    """The form in which the store keeps a value. Its `v` does not follow the protocol's."""
+    return _pack(value, _BLOB_FORMAT)
+
+
+def from_blob(blob: bytes, kind: type[M]) -> M:
+    fields = _fields(blob, MAX_PAYLOAD)
+    if fields["v"] != _BLOB_FORMAT:
+        raise BadMessage("malformed", f"format {fields['v']}, not {_BLOB_FORMAT}")
+    return _validate(fields, kind)
+
+
+def _pack(value: BaseModel, version: int) -> bytes:
+    payload: bytes = msgpack.packb({"v": version, **value.model_dump(exclude_none=True)})
+    return payload
+
+
+def _fields(payload: bytes, limit: int) -> dict[str, Any]:
     if len(payload) > limit:
         raise BadMessage("oversized", f"{len(payload)} bytes; the limit is {limit}")
     fields = _unpack(payload)
-    if not isinstance(fields, dict):
-        raise BadMessage("malformed", "not a msgpack map")
-    if fields.get("v") != PROTOCOL:
-        raise BadMessage("protocol", f"not protocol version {PROTOCOL}")
+    if not isinstance(fields, dict) or type(fields.get("v")) is not int:
+        raise BadMessage("malformed", "not a msgpack map with a version")
+    return fields
+
+
+def _validate(fields: dict[str, Any], kind: type[M]) -> M:
     try:
         return kind.model_validate(fields)
     except ValidationError as error:

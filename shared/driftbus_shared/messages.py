@@ -1,4 +1,4 @@
-"""Every message on the bus. docs/protocol.md tells how they fit together.
+"""Every message on the bus. docs/protocol.md describes how they fit together.
 
 A *loss* is the error rate in classification, and the mean absolute error in raw units in
 regression. An *index* counts a device's accepted samples from 0.
@@ -6,7 +6,7 @@ regression. An *index* counts a device's accepted samples from 0.
 
 from typing import Annotated, ClassVar, NamedTuple, Self
 
-from pydantic import AliasChoices, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import Field, StringConstraints, model_validator
 
 from driftbus_shared.config import Frozen
 from driftbus_shared.findings import Findings, Normals, Symptom, Symptoms
@@ -14,7 +14,7 @@ from driftbus_shared.model import Model, Tensor
 from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import FleetSpec
 
-RELEASE = "0.2.0"
+RELEASE = "0.3.0"
 MAX_CLUSTERS = 1024
 MAX_LOSS = 1e30
 MAX_TIME = 6e10
@@ -97,14 +97,14 @@ class Rewind(Frozen):
 class Hello(Up):
     """`stream` changes only when the device's indices start again from 0.
 
-    `release` is the agent's, and `layout` its spec's fingerprint. Release 0.1.0 leaves them out.
+    `release` is the agent's, and `layout` its spec's fingerprint.
     """
 
     kind = "hello"
     stream: Count
     cluster: Count | None = None
-    release: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9.+!_-]{1,64}$")] | None = None
-    layout: Count | None = None
+    release: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9.+!_-]{1,64}$")]
+    layout: Count
     rewind: Rewind | None = None
 
 
@@ -237,16 +237,8 @@ class Health(Up):
 
 
 class Spec(Message):
-    """Release 0.1.0 drops its model when `spec` has other columns. So in a migrated fleet that
-    has such agents, `spec` stays the one that they run, and the fleet's own is `migrated`."""
-
     kind = "spec"
     spec: FleetSpec
-    migrated: FleetSpec | None = None
-
-    @property
-    def current(self) -> FleetSpec:
-        return self.migrated or self.spec
 
 
 class Catalog(Message):
@@ -271,20 +263,13 @@ class Version(Message):
     kind = "model"
     cluster: Count
     version: Count
-    model: Model = Field(validation_alias=AliasChoices("model", "migrated"))
+    model: Model
     loss: Loss | None = None
     rolled_back: Count | None = None
     members: Count = 0
     """How many devices were in the cluster when this copy was sent."""
-    layout: Count | None = None
+    layout: Count
     """The fingerprint of the spec that the model is for."""
-
-
-class MigratedVersion(Version):
-    """Release 0.1.0 would take any model of the right shape for its own. It finds none in this."""
-
-    model_config = ConfigDict(serialize_by_alias=True)
-    model: Model = Field(serialization_alias="migrated")
 
 
 class Collect(Message):
@@ -328,8 +313,7 @@ class Assignment(Reply):
     `rows` is how many samples the device last said it had.
     After a `found` that failed, `untested` names the clusters to test before trying again.
     `initial` is the model to start from, for a new device of a fleet that shares nothing.
-    After `hello`, `findings` are the device's open ones; a coordinator that takes no `health`
-    leaves it out. `release` is the coordinator's; 0.1.0, which counts no late update, gives none.
+    A `welcome` is the answer to `hello`. Only that has `findings`, the device's open ones.
     """
 
     kind = "assignment"
@@ -340,8 +324,8 @@ class Assignment(Reply):
     rows: Count = 0
     untested: ClusterIds = ()
     initial: Model | None = None
-    findings: Findings | None = None
-    release: Word | None = None
+    welcome: bool = False
+    findings: Findings = ()
 
 
 class Listing(Reply):

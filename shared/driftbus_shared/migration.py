@@ -27,11 +27,6 @@ def fingerprint(data: DataSpec) -> int:
     return zlib.crc32(json.dumps(meaning).encode())
 
 
-def released_fingerprint(data: DataSpec) -> int:
-    """That of the spec as release 0.1.0 reads it, which is without horizon and history."""
-    return fingerprint(data.model_copy(update={"horizon": None, "history": None}))
-
-
 def needed(old: DataSpec, new: DataSpec) -> bool:
     return fingerprint(old) != fingerprint(new)
 
@@ -62,8 +57,8 @@ def changes(old: DataSpec, new: DataSpec) -> str:
         "dropping the inputs": _lacking(old.layout, new.layout),
         "adding the classes": _lacking(new.classes, old.classes),
     }
-    told = [f"{what} {_some(names)}" for what, names in lists.items() if names]
-    return "; ".join(told) or "rearranging the inputs or outputs"
+    parts = [f"{what} {_some(names)}" for what, names in lists.items() if names]
+    return "; ".join(parts) or "rearranging the inputs or outputs"
 
 
 def convert_model(model: Model, old: DataSpec, spec: FleetSpec) -> Model:

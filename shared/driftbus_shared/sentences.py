@@ -32,6 +32,10 @@ _CONDITIONS = {
     "cloned": ("two agents run under this name", "each have two agents under one name"),
     "entered": ("the device has entered {}", "have entered {}"),
     "uncounted": ("its work no longer counts in rounds", "do work that no longer counts in rounds"),
+    "needs_upgrade": (
+        "it cannot report or share until {} is upgraded",
+        "cannot report or share until {} is upgraded",
+    ),
     "behind": ("its agent still runs an earlier spec", "still run an earlier spec"),
     "never_seen": (
         "it was enrolled, but has never connected",
@@ -52,6 +56,7 @@ _ENDINGS = {
     "cloned": "only one agent runs under this name now",
     "entered": "the device is no longer in a cluster that alerts",
     "uncounted": "its work counts again",
+    "needs_upgrade": "it speaks the coordinator's version of the protocol",
     "behind": "its agent runs the fleet's spec",
     "never_seen": "it has connected",
     "gone": "the device is no longer part of the fleet",
@@ -72,7 +77,8 @@ _ADVICE = {
     "broker_lost": "Check the broker. Devices go on predicting, but cannot report or share.",
     "entered": "Look at it as you did at the others in that cluster.",
     "uncounted": "Check its link. It predicts, but adds nothing to its cluster.",
-    "behind": "Upgrade its agent, or give it the columns that fleet.toml names.",
+    "needs_upgrade": "Upgrade {}. The device goes on predicting meanwhile.",
+    "behind": "Give it the columns that fleet.toml names.",
     "never_seen": "Install its bundle, and run edge-agent doctor on it.",
     "borrowing": "Give it labels now and then, so that its predictions can be checked.",
     "failed": "Nothing was harmed. Please report the traceback in its log.",

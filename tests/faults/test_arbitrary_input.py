@@ -117,7 +117,7 @@ def test_the_coordinator_survives_any_message(data, spec):
     work = {"moments": update.moments, "span": update.span}
     templates = [
         *wire.held,
-        odd.make(m.Hello, stream=1, cluster=1),
+        odd.make(m.Hello, stream=1, cluster=1, release=m.RELEASE, layout=odd.layout),
         odd.make(m.Heartbeat, cluster=1, version=0, loss=0.5),
         odd.make(m.Join, cluster=1, **report),
         odd.make(
@@ -150,7 +150,14 @@ def test_an_agent_survives_any_message(data, spec):
     hello, fetch, stable = (question.seq for question in agent.outbox.open(m.Up))
     reply = {"epoch": 7, "boot": agent.outbox.boot}
     catalog = m.Catalog(epoch=7, serial=9, clusters=(1, 2), merged=((3, 1),))
-    version = m.Version(epoch=7, cluster=1, version=1, model=flat_model(spec, 0.2), loss=0.1)
+    version = m.Version(
+        epoch=7,
+        cluster=1,
+        version=1,
+        layout=hub.core.fleet.layout,
+        model=flat_model(spec, 0.2),
+        loss=0.1,
+    )
     other = version.model_copy(update={"cluster": 2})
     templates = [
         *(catalog, version, other),
@@ -181,9 +188,9 @@ def peak_of(action):
     [
         b"\xdd\x7f\xff\xff\xff",
         b"\xc6\x7f\xff\xff\xff",
-        msgpack.packb({"v": 1, "junk": [[{}] * 8000] * 120}),
-        msgpack.packb({"v": 1, "held": [["x"] * 8000] * 120}),
-        msgpack.packb({"v": 1, "delta": {"w0": ["f4", [2**31, 2**31], b""]}}),
+        msgpack.packb({"v": codec.PROTOCOL, "junk": [[{}] * 8000] * 120}),
+        msgpack.packb({"v": codec.PROTOCOL, "held": [["x"] * 8000] * 120}),
+        msgpack.packb({"v": codec.PROTOCOL, "delta": {"w0": ["f4", [2**31, 2**31], b""]}}),
     ],
     ids=["long array", "long bytes", "empty maps", "wrong values", "huge tensor"],
 )

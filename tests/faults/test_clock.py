@@ -89,9 +89,9 @@ def test_a_jump_changes_no_age_and_no_wait_then_or_at_the_next_start(start, end)
     hub, working = fleet_at(start)
     hub.play_round({working[0]: 1.0})
     set_clock(hub, end)
-    hub.wait(7, *working)
+    hub.wait(3, *working)
     assert hub.state.clusters[1].round
-    hub.wait(2, *working)
+    hub.wait(0.5, *working)
     assert not hub.state.clusters[1].round
     assert_intact(hub, working)
     restart_at(hub, hub.now + 5)

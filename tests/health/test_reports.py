@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from driftbus_shared import messages as m
-from driftbus_shared import migration
 from driftbus_shared.findings import STATISTICS, Finding, Moment, Normal, Symptom
 from tests.protocol.kit import SPEC, Hub, Puppet, Wire, make_spec, read
 
@@ -136,7 +135,5 @@ def test_what_is_normal_is_lent_for_the_columns_that_it_was_learned_on(features,
     for puppet in lenders:  # They still run the old spec.
         assert not read(puppet.send(m.Health, normals=[normal], borrow=True), m.Loan)
     new = Puppet(hub, "new")
-    new.boot += 1
-    new.hello(release=m.RELEASE, layout=migration.fingerprint(hub.spec.data))
     pools = [n for loan in read(new.send(m.Health, borrow=True), m.Loan) for n in loan.normals]
     assert [(n.positions, n.mean.tolist()) for n in pools] == [(at, [10, 1000]) for at in lent]

@@ -103,8 +103,10 @@ class Script:
             self.service.flush()
 
     def hello(self, *names, **fields):
+        layout = self.service.coordinator.core.fleet.layout
+        usual = {"stream": 1, "release": m.RELEASE, "layout": layout}
         for name in names:
-            self.send(name, m.Hello, flush=False, **{"stream": 1} | fields)
+            self.send(name, m.Hello, flush=False, **usual | fields)
         self.service.flush()
 
     def found(self, name, test="first cluster"):

@@ -113,7 +113,7 @@ LONG = "north-yard-refrigerated-trailer-004711"
 
 def troubled(service):
     script = Script(service)
-    script.hello("pump-1", "pump-2", LONG, release=m.RELEASE)
+    script.hello("pump-1", "pump-2", LONG)
     script.found("pump-1")
     script.join(LONG, 1)
     script.send(LONG, m.Heartbeat, cluster=1, version=0, loss=0.25, rows=123_456, rejected=1234)

@@ -86,9 +86,9 @@ def test_the_table():
         "1 1 0.1250 300 1/2 - d2 d10",
         "",
         "device state cluster loss rows rejected last contact release notes",
-        "d2 member 1 0.2500 12,000 7 3 min ago 0.1.0",
-        "d3 adapting - - 0 0 3 min ago 0.1.0",
-        "d10 offline 1 - 0 0 3 min ago 0.1.0",
+        "d2 member 1 0.2500 12,000 7 3 min ago 0.3.0",
+        "d3 adapting - - 0 0 3 min ago 0.3.0",
+        "d10 offline 1 - 0 0 3 min ago 0.3.0",
     ]
 
 

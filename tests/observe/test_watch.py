@@ -88,7 +88,7 @@ def test_filters(selection, expected):
     heard = [
         hear("up/a/heartbeat", m.Heartbeat(**UP, cluster=1)),
         hear("up/a/request", m.Request(**UP, cluster=2, version=0)),
-        hear("library/2", m.Version(epoch=1, cluster=2, version=0, model=MODEL)),
+        hear("library/2", m.Version(epoch=1, cluster=2, version=0, model=MODEL, layout=0)),
         hear("events/drift", b'{"device": "a", "cluster": 1}'),
         hear("events/merged", b'{"cluster": 3, "into": 2, "members": ["b"]}'),
     ]

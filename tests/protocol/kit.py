@@ -14,6 +14,7 @@ from driftbus_coordinator.storage.stored_coordinator import StoredCoordinator
 from driftbus_shared import codec
 from driftbus_shared import messages as m
 from driftbus_shared.config import parse
+from driftbus_shared.migration import fingerprint
 from driftbus_shared.model import Model
 from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import FleetSpec, Scaling
@@ -32,6 +33,9 @@ SPEC = {
 
 def make_spec(**changes):
     return parse(SPEC | changes, FleetSpec, "the test's spec")
+
+
+LAYOUT = fingerprint(parse(SPEC, FleetSpec, "the test's spec").data)
 
 
 def filled(spec, value):
@@ -128,6 +132,7 @@ class Puppet:
     def __init__(self, hub, name, boot=1, stream=1):
         self.hub, self.name, self.boot, self.stream = hub, name, boot, stream
         self.seq = self.index = 0
+        self.layout = hub.core.fleet.layout
         self.welcome = self.hello()
 
     @property
@@ -144,7 +149,8 @@ class Puppet:
         return self.hub.receive(self.last)
 
     def hello(self, **fields):
-        return self.send(m.Hello, stream=self.stream, **fields)
+        usual = {"stream": self.stream, "release": m.RELEASE, "layout": self.layout}
+        return self.send(m.Hello, **usual | fields)
 
     def span(self, count):
         self.index += count

@@ -8,7 +8,7 @@ import pytest
 from driftbus_agent.policies.local import Local
 from driftbus_shared import codec
 from driftbus_shared import messages as m
-from tests.protocol.kit import SPEC, TOPICS, WHY, Hub, Puppet, Wire, flat_model, make_spec
+from tests.protocol.kit import LAYOUT, SPEC, TOPICS, WHY, Hub, Puppet, Wire, flat_model, make_spec
 
 GLOBAL = make_spec(policy={"name": "global"})
 
@@ -140,7 +140,7 @@ def test_old_retained_messages_do_a_device_no_harm():
     hub.core.fleet.remove_cluster(hub.state.clusters[2], into=None)
     wire.feed(250)
     member.follows_library = True
-    foreign = m.Version(epoch=99, cluster=1, version=50, model=flat_model(hub.spec))
+    foreign = m.Version(epoch=99, cluster=1, version=50, layout=LAYOUT, model=flat_model(hub.spec))
     for publication in (
         *old,
         old[0]._replace(topic=TOPICS.library(1), payload=codec.encode(foreign)),
@@ -154,7 +154,7 @@ def test_a_device_counts_and_drops_bad_messages():
     agent = wire.agents["a"]
 
     def version(model):
-        return codec.encode(m.Version(epoch=7, cluster=1, version=9, model=model))
+        return codec.encode(m.Version(epoch=7, cluster=1, version=9, layout=LAYOUT, model=model))
 
     agent.receive(TOPICS.catalog, b"\xc1", 0)
     agent.receive(TOPICS.library(2), version(flat_model(hub.spec)), 0)

@@ -87,11 +87,10 @@ def test_a_heartbeat_repairs_a_lost_catalog_and_a_lost_version():
     hub = Hub()
     (a,) = hub.cluster_of("a")
     hub.play_round({a: 0.5})
-    crossed = a.send(m.Heartbeat, cluster=1, version=0)
-    assert not read(crossed, m.Version), "the first copy may still be on its way"
-    hub.wait(hub.spec.rounds.retry)
     answer = a.send(m.Heartbeat, cluster=1, version=0, catalog=0)
-    assert read(answer, m.Catalog)[0].clusters == (1,) and read(answer, m.Version)[0].version == 1
+    assert read(answer, m.Catalog)[0].clusters == (1,)
+    assert read(answer, m.Listing)[0].versions == ((1, 1),)
+    assert not read(answer, m.Version), "the first copy may still be on its way"
 
 
 @pytest.mark.parametrize("fields", [{"epoch": 8}, {"boot": 2}])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from driftbus_shared import messages as m
-from tests.protocol.kit import Hub, Puppet, make_spec, read
+from tests.protocol.kit import TOPICS, Hub, Puppet, make_spec, read
 
 
 def test_fedavg_weighs_updates_by_their_samples():
@@ -52,12 +52,15 @@ def test_the_median_gives_each_device_one_vote():
     assert hub.weight() == pytest.approx(0.2)
 
 
-def test_a_silent_member_is_called_again_and_left_out_at_the_deadline():
+@pytest.mark.parametrize(("silent", "seconds", "repeats"), [("b", 3, 1), ("bc", 7.75, 4)])
+def test_the_silent_are_called_again_and_if_they_are_most_until_the_deadline(
+    silent, seconds, repeats
+):
     hub = Hub()
-    a, _ = hub.cluster_of("a", "b")
+    a, *_ = hub.cluster_of("a", *silent)
     a.request(), a.update(0.5)
-    calls = [p.topic for p in hub.wait(7.75) if p.topic.endswith("collect")]
-    assert set(calls) == {"driftbus/plant/down/b/collect"} and len(calls) == 4
+    calls = [p.topic for p in hub.wait(seconds) if p.topic.endswith("collect")]
+    assert calls == [TOPICS.down(name, "collect") for name in silent] * repeats
     assert hub.state.clusters[1].version == 0
     hub.wait(0.25)
     assert hub.weight() == 0.5
@@ -149,14 +152,13 @@ def test_a_drift_withdraws_the_update_that_is_waiting():
     assert hub.weight() == 0.5
 
 
-def test_a_member_that_is_behind_gets_the_model_instead_of_a_round():
+def test_a_member_that_is_behind_gets_the_versions_number_instead_of_a_round():
     hub = Hub()
     (a,) = hub.cluster_of("a")
     hub.play_round({a: 0.5}), hub.wait(1)
-    assert not a.send(m.Request, cluster=1, version=0), "the model may still be on its way"
-    hub.wait(hub.spec.rounds.retry)
     answer = a.send(m.Request, cluster=1, version=0)
-    assert [v.version for v in read(answer, m.Version)] == [1] and not read(answer, m.Collect)
+    assert [listing.versions for listing in read(answer, m.Listing)] == [((1, 1),)]
+    assert len(answer) == 1, "the model may still be on its way"
 
 
 def test_the_library_is_refreshed_at_doublings_and_then_by_the_clock():

@@ -13,7 +13,7 @@ from driftbus_shared.topics import MAX_PAYLOAD
 from tests.processes import write_toml
 from tests.protocol.kit import SPEC, TOPICS, filled, flat_model, make_spec
 
-COLLECT = {"v": 1, "epoch": 7, "cluster": 1, "round": 2, "base": 3}
+COLLECT = {"v": 2, "epoch": 7, "cluster": 1, "round": 2, "base": 3}
 
 
 def test_a_message_is_a_msgpack_map_with_the_protocol_version():
@@ -49,7 +49,8 @@ def test_half_precision_is_used_only_where_it_holds_the_values():
         (msgpack.packb(COLLECT)[:-1], "malformed"),
         (msgpack.packb(COLLECT | {"round": -1}), "malformed"),
         (msgpack.packb(COLLECT | {"round": 2**63}), "malformed"),
-        (msgpack.packb(COLLECT | {"v": 2}), "protocol"),
+        (msgpack.packb(COLLECT | {"v": 1}), "protocol"),
+        (msgpack.packb(COLLECT | {"v": "2"}), "malformed"),
         (b"\xdd\xff\xff\xff\xff", "malformed"),
         (b"\x91" * 100_000, "malformed"),
     ],
@@ -71,7 +72,7 @@ def test_an_oversized_payload_is_refused_unread():
     [["f4", [2**40], b""], ["f4", [-1], b""], ["f8", [1], bytes(8)], ["O", [1], b"x"], [0.5]],
 )
 def test_a_tensor_must_be_what_it_says(tensor):
-    fields = {"v": 1, "weights": {"w0": tensor}, "scaling": {"mean": [0], "scale": [1]}}
+    fields = {"v": 2, "weights": {"w0": tensor}, "scaling": {"mean": [0], "scale": [1]}}
     with pytest.raises(codec.BadMessage, match="tensor"):
         codec.decode(msgpack.packb(fields), Model)
 

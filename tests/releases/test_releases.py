@@ -1,4 +1,4 @@
-"""What each release stored and sent must still be read whole. `record.py` made the folders."""
+"""What each release stored must still be read whole. `record.py` made the folders."""
 
 import json
 import shutil
@@ -72,11 +72,16 @@ def test_the_present_version_is_recorded_with_a_message_of_each_kind():
     assert kinds == known if released else kinds <= known
 
 
-def test_no_field_of_a_message_is_lost(release, expected):
+def test_a_message_is_read_whole_or_refused_for_its_protocol_version(release, expected):
     for name, topic in expected["topics"].items():
-        payload = (release / "messages" / name).read_bytes()
-        again = codec.encode(codec.decode(payload, codec.kind_on(TOPICS, topic)))
-        assert within(msgpack.unpackb(payload), msgpack.unpackb(again)), name
+        payload, kind = (release / "messages" / name).read_bytes(), codec.kind_on(TOPICS, topic)
+        fields = msgpack.unpackb(payload)
+        if fields["v"] == codec.PROTOCOL:
+            assert within(fields, msgpack.unpackb(codec.encode(codec.decode(payload, kind)))), name
+        else:
+            sender = "agent" if "/up/" in topic else "coordinator"
+            with pytest.raises(codec.OtherProtocol, match=f"the {sender} needs an upgrade"):
+                codec.decode(payload, kind)
 
 
 def test_the_configuration_files_are_read(release, spec):

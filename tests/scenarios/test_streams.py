@@ -126,7 +126,7 @@ def test_shipped_scenarios_have_valid_detectors_and_distinct_concepts(name):
 
 def test_the_initial_model_knows_the_first_concept():
     plan, truth = build(small(), policy="global", learner="numpy")
-    version = Version(epoch=0, cluster=0, version=0, model=plan.initial)
+    version = Version(epoch=0, cluster=0, version=0, model=plan.initial, layout=0)
     assert score_versions([version], plan.spec, truth.unseen)[0].scores["A"] > 0.95
     assert build(small(pretrain=0), policy="global")[0].initial is None
 

@@ -2,7 +2,6 @@
 
 import logging
 
-import msgpack
 import numpy as np
 import pytest
 
@@ -10,10 +9,9 @@ from driftbus_coordinator.core.records import NORMALS
 from driftbus_coordinator.storage import spec_change
 from driftbus_coordinator.storage.preparation import prepare
 from driftbus_coordinator.storage.store import Store
-from driftbus_shared import codec, migration
-from driftbus_shared import messages as m
+from driftbus_shared import codec
 from driftbus_shared.errors import UserError
-from tests.protocol.kit import SPEC, Hub, Wire, make_spec, read
+from tests.protocol.kit import SPEC, Hub, Wire, make_spec
 
 WIDER = make_spec(data=SPEC["data"] | {"features": ["a", "b", "c"]})
 SWAPPED = make_spec(data=SPEC["data"] | {"features": ["a", "c"]})
@@ -92,23 +90,6 @@ def test_normals_that_were_stored_by_position_get_their_names(migrated):
     hub.flush(), move_to(hub, WIDER), hub.restart()
     normals = hub.state.records["normal"]["a"]["normals"]
     assert normals == ([] if migrated else [{"columns": ["b", "y"]}])
-
-
-def test_a_released_agent_is_shown_nothing_that_it_would_take():
-    hub = Hub()
-    (old,) = hub.cluster_of("old")
-    for spec in (WIDER, SWAPPED):
-        published = move_to(hub, spec)
-        (shown,) = read(published, m.Spec)
-        assert (shown.spec, shown.current) == (make_spec(), spec)
-        models = [p for p in published if p.topic.endswith(("/model", "/library/1"))]
-        assert len(read(models, m.Version)) == 2
-        assert not any("model" in msgpack.unpackb(p.payload) for p in models)
-        assert [refusal.reason for refusal in read(old.hello(), m.Refusal)] == ["behind"]
-    old.boot += 1
-    old.hello(cluster=1, release=m.RELEASE, layout=migration.fingerprint(SWAPPED.data))
-    assert not hub.core.fleet.behind(hub.state.devices["old"]) and old.cluster == 1
-    assert read(move_to(hub, SWAPPED), m.Spec)[0].spec == SWAPPED
 
 
 def test_work_under_one_spec_never_counts_under_another():

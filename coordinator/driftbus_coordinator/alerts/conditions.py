@@ -8,6 +8,7 @@ from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.records import ENROLMENTS, ENTERED, NAMES, OPEN_FINDINGS, OUTAGES
 from driftbus_coordinator.core.state import DeviceRecord
 from driftbus_shared import sentences
+from driftbus_shared.codec import PROTOCOL
 from driftbus_shared.finding_events import FindingEvent
 
 _CLONE_QUIET = 15
@@ -88,7 +89,10 @@ def device_conditions(fleet: Fleet, device: DeviceRecord) -> list[Condition]:
         found.append(Condition.seen("offline", name, device.heard))
     if device.cloned and fleet.now - device.cloned < _CLONE_QUIET * fleet.spec.rounds.heartbeat:
         found.append(Condition.seen("cloned", name))
-    if fleet.behind(device):
+    if device.other_protocol is not None:
+        older = "the agent" if device.other_protocol < PROTOCOL else "the coordinator"
+        found.append(Condition.seen("needs_upgrade", name, subject=older))
+    elif fleet.behind(device):
         found.append(Condition.seen("behind", name))
     elif device.online and device.uncounted_since and not fleet.quarantined(name):
         found.append(Condition.seen("uncounted", name, device.uncounted_since))

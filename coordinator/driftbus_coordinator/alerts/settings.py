@@ -11,7 +11,7 @@ from driftbus_shared.errors import unknown
 from driftbus_shared.findings import Kind
 
 FINDING_KINDS: tuple[str, ...] = get_args(Kind)
-_USUAL_KINDS = (*FINDING_KINDS, "broker_lost", "cloned", "entered", "offline")
+_USUAL_KINDS = (*FINDING_KINDS, "broker_lost", "cloned", "entered", "needs_upgrade", "offline")
 KINDS = (*_USUAL_KINDS, "behind", "never_seen", "uncounted")
 
 

@@ -166,7 +166,11 @@ class Coordinator:
         if device and not device.messages.take(fleet.now, rate, _BURST_SECONDS * rate):
             raise BadMessage("busy", f"over {rate:g} messages a second (messages_per_second)")
         kind = codec.kind_on(fleet.topics, publication.topic)
-        return cast(m.Up, codec.decode(publication.payload, kind, self._largest))
+        try:
+            return cast(m.Up, codec.decode(publication.payload, kind, self._largest))
+        except codec.OtherProtocol as other:
+            self._roster.heard_in_other_protocol(name, other.version, leaving=kind is m.Offline)
+            raise
 
     def _admit(self, name: str, message: m.Up) -> None:
         fleet = self.fleet

@@ -169,7 +169,7 @@ class Findings:
         key = (symptom, device.cluster)
         if key not in self._polls:
             cluster, peers = self._peers(device, self._by_device)
-            peers = [name for name in peers if fleet.state.devices[name].online]
+            peers = [name for name in peers if fleet.state.devices[name].reachable]
             if len(peers) < _FEWEST_PEERS:
                 self._open_for_device(device.name, entry)
                 return

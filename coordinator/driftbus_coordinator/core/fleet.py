@@ -42,11 +42,7 @@ class Fleet:
         self.topics = Topics(spec.fleet)
         self.now = 0.0
         self.effects = Effects()
-        self._layout = migration.fingerprint(spec.data)
-        held = state.records.get("spec", {}).get("released")
-        self._held_back = FleetSpec.model_validate(held) if held else None
-        """The spec that agents of release 0.1.0 still run, if the fleet has been migrated."""
-        self._released_layout = migration.released_fingerprint((self._held_back or spec).data)
+        self.layout = migration.fingerprint(spec.data)
 
     def lately(self, time: float) -> bool:
         """Whether a device that was last heard at `time` would still count as online."""
@@ -58,7 +54,7 @@ class Fleet:
 
     def behind(self, device: DeviceRecord) -> bool:
         """Whether it runs another spec. It keeps its place, and takes no part until it follows."""
-        return self._layout != (self._released_layout if device.layout is None else device.layout)
+        return device.layout not in (None, self.layout)
 
     def quarantined(self, name: str) -> bool:
         """Whether the operator keeps this device's work out of all rounds."""
@@ -113,7 +109,7 @@ class Fleet:
         """The version as devices get it. The full-precision weights stay here."""
         weights = for_wire(self.spec, cluster.model.weights)
         rollback = self.records(ROLLBACKS).get(str(cluster.id))
-        return (m.MigratedVersion if self._held_back else m.Version)(
+        return m.Version(
             epoch=self.state.epoch,
             cluster=cluster.id,
             version=cluster.version,
@@ -121,19 +117,15 @@ class Fleet:
             loss=cluster.loss,
             members=len(cluster.members),
             rolled_back=rollback["version"] if rollback else None,
-            layout=self._layout,
+            layout=self.layout,
         )
 
-    def _spec_message(self) -> m.Spec:
-        shown, migrated = (self._held_back, self.spec) if self._held_back else (self.spec, None)
-        return m.Spec(epoch=self.state.epoch, spec=shown, migrated=migrated)
-
     def publish_spec(self) -> None:
-        self.publish(self.topics.spec, self._spec_message(), retain=True)
+        self.publish(self.topics.spec, m.Spec(epoch=self.state.epoch, spec=self.spec), retain=True)
 
     def resend_spec(self, device: DeviceRecord) -> None:
         """A device that runs another may have missed the retained one, or got an old one."""
-        self.send(device.name, self._spec_message())
+        self.send(device.name, m.Spec(epoch=self.state.epoch, spec=self.spec))
 
     def publish_catalog(self) -> None:
         self.state.serial += 1
@@ -142,16 +134,12 @@ class Fleet:
 
     def publish_model(self, cluster: Cluster) -> None:
         self.publish(self.topics.cluster(cluster.id, "model"), self.current(cluster), retain=True)
-        cluster.published = self.now
 
-    def resend_model(self, device: DeviceRecord, to: m.Up, cluster: Cluster) -> None:
-        """For a member that is behind. The first copy may still be on its way, so it is only told
-        the version: that arrives after the copy, and it fetches the model if it still lacks it."""
-        if device.counts_late:
-            versions = ((cluster.id, cluster.version),)
-            self.reply(device.name, to, m.Listing, catalog=self.catalog(), versions=versions)
-        elif self.now - cluster.published >= self.spec.rounds.retry:
-            self.send(device.name, self.current(cluster))
+    def name_version(self, device: DeviceRecord, to: m.Up, cluster: Cluster) -> None:
+        """For a member with an older version. The model may still be on its way, so only its number
+        is sent: that arrives after the model, and the member fetches it if it still lacks it."""
+        versions = ((cluster.id, cluster.version),)
+        self.reply(device.name, to, m.Listing, catalog=self.catalog(), versions=versions)
 
     def clear_retained(self, cluster: int) -> None:
         for topic in (self.topics.cluster(cluster, "model"), self.topics.library(cluster)):

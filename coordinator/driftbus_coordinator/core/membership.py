@@ -65,13 +65,14 @@ class FleetMembership:
             fleet.refuse_as_behind(device, hello)
             return
         alone = hello.epoch == 0 and not fleet.spec.policy.traits.shares
-        self._assign(device, hello, initial=self._initial if alone else None, findings=findings)
+        initial = self._initial if alone else None
+        self._assign(device, hello, welcome=True, initial=initial, findings=findings)
 
     def _rewind(self, device: DeviceRecord, rewind: m.Rewind) -> None:
         """The device's indices now stand for other samples, so it is on a stream of its own.
 
         If work has counted since the device heard of `spent`, that may be of the new samples.
-        The mark then stays, and the answer tells the device whether to ask again.
+        The mark then stays, and the answer shows the device whether to ask again.
         """
         reached = max(device.spent, device.rows)
         device.origin, device.stream = device.origin or device.stream, device.boot
@@ -100,7 +101,7 @@ class FleetMembership:
             if beat.seq > device.moved:
                 fleet.reply(device.name, beat, m.Refusal, reason="stranger", detail="wrong cluster")
         elif cluster and (beat.version or 0) < cluster.version:
-            fleet.resend_model(device, beat, cluster)
+            fleet.name_version(device, beat, cluster)
 
     def on_fetch(self, device: DeviceRecord, fetch: m.Fetch) -> None:
         fleet, held = self._fleet, dict(fetch.held)
@@ -189,7 +190,6 @@ class FleetMembership:
             founded=question.seq == device.founded,
             spent=device.spent,
             rows=device.rows,
-            release=m.RELEASE,
             **fields,
         )
 

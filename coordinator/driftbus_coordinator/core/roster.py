@@ -4,7 +4,7 @@ import math
 
 from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.records import OUTAGES, Outage
-from driftbus_coordinator.core.state import FIRST_RELEASE, DeviceRecord
+from driftbus_coordinator.core.state import DeviceRecord
 from driftbus_shared import messages as m
 from driftbus_shared.codec import BadMessage
 
@@ -24,21 +24,32 @@ class Roster:
 
     def admit(self, name: str, hello: m.Hello) -> DeviceRecord:
         """The record that this hello may speak for. If there is none, refuses it and raises."""
-        fleet, devices = self._fleet, self._fleet.state.devices
-        if name not in devices:
-            if not self._make_room():
-                detail = f"the fleet has its {fleet.settings.max_devices} devices (max_devices)"
-                raise fleet.refuse(name, hello, "busy", detail)
-            devices[name] = DeviceRecord(name)
-        device = devices[name]
+        fleet = self._fleet
+        if (device := self._record_for(name)) is None:
+            detail = f"the fleet has its {fleet.settings.max_devices} devices (max_devices)"
+            raise fleet.refuse(name, hello, "busy", detail)
         if hello.boot != device.boot:
             self._take_over(device, hello)
         self.heard(device)
         return device
 
-    def heard(self, device: DeviceRecord) -> None:
+    def heard(self, device: DeviceRecord, other_protocol: int | None = None) -> None:
         device.heard, device.missed_round = self._fleet.now, False
+        if device.other_protocol != other_protocol:
+            device.other_protocol = other_protocol
+            self._fleet.effects.devices.add(device.name)
         self.set_online(device, True)
+
+    def heard_in_other_protocol(self, name: str, version: int, *, leaving: bool) -> None:
+        """The device keeps its place and all that is known of it, until one side is upgraded."""
+        if leaving:
+            device = self._fleet.state.devices.get(name)
+            if device and device.other_protocol == version:  # Else it is an old agent's late will.
+                self.set_online(device, False)
+        elif device := self._record_for(name):
+            if device.release == m.RELEASE:  # It has gone over to another, which it cannot name.
+                device.release = None
+            self.heard(device, version)
 
     def set_online(self, device: DeviceRecord, online: bool) -> None:
         fleet = self._fleet
@@ -98,8 +109,15 @@ class Roster:
         if device.boot is not None:
             former.setdefault(device.boot, False)
         device.former_boots = dict(list(former.items())[-_BOOTS_KEPT:])
-        device.booted, device.release = fleet.now, hello.release or FIRST_RELEASE
+        device.booted, device.release = fleet.now, hello.release
         device.layout = hello.layout
+
+    def _record_for(self, name: str) -> DeviceRecord | None:
+        """The device's record, which is made if need be. None if the fleet is full."""
+        devices = self._fleet.state.devices
+        if name not in devices and self._make_room():
+            devices[name] = DeviceRecord(name)
+        return devices.get(name)
 
     def _make_room(self) -> bool:
         """A full fleet forgets the device that has been silent for longest."""

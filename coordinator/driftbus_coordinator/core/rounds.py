@@ -63,7 +63,7 @@ class Rounds:
         if cluster is None or cluster.id != request.cluster:
             return
         if request.version < cluster.version:
-            fleet.resend_model(device, request, cluster)
+            fleet.name_version(device, request, cluster)
         elif fleet.quarantined(name):
             return
         elif cluster.round is None:
@@ -101,7 +101,7 @@ class Rounds:
     def on_abstain(self, device: DeviceRecord, abstain: m.Abstain) -> None:
         device.idle = abstain.idle
         self.excuse(device, abstain)
-        if device.slow and device.counts_late and (cluster := self._fleet.resolve(device.cluster)):
+        if device.slow and (cluster := self._fleet.resolve(device.cluster)):
             self._receipt(device, abstain.seq, False, patience=cluster.patience)
 
     def excuse(self, device: DeviceRecord, answer: m.Abstain | m.Update) -> None:
@@ -137,12 +137,10 @@ class Rounds:
                 fleet.send(name, self._call(cluster, round))
 
     def _only_slow_left(self, cluster: Cluster, round: Round) -> bool:
-        """Whether the silent have let a second call pass too, and lose nothing by being late."""
+        """Whether the silent have let a second call pass too. They lose nothing by being late."""
         fleet = self._fleet
         called_twice = round.opened + 2 * fleet.spec.rounds.deadline / _CALLS
-        return fleet.now >= max(cluster.prompt_until[round.id], called_twice) and all(
-            fleet.state.devices[name].counts_late for name in round.silent
-        )
+        return fleet.now >= max(cluster.prompt_until[round.id], called_twice)
 
     def _is_open(self, cluster: Cluster, round_id: int) -> bool:
         return cluster.round is not None and cluster.round.id == round_id
@@ -157,7 +155,7 @@ class Rounds:
         return [
             d
             for d in members
-            if d.online
+            if d.reachable
             and not (d.missed_round or d.slow or fleet.quarantined(d.name) or fleet.behind(d))
         ]
 
@@ -198,9 +196,8 @@ class Rounds:
             busy = any(not member.idle for member in self._awaited(cluster) if member is not device)
             wait = m.LATE_HEARTBEATS * fleet.spec.rounds.heartbeat if busy else 0.0
             cluster.requested = min(cluster.requested, fleet.now + wait)
-        if device.counts_late:
-            update.late = True
-            self._receipt(device, update.seq, False, patience=cluster.patience)
+        update.late = True
+        self._receipt(device, update.seq, False, patience=cluster.patience)
 
     def _close(self, cluster: Cluster, round: Round) -> None:
         fleet, devices = self._fleet, self._fleet.state.devices

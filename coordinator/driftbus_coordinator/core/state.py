@@ -18,6 +18,7 @@ FIGURES = (
     "loss",
     "release",
     "layout",
+    "other_protocol",
     "cloned",
     "uncounted_since",
     "slow",
@@ -26,7 +27,6 @@ FIGURES = (
 )
 """What a device last said of itself. These JSON values are stored too, up to a minute late."""
 
-FIRST_RELEASE = "0.1.0"
 _REMEMBERED = 256
 
 V = TypeVar("V")
@@ -60,6 +60,8 @@ class DeviceRecord:
     loss: float | None = None
     release: str | None = None
     layout: int | None = None
+    other_protocol: int | None = None
+    """The version that its agent speaks, if not ours. Only its presence is known meanwhile."""
     cloned: float | None = None
     """When another agent's hello under this name was last refused."""
     uncounted_since: float | None = None
@@ -83,9 +85,9 @@ class DeviceRecord:
     """At its last answer, it had learned nothing for a while."""
 
     @property
-    def counts_late(self) -> bool:
-        """Whether its agent can wait for a late update to count, and fetches what it lacks."""
-        return self.release not in (None, FIRST_RELEASE)
+    def reachable(self) -> bool:
+        """Whether it can be expected to answer."""
+        return self.online and self.other_protocol is None
 
 
 @dataclass(slots=True)
@@ -118,7 +120,6 @@ class Cluster:
     requested: float = math.inf
     """From when a round is wanted."""
     last_round: float = -math.inf
-    published: float = -math.inf
     member_moments: MemberMoments | None = None
     """None until the first round after a founding, a rollback or a start."""
     late: dict[str, PendingUpdate] = field(default_factory=dict)

@@ -28,7 +28,8 @@ Item = dict[str, Any]
 NOTES = ("never_seen", "borrowing", "quarantined", "revoked", "failed")
 KINDS = (
     *("broker_lost", "undelivered", "input_stopped", "stuck", "missing", "out_of_range"),
-    *("deviates", "entered", "cloned", "offline", "labels_stopped", "behind", "uncounted"),
+    *("deviates", "entered", "cloned", "offline", "needs_upgrade", "labels_stopped"),
+    *("behind", "uncounted"),
     *NOTES,
 )
 """The most pressing first."""

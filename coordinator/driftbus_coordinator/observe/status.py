@@ -34,6 +34,8 @@ def condition_of(device: DeviceRecord, fleet: Fleet) -> str:
     if outage_since(fleet) is not None:
         return "unknown"
     state = state_of(device, fleet)
+    if state != "offline" and device.other_protocol is not None:
+        return "needs_upgrade"
     if state != "offline" and fleet.behind(device):
         return "behind"
     return "borrowing" if state == "adapting" and fleet.resolve(device.borrowed) else state
@@ -102,6 +104,7 @@ def describe_device(device: DeviceRecord, fleet: Fleet) -> dict[str, Any]:
         "release": device.release,
         "quarantined": fleet.quarantined(device.name),
         "behind": fleet.behind(device),
+        "needs_upgrade": device.other_protocol is not None,
         "uncounted_since": device.uncounted_since,
         "slow": device.slow,
         "failed": device.failed,

@@ -18,7 +18,13 @@ Json = dict[str, Any]
 SHOWN = 50
 _ATTENTION_LINES = 15
 _NAMED = 6
-_COLOURS = {"adapting": "yellow", "behind": "yellow", "offline": "red", "revoked": "red"}
+_COLOURS = {
+    "adapting": "yellow",
+    "behind": "yellow",
+    "needs_upgrade": "yellow",
+    "offline": "red",
+    "revoked": "red",
+}
 _HEADINGS = {"handled": "Being dealt with:", "note": "Worth knowing:"}
 
 

@@ -1,7 +1,7 @@
 """Carrying the stored clusters over to a changed spec, or refusing it."""
 
 from driftbus_coordinator.core.findings_loans import with_names
-from driftbus_coordinator.core.state import FIRST_RELEASE, FleetState
+from driftbus_coordinator.core.state import FleetState
 from driftbus_coordinator.storage.database import Database
 from driftbus_shared import codec, migration
 from driftbus_shared.errors import UserError
@@ -41,37 +41,23 @@ def convert(db: Database, old: FleetSpec, spec: FleetSpec) -> None:
     """Within a transaction. Every kept version is converted, so each can be rolled back to."""
     for key in list(db.execute("SELECT cluster, version FROM versions")):
         ((blob,),) = db.execute("SELECT model FROM versions WHERE cluster = ? AND version = ?", key)
-        model = migration.convert_model(codec.decode(blob, Model), old.data, spec)
+        model = migration.convert_model(codec.from_blob(blob, Model), old.data, spec)
         db.execute(
             "UPDATE versions SET model = ? WHERE cluster = ? AND version = ?",
-            (codec.encode(model), *key),
+            (codec.to_blob(model), *key),
         )
     for id, blob in list(db.execute("SELECT id, moments FROM clusters")):
-        moments = migration.convert_moments(codec.decode(blob, Moments), old.data, spec.data)
-        db.execute("UPDATE clusters SET moments = ? WHERE id = ?", (codec.encode(moments), id))
+        moments = migration.convert_moments(codec.from_blob(blob, Moments), old.data, spec.data)
+        db.execute("UPDATE clusters SET moments = ? WHERE id = ?", (codec.to_blob(moments), id))
 
 
 def remember(state: FleetState, old: FleetSpec | None, spec: FleetSpec) -> set[tuple[str, str]]:
-    """Keep the records of earlier specs up to date, and say which have changed.
-
-    An agent of the first release drops its model when it is shown other columns. So the spec that
-    it runs is kept, to be shown instead, for as long as the fleet has such an agent.
-    """
+    """Keep the records of earlier specs up to date, and say which have changed."""
     records, changed = state.records, _name_normals(state, old or spec)
-    was = records.get("spec", {}).get("released")
-    shown = FleetSpec.model_validate(was) if was else old
     if old:
         key = str(migration.fingerprint(old.data))
         records.setdefault("former spec", {})[key] = old.model_dump(mode="json")
         changed.add(("former spec", key))
-    if shown:
-        kept = records.setdefault("spec", {})
-        kept.pop("released", None)
-        if migration.needed(shown.data, spec.data) and any(
-            device.release in (None, FIRST_RELEASE) for device in state.devices.values()
-        ):
-            kept["released"] = shown.model_dump(mode="json")
-        changed.add(("spec", "released"))
     return changed
 
 

@@ -119,7 +119,9 @@ class Store:
         state = FleetState(epoch, serial, next_cluster, next_event, dict(json.loads(merged)))
         for id, version, moments, *rest in sorted(db.execute(f"SELECT {_CLUSTER} FROM clusters")):
             model = self.model(id, version)
-            state.clusters[id] = Cluster(id, version, model, codec.decode(moments, Moments), *rest)
+            state.clusters[id] = Cluster(
+                id, version, model, codec.from_blob(moments, Moments), *rest
+            )
         for device in map(_device, sorted(db.execute(f"SELECT {_DEVICE} FROM devices"))):
             state.devices[device.name] = device
             if device.cluster is not None:
@@ -150,7 +152,7 @@ class Store:
         query = "SELECT model FROM versions WHERE cluster = ? AND version = ?"
         with explaining(self.db):
             ((blob,),) = self.db.execute(query, (cluster, version))
-            return codec.decode(blob, Model)
+            return codec.from_blob(blob, Model)
 
     def records(self, table: Table[R]) -> dict[str, R]:
         """In the order of their keys."""
@@ -209,7 +211,7 @@ class Store:
             )
             db.executemany(
                 "INSERT INTO versions VALUES (?, ?, ?, ?, ?, ?, NULL, ?)",
-                [(*version[:-1], codec.encode(version.model)) for version in effects.versions],
+                [(*version[:-1], codec.to_blob(version.model)) for version in effects.versions],
             )
             db.executemany(
                 "UPDATE versions SET loss = ? WHERE cluster = ? AND version = ?",
@@ -261,7 +263,7 @@ class Store:
         c = cluster
         self.db.execute(
             _upsert("clusters", _CLUSTER),
-            (id, c.version, codec.encode(c.moments), c.loss, c.samples, c.rounds, c.used),
+            (id, c.version, codec.to_blob(c.moments), c.loss, c.samples, c.rounds, c.used),
         )
         self.db.execute(
             "DELETE FROM versions WHERE cluster = ? AND version <= ?",

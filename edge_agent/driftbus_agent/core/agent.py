@@ -219,7 +219,7 @@ class Agent:
         message = codec.decode(payload, kind)
         if levels[0] in ("clusters", "library") and levels[1] != str(vars(message)["cluster"]):
             raise BadMessage("misaddressed", f"{topic[:200]!r} carries another cluster's message")
-        if isinstance(message, m.Version) and message.layout not in (None, self._layout):
+        if isinstance(message, m.Version) and message.layout != self._layout:
             raise BadMessage("behind", "it is a model of another spec")
         for model in _models_in(message):
             if problem := model_problem(self.spec, model):
@@ -229,8 +229,8 @@ class Agent:
     def _handle(self, message: m.Message) -> None:
         if isinstance(message, m.Reply) and message.boot != self.outbox.boot:
             return
-        if isinstance(message, m.Spec) and message.current.fleet == self.spec.fleet:
-            self.published_spec = message.current
+        if isinstance(message, m.Spec) and message.spec.fleet == self.spec.fleet:
+            self.published_spec = message.spec
         match message:
             case m.Assignment():
                 self._on_assignment(message)

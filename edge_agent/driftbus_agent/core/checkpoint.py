@@ -1,8 +1,9 @@
 """What the agent's core needs to carry on after a restart."""
 
 import functools
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from driftbus_agent.core.interval import IntervalState
 from driftbus_agent.core.lifetime import Lifetime
@@ -17,6 +18,11 @@ from driftbus_shared.model import Model, model_problem
 from driftbus_shared.spec import DataSpec, FleetSpec
 
 
+def _with_layout(version: object) -> object:
+    """Release 0.1.0 stored none. `TaskState.under` sets the right one before a version is used."""
+    return {"layout": 0} | version if isinstance(version, dict) else version
+
+
 class TaskState(Frozen):
     """It holds no samples: replay memory and drift statistics fill again within a round or two."""
 
@@ -24,7 +30,7 @@ class TaskState(Frozen):
     cluster: Count | None = None
     live: Model
     catalog: Catalog
-    library: tuple[Version, ...] = ()
+    library: tuple[Annotated[Version, BeforeValidator(_with_layout)], ...] = ()
     personal: PolicyState = Field(default_factory=dict)
     lifetimes: tuple[tuple[Count, Lifetime], ...] | None = None
     """By cluster. None up to release 0.2.0."""

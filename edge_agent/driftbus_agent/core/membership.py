@@ -267,11 +267,6 @@ class DeviceMembership:
         if answer.initial:
             self._replace_live(Trainer(self.spec, self.backend, self.rng, answer.initial))
             self.live.set_free()
-        outbox.counts_late = answer.release is not None
-        if not outbox.counts_late:
-            outbox.slow = False
-            if self.rounds and self.rounds.offered is not None:
-                self.rounds.settle(counted=False)
 
     # How the standing changes
 

@@ -42,8 +42,6 @@ class Outbox:
         self.labels_still = False
         """Whether a regression's labels stand still, so that any loss would give them back."""
         self.welcomed = False
-        self.counts_late = False
-        """Whether the coordinator keeps an update that comes late."""
         self.slow = False
         """Whether the link is too slow to follow the cluster's rounds."""
         self.queue: list[Publication] = []

@@ -51,7 +51,7 @@ class Rewinder:
         self._spent = message.spent
         if isinstance(message, m.Assignment) and self._reached is None:
             self._reached = max(message.spent, message.rows)
-            self._unheard -= {finding.symptom for finding in message.findings or ()}
+            self._unheard -= {finding.symptom for finding in message.findings}
         asked, membership = self._asked, self._membership
         if membership and isinstance(asked, m.Hello) and asked.rewind and message.seq == asked.seq:
             membership.count_from(max(message.spent, asked.rewind.index))

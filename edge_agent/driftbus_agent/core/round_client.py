@@ -126,9 +126,7 @@ class RoundClient:
         """An update may have been cut off, so the next version no longer shows that it counted."""
         self._quiet_until = 0.0
         if self._offer and self._offer.state != "over":
-            self._offer.began = None
-            if self._outbox.counts_late:
-                self._offer.state = "late"
+            self._offer.began, self._offer.state = None, "late"
 
     def answer(self, call: m.Collect, willing: bool) -> None:
         """Answer a round's call, in the same words if it is repeated."""

@@ -131,7 +131,7 @@ class Doctor:
                 return "FAIL", f"{path} is for the fleet {self._spec.fleet}, not {config.fleet}"
         if self._published:
             try:
-                local, self._spec = self._spec, codec.decode(self._published, messages.Spec).current
+                local, self._spec = self._spec, codec.decode(self._published, messages.Spec).spec
             except codec.BadMessage as error:
                 return "FAIL", f"cannot use the coordinator's ({error}); run the same release"
             older = f"; it replaces the different one in {path}" if local != self._spec else ""

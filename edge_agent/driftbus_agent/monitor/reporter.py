@@ -1,7 +1,7 @@
 """When the device tells the coordinator of its health, and what it then says.
 
-A report is made anew for each try, so that its ages are true when it is sent. None is sent until a
-coordinator has shown, in its answer to `hello`, that it takes them. Findings that do not fit one
+A report is made anew for each try, so that its ages are true when it is sent. None is sent until
+the answer to `hello` has said which findings the coordinator holds. Findings that do not fit one
 message go in pages, each when the one before has been answered.
 """
 
@@ -60,7 +60,7 @@ class Reporter:
         if message.epoch != self._outbox.epoch:
             return
         match message:
-            case m.Assignment(findings=findings) if findings is not None:
+            case m.Assignment(welcome=True, findings=findings):
                 if not self._heard:
                     self._monitor.adopt(list(findings))
                 self._heard, self._delivered, self._due = True, -1, 0.0

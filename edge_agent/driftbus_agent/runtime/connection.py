@@ -94,7 +94,7 @@ async def fetch_spec(broker: BrokerSettings, fleet: str, device: str) -> FleetSp
         if message.topic != topic or not message.payload or arrived.done():
             return
         try:
-            spec = codec.decode(message.payload, Spec).current
+            spec = codec.decode(message.payload, Spec).spec
             if spec.fleet != fleet:
                 raise codec.BadMessage("misaddressed", f"it is the spec of fleet {spec.fleet}")
             arrived.set_result(spec)

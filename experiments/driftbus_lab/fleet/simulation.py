@@ -163,6 +163,7 @@ class Simulation:
                 version=new.version,
                 model=new.model,
                 loss=cluster.loss if cluster else None,
+                layout=self.coordinator.core.fleet.layout,
             )
             self.record.versions.append(version)
         self.record.events += effects.events

@@ -44,10 +44,11 @@ def _summary(device: DeviceRecord, fleet: Fleet) -> str:
 def _sensors(
     device: DeviceRecord, fleet: Fleet, lasting: list[FindingView]
 ) -> list[dict[str, Any]]:
-    """Nothing is known of a silent device's sensors, or of one whose agent reports no findings."""
+    """Nothing is known of the sensors of a device that cannot report."""
     data, kinds = fleet.spec.data, {view.last["column"]: view.last["kind"] for view in lasting}
-    heard = status.condition_of(device, fleet) not in ("offline", "unknown", "revoked")
-    usual = "as expected" if heard and device.counts_late and None not in kinds else "unknown"
+    silent = ("offline", "unknown", "revoked", "needs_upgrade")
+    heard = status.condition_of(device, fleet) not in silent
+    usual = "as expected" if heard and None not in kinds else "unknown"
     columns = sorted((*data.features, data.target), key=lambda name: name not in kinds)[:_SENSORS]
     states = {name: _STATES.get(kind, kind) for name, kind in kinds.items()}
     if device.loss is None:

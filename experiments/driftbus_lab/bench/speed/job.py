@@ -7,6 +7,7 @@ import numpy as np
 from driftbus_shared import messages as m
 from driftbus_shared import privacy, scaling
 from driftbus_shared.config import parse
+from driftbus_shared.migration import fingerprint
 from driftbus_shared.model import Array, Model, for_wire, initial_weights
 from driftbus_shared.spec import FleetSpec
 
@@ -38,6 +39,10 @@ def untrained(spec: FleetSpec) -> Model:
     rng = np.random.default_rng(0)
     scale = scaling.scaling_for(spec, scaling.measure(spec, *draw(rng, 1000)))
     return Model(weights=initial_weights(spec, rng), scaling=scale)
+
+
+def hello_fields(spec: FleetSpec) -> dict[str, object]:
+    return {"stream": 1, "release": m.RELEASE, "layout": fingerprint(spec.data)}
 
 
 def update_fields(spec: FleetSpec, rng: np.random.Generator, base: int) -> dict[str, object]:

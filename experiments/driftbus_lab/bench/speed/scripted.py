@@ -7,7 +7,7 @@ import numpy as np
 
 from driftbus_agent.core.outbox import Outbox
 from driftbus_lab.bench.speed.crowd import crowd_spec
-from driftbus_lab.bench.speed.job import CLUSTER, update_fields
+from driftbus_lab.bench.speed.job import CLUSTER, hello_fields, update_fields
 from driftbus_lab.bench.speed.worker import Start, obey
 from driftbus_shared import codec
 from driftbus_shared import messages as m
@@ -36,7 +36,7 @@ class _Member:
         return self.outbox.publication(self.outbox.make(kind, **fields))
 
     def _hello(self) -> None:
-        self.link.publish(self.say(m.Hello, stream=1))
+        self.link.publish(self.say(m.Hello, **hello_fields(self._crowd.spec)))
 
     def _hear(self, message: Publication) -> None:
         if message.topic.endswith("assignment"):

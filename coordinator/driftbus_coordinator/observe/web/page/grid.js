@@ -88,7 +88,7 @@ function drawAlarm(pen, x, { y, height }, large) {
 function drawLabels(pen, scale, { device, y, height }) {
   const middle = y + height / 2 + 1;
   write(pen, shortened(pen, device.name, scale.left - 11), scale.left - 10, middle, "right", shade("ink"));
-  const word = device.condition === "member" ? device.needs && "needs you" : device.condition;
+  const word = device.condition === "member" ? device.needs && "needs you" : device.condition.replace("needs_", "");
   if (word) write(pen, word, scale.right + 8, middle, "left", shade(device.needs ? "bad" : "warn"));
 }
 

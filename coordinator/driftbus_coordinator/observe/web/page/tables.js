@@ -64,7 +64,7 @@ export function showDevices(view) {
     element(
       "td", "wrap",
       ...(device.cluster ?? device.borrowed ? [chip(view, device.cluster ?? device.borrowed)] : []),
-      ...(device.condition === "member" ? [] : [element("span", `state ${device.condition}`, device.condition)]),
+      ...(device.condition === "member" ? [] : [element("span", `state ${device.condition}`, device.condition.replace("_", " "))]),
       ...(device.quarantined ? [element("span", "state adapting", "in quarantine")] : []),
       ...(device.needs && device.state !== "offline" ? [element("span", "state bad", device.needs)] : []),
     ),
