@@ -11,7 +11,7 @@ from typing_extensions import TypedDict  # Before Python 3.12, pydantic can chec
 
 from driftbus_shared.findings import Finding, Kind, Seconds
 from driftbus_shared.messages import Count
-from driftbus_shared.sentences import finding_text
+from driftbus_shared.sentences import advice, finding_text
 from driftbus_shared.spec import Name
 
 
@@ -73,6 +73,12 @@ class FindingView(NamedTuple):
         """Those that it is about."""
         device = self.first["device"]
         return [device] if device else self.first.get("devices", [])
+
+    @property
+    def advice(self) -> str:
+        """What to do about it. Empty once it is over."""
+        kind, column, device = self.last["kind"], self.last["column"], self.last["device"]
+        return advice(kind, column, fleet=device is None) if self.is_open else ""
 
 
 def pair(events: Iterable[Mapping[str, Any]]) -> list[FindingView]:

@@ -1,12 +1,11 @@
 """The benchmark draws its faults from the seed, and credits only a finding that fits."""
 
-import math
-
 import numpy as np
 
 from driftbus_lab.bench.findings import faults
-from driftbus_lab.bench.findings.told import Told, by_fleet
+from driftbus_lab.bench.findings.parts import findings_of
 from driftbus_lab.plan import Plan
+from driftbus_shared.finding_events import pair
 from tests.health.kit import pump, spec, stream
 
 
@@ -27,19 +26,20 @@ def test_the_seed_draws_kind_column_size_and_time():
 def test_injected_faults_are_found_and_the_control_finds_none():
     plan, random = fleet(5), np.random.default_rng(0)
     drawn = faults.draw(plan, faults.PLAIN[:4], random)
-    told, control = by_fleet(faults.inject(plan, drawn, random)), by_fleet(plan)
-    assert all(fault.finding(told) and not fault.finding(control) for fault in drawn)
+    found, control = findings_of(faults.inject(plan, drawn, random)), findings_of(plan)
+    assert all(fault.finding(found) and not fault.finding(control) for fault in drawn)
 
 
 def test_another_column_device_or_time_is_no_find():
     fault = faults.Fault("d0", "stuck", "flow", 100, 300, 1.0, 1)
-    right = Told(("d0",), "stuck", "flow", 150, math.inf, 100, None)
-    assert fault.finding([right]) == right
+    right = {"type": "finding", "finding": 1, "state": "open", "index": 150}
+    right |= {"device": "d0", "kind": "stuck", "column": "flow"}
+    assert fault.finding(pair([right])).first == right
     wrong = [
         {"column": "speed"},
-        {"devices": ("d1",)},
-        {"start": 99},
-        {"start": 301},
+        {"device": "d1"},
+        {"index": 99},
+        {"index": 301},
         {"kind": "missing"},
     ]
-    assert not fault.finding([right._replace(**change) for change in wrong])
+    assert not any(fault.finding(pair([right | change])) for change in wrong)

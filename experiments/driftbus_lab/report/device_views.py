@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftbus_lab.report.attention import Concern
 from driftbus_lab.report.axis import Axis
-from driftbus_lab.report.findings import Spell, spells
+from driftbus_lab.report.findings import FindingSpan, finding_spans
 from driftbus_lab.report.moves import story
+from driftbus_lab.report.ranking import Concern
 from driftbus_lab.report.timeline import stays
 from driftbus_lab.run_folder.run import Run
 from driftbus_lab.scoring.prediction import binned_errors, quality
@@ -58,9 +58,9 @@ class DeviceView(NamedTuple):
 def device_views(run: Run, names: Sequence[str], found: Sequence[Concern]) -> Iterator[DeviceView]:
     whole, concerns = Axis.of(run), {concern.device: concern for concern in found}
     findings, moves = defaultdict(list), defaultdict(list)
-    for spell in spells(run):
-        for device in spell.devices:
-            findings[device].append(spell)
+    for span in finding_spans(run):
+        for device in span.view.devices:
+            findings[device].append(span)
     for move in story(run):
         moves[move.device].append((move.when, move.text, move.figures))
     for name in names:
@@ -78,7 +78,7 @@ def device_views(run: Run, names: Sequence[str], found: Sequence[Concern]) -> It
                 if cluster >= 0
             ],
             sensors=list(_sensors(run, axis, own)),
-            findings=[f"{spell.text}, {spell.when(axis)}." for spell in own[-_NEWEST:]],
+            findings=[f"{span.text(axis)}." for span in own[-_NEWEST:]],
             moves=moves[name][-_NEWEST:],
         )
 
@@ -120,14 +120,14 @@ def _error_line(run: Run, name: str, axis: Axis) -> tuple[str, str]:
     return "".join(steps), run.wording.error(top)
 
 
-def _sensors(run: Run, axis: Axis, own: Sequence[Spell]) -> Iterator[Lane]:
+def _sensors(run: Run, axis: Axis, own: Sequence[FindingSpan]) -> Iterator[Lane]:
     """Every column of the spec. A finding without a column is about the input as a whole."""
     columns = [*run.data.get("features", ()), *filter(None, [run.data.get("target")])]
-    by_column: dict[str | None, list[Spell]] = {column: [] for column in columns}
-    for spell in own:
-        by_column.setdefault(spell.column, []).append(spell)
+    by_column: dict[str | None, list[FindingSpan]] = {column: [] for column in columns}
+    for span in own:
+        by_column.setdefault(span.view.last["column"], []).append(span)
     for column, found in by_column.items():
-        lasting = [spell.kind.replace("_", " ") for spell in found if spell.open]
+        lasting = [s.view.last["kind"].replace("_", " ") for s in found if s.view.is_open]
         state = ", ".join(lasting) or ("fine again" if found else "fine")
-        bars = [_bar(axis, s.start, s.end, f"{s.text}, {s.when(axis)}") for s in found]
+        bars = [_bar(axis, s.start, s.end, s.text(axis)) for s in found]
         yield Lane(column or "the input", state, bool(lasting), bars)

@@ -2,56 +2,36 @@
 
 from typing import NamedTuple
 
-from driftbus_lab.plan import Event
 from driftbus_lab.report.axis import Axis
 from driftbus_lab.report.table import Column, Table
 from driftbus_lab.run_folder.run import Run
+from driftbus_shared.finding_events import FindingView, pair
 
 
-class Spell(NamedTuple):
-    """One without a `device` is the fleet's, and was seen on `devices`.
+class FindingSpan(NamedTuple):
+    """Where a finding lies on the report's axis. One that is open ends where the data does."""
 
-    One that is still `open` ends where the data does.
-    """
-
-    device: str | None
-    devices: tuple[str, ...]
-    kind: str
-    column: str | None
-    text: str
+    view: FindingView
     start: float
     end: float
-    open: bool
 
-    def when(self, axis: Axis) -> str:
-        if self.open:
-            return f"since {axis.text(self.start)}"
-        return f"for {axis.length(self.end - self.start)} from {axis.text(self.start)}"
+    def text(self, axis: Axis) -> str:
+        length = "since" if self.view.is_open else f"for {axis.length(self.end - self.start)} from"
+        return f"{self.view.last['text']}, {length} {axis.text(self.start)}"
 
 
-def spells(run: Run) -> list[Spell]:
+def finding_spans(run: Run) -> list[FindingSpan]:
     """In the order in which they began."""
     axis = Axis.of(run)
-    ends: dict[str | None, float] = {
-        None: axis.span[1],
-        **{name: axis.only(name).span[1] for name in axis.lengths},
-    }
-    newest: dict[int, Event] = {
-        event["finding"]: event
-        for event in run.record.events
-        if event["type"] == "finding" and event.get("device") in ends
-    }
-    found = []
-    for event in newest.values():
-        device, is_open = event.get("device"), event["state"] == "open"
-        start, end = (
-            event[k] for k in (("since", "at") if axis.times else ("since_index", "index"))
-        )
-        end = max(end, ends[device]) if is_open else end
-        devices = (device,) if device else tuple(event.get("devices", ()))
-        kind, column, text = event["kind"], event.get("column"), event["text"]
-        found.append(Spell(device, devices, kind, column, text, start, end, is_open))
-    return sorted(found, key=lambda spell: spell.start)
+    ends: dict[str | None, float] = {name: axis.only(name).span[1] for name in axis.lengths}
+    ends[None] = axis.span[1]
+    spans = []
+    for view in pair(run.record.events):
+        e = view.last
+        if (device := e["device"]) in ends:
+            start, end = (e["since"], e["at"]) if axis.times else (e["since_index"], e["index"])
+            spans.append(FindingSpan(view, start, max(end, ends[device]) if view.is_open else end))
+    return sorted(spans, key=lambda span: span.start)
 
 
 def findings_table(run: Run) -> Table:
@@ -66,11 +46,11 @@ def findings_table(run: Run) -> Table:
     ]
     rows = [
         [
-            spell.device or "the fleet",
-            axis.text(spell.start),
-            "still open" if spell.open else axis.text(spell.end),
-            *(spell.kind, spell.column, spell.text),
+            view.last["device"] or "the fleet",
+            axis.text(start),
+            "still open" if view.is_open else axis.text(end),
+            *(view.last["kind"], view.last["column"], view.last["text"]),
         ]
-        for spell in sorted(spells(run), key=lambda spell: not spell.open)
+        for view, start, end in sorted(finding_spans(run), key=lambda span: not span.view.is_open)
     ]
     return Table("findings", "Each finding", "", columns, rows)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from driftbus_lab.report.attention import Concern, device_errors, last_cluster
 from driftbus_lab.report.page import Headline, flatten
+from driftbus_lab.report.ranking import Concern, device_errors, last_cluster
 from driftbus_lab.report.table import AMOUNT, COUNT, RATE, SAMPLES, SHARE, Column, Table, show
 from driftbus_lab.run_folder.run import Run
 from driftbus_lab.scoring.detection import alarms_of

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftbus_lab.compare.names import ALONE, CENTRAL
-from driftbus_lab.report.attention import Concern, concerns, device_errors
+from driftbus_lab.report.ranking import Concern, concerns, device_errors
 from driftbus_lab.run_folder.run import Run
 from driftbus_lab.scoring.comparison import MARGIN, Comparison, Contender
 from driftbus_lab.scoring.prediction import errors

@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 from driftbus_lab.plan import NO_CLUSTER, Trace
 from driftbus_lab.report import canvas
 from driftbus_lab.report.axis import Axis
-from driftbus_lab.report.findings import spells
+from driftbus_lab.report.findings import finding_spans
 from driftbus_lab.report.table import COUNT, Column, Table
 from driftbus_lab.run_folder.run import Run
 from driftbus_lab.scoring import reached_drifts
@@ -91,8 +91,8 @@ def timeline_plot(run: Run) -> Figure | None:
                 )
             entries.append((style, name))
     rows = {name: row for row, name in enumerate(devices)}
-    if found := [spell for spell in spells(run) if spell.device in rows]:
-        y = [rows[spell.device or ""] + _BOTTOM + 0.09 for spell in found]
+    if found := [span for span in finding_spans(run) if span.view.last["device"] in rows]:
+        y = [rows[span.view.devices[0]] + _BOTTOM + 0.09 for span in found]
         axes.hlines(y, [s.start for s in found], [s.end for s in found], canvas.RED, lw=2.5)
         entries.append((Line2D([], [], color=canvas.RED, lw=2.5), "Finding"))
     canvas.device_axis(axes, devices)

@@ -5,15 +5,15 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, RootModel, ValidationError
 
 from driftbus_lab.plan import Event
 from driftbus_lab.run_folder.logs import Note, Skipped, lines
 from driftbus_shared.config import Frozen, explain
 from driftbus_shared.errors import UserError, unknown
-from driftbus_shared.findings import Seconds
+from driftbus_shared.finding_events import FindingEvent
 from driftbus_shared.messages import Count, Reason, Span
 from driftbus_shared.spec import Name
 
@@ -58,21 +58,7 @@ class _Aggregation(_Event):
     members: tuple[Name, ...] = ()
 
 
-class _Finding(_Event):
-    finding: Count
-    state: Literal["open", "closed"]
-    device: Name | None = None
-    devices: tuple[Name, ...] = ()
-    kind: str
-    column: str | None = None
-    text: str
-    index: Count
-    since_index: Count
-    at: Seconds
-    since: Seconds
-
-
-_SHAPES: dict[str, type[_Event]] = {
+_SHAPES: dict[str, type[BaseModel]] = {
     "drift": _Alarm,
     "stable": _Alarm,
     "joined": _OfCluster,
@@ -81,7 +67,7 @@ _SHAPES: dict[str, type[_Event]] = {
     "rolled_back": _OfCluster,
     "merged": _Merge,
     "aggregation": _Aggregation,
-    "finding": _Finding,
+    "finding": RootModel[FindingEvent],
 }
 
 

@@ -21,11 +21,10 @@ def command(path: Path, parts: tuple[str, ...], seed: int, seeds: int, sensitivi
     """
     from driftbus_lab.bench._targets import Scorecard
     from driftbus_lab.bench.findings.parts import Bench
-    from driftbus_lab.bench.findings.told import by_fleet
     from driftbus_shared.spec import HealthSpec
 
     card, health = Scorecard(), HealthSpec(sensitivity=sensitivity)
-    bench = Bench(path, range(seed, seed + seeds), health, by_fleet, card)
+    bench = Bench(path, range(seed, seed + seeds), health, card)
     for part in dict.fromkeys(parts or PARTS):
         getattr(bench, part)()
     card.close()

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftbus_lab.bench.findings.told import Told
 from driftbus_lab.plan import Plan, Stream
+from driftbus_shared.finding_events import FindingView
 from driftbus_shared.model import Array
 
 PLAIN = ("missing", "stuck", "out_of_range", "labels_stopped", "input_stopped")
@@ -36,18 +36,18 @@ class Fault(NamedTuple):
     size: float
     ramp: int
 
-    def finding(self, told: Sequence[Told]) -> Told | None:
+    def finding(self, findings: Sequence[FindingView]) -> FindingView | None:
         """The first that opens on the device while the fault lasts, and is of a kind that fits."""
         kind = "deviates" if self.kind in SUBTLE else self.kind
         fitting = [
             one
-            for one in told
+            for one in findings
             if self.device in one.devices
-            and self.start <= one.start <= self.end
-            and (one.kind == kind or (kind == "deviates" and one.kind == "stuck"))
-            and (kind == "deviates" or one.column == self.column)
+            and self.start <= one.first["index"] <= self.end
+            and (one.first["kind"] == kind or (kind == "deviates" and one.first["kind"] == "stuck"))
+            and (kind == "deviates" or one.first["column"] == self.column)
         ]
-        return min(fitting, key=lambda one: one.start, default=None)
+        return min(fitting, key=lambda one: one.first["index"], default=None)
 
 
 def with_ranges(plan: Plan) -> Plan:

@@ -1,6 +1,6 @@
 """What is measured, and the targets. Each public method of `Bench` is one `--part`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,9 +9,10 @@ import numpy as np
 from driftbus_lab.bench._targets import Scorecard
 from driftbus_lab.bench.findings import faults, scores
 from driftbus_lab.bench.findings.faults import Fault
-from driftbus_lab.bench.findings.told import Told
 from driftbus_lab.bench.real.datasets import load_plan
+from driftbus_lab.fleet import run_fleet
 from driftbus_lab.plan import Plan
+from driftbus_shared.finding_events import FindingView, pair
 from driftbus_shared.spec import HealthSpec
 
 _PLAIN_SETS = ("pv_india", "bmw_i3", "load_covid")
@@ -19,14 +20,17 @@ _UNCHANGED_SETS = ("pv_india", "trucks", "bmw_i3")
 _ROWS_PER_FINDING = 5000
 
 
+def findings_of(plan: Plan) -> list[FindingView]:
+    return pair(run_fleet(plan, "memory").events)
+
+
 @dataclass
 class Bench:
-    """`watch` gives the findings of a plan. Counts are summed over the `seeds`, or averaged."""
+    """Counts are summed over the `seeds`, or averaged."""
 
     folder: Path
     seeds: Sequence[int]
     health: HealthSpec
-    watch: Callable[[Plan], list[Told]]
     card: Scorecard
 
     def plain(self) -> None:
@@ -35,7 +39,7 @@ class Bench:
             plan = faults.with_ranges(self._plan(name))
             timed = all(stream.time is not None for stream in plan.streams.values())
             kinds = [kind for kind in faults.PLAIN if timed or kind != "input_stopped"]
-            found, chance = self._inject(plan, kinds, self.watch(plan))
+            found, chance = self._inject(plan, kinds, findings_of(plan))
             self._share(
                 f"{name}: plain faults found, right column", [bool(t) for _, t in found], 0.95
             )
@@ -43,13 +47,13 @@ class Bench:
 
     def subtle(self) -> None:
         plan = self._plan("pv_india")
-        control = self.watch(plan)
+        control = findings_of(plan)
         found, chance = self._inject(plan, faults.SUBTLE, control)
-        shifts = [(fault, told) for fault, told in found if fault.kind != "noise"]
+        shifts = [(fault, hit) for fault, hit in found if fault.kind != "noise"]
         self._share("pv_india: offsets, gains and ramps found", [bool(t) for _, t in shifts], 0.9)
-        right = [bool(told and told.column == fault.column) for fault, told in shifts]
+        right = [bool(hit and hit.first["column"] == fault.column) for fault, hit in shifts]
         self._share("pv_india: those with the right column", right, 0.8)
-        noises = [bool(told) for fault, told in found if fault.kind == "noise"]
+        noises = [bool(hit) for fault, hit in found if fault.kind == "noise"]
         self.card.add("pv_india: added noise found", f"{sum(noises)} of {len(noises)}")
         self.card.add("pv_india: the same without the fault", f"{chance} of {len(found)}")
         rows = sum(len(stream.y) for stream in plan.streams.values())
@@ -59,7 +63,7 @@ class Bench:
         self.card.add(title, str(count), f"<= {allowed}", count <= allowed)
 
     def asd(self) -> None:
-        runs = [scores.asd(self.folder / "asd", told) for told in self._runs("asd")]
+        runs = [scores.asd(self.folder / "asd", findings) for findings in self._runs("asd")]
         count, found, named, others = np.mean(runs, axis=0).tolist()
         self.card.add(
             "asd: events found", f"{found:.3g} of {count:g}", ">= 50%", 2 * found >= count
@@ -76,8 +80,8 @@ class Bench:
         plan, runs = self._plan("skab"), []
         for seed in self.seeds:
             alone = (replace(plan, streams=dict([one]), seed=seed) for one in plan.streams.items())
-            told = [finding for one in alone for finding in self.watch(one)]
-            runs.append(scores.skab(self.folder / "skab", plan, told))
+            findings = [finding for one in alone for finding in findings_of(one)]
+            runs.append(scores.skab(self.folder / "skab", plan, findings))
         f1, false, missed = np.mean(runs, axis=0).tolist()
         self.card.add("skab: F1", f"{f1:.3f}", "> 0.78", f1 > 0.78)
         self.card.add("skab: false alarms", f"{false:.1%}", "<= 20%", false <= 0.2)
@@ -85,7 +89,7 @@ class Bench:
 
     def lockdown(self) -> None:
         plan, folder = self._plan("load_covid"), self.folder / "load_covid"
-        runs = [scores.lockdown(folder, plan, told) for told in self._runs("load_covid")]
+        runs = [scores.lockdown(folder, plan, findings) for findings in self._runs("load_covid")]
         regions, found, earlier, on_inputs = np.mean(runs, axis=0).tolist()
         title = "load_covid: regions with a finding at the onset"
         self.card.add(title, f"{found:.3g} of {regions:g}", ">= 5", found >= 5)
@@ -96,29 +100,32 @@ class Bench:
         """Nothing is known to be wrong in these logs, so each finding is taken to be false."""
         for name in _UNCHANGED_SETS:
             plan = self._plan(name)
-            told, rows = self.watch(plan), sum(len(stream.y) for stream in plan.streams.values())
+            findings, rows = (
+                findings_of(plan),
+                sum(len(stream.y) for stream in plan.streams.values()),
+            )
             if name == "pv_india":
-                told = scores.outside_outages(self.folder / name, told)
-            self.card.add(f"{name}: findings in {rows:,} unchanged rows", str(len(told)))
+                findings = scores.outside_outages(self.folder / name, findings)
+            self.card.add(f"{name}: findings in {rows:,} unchanged rows", str(len(findings)))
 
     def _plan(self, name: str) -> Plan:
         plan = load_plan(self.folder, name, self.seeds[0])
         return replace(plan, spec=plan.spec.model_copy(update={"health": self.health}))
 
-    def _runs(self, name: str) -> list[list[Told]]:
+    def _runs(self, name: str) -> list[list[FindingView]]:
         plan = self._plan(name)
-        return [self.watch(replace(plan, seed=seed)) for seed in self.seeds]
+        return [findings_of(replace(plan, seed=seed)) for seed in self.seeds]
 
     def _inject(
-        self, plan: Plan, kinds: Sequence[str], control: list[Told]
-    ) -> tuple[list[tuple[Fault, Told | None]], int]:
+        self, plan: Plan, kinds: Sequence[str], control: list[FindingView]
+    ) -> tuple[list[tuple[Fault, FindingView | None]], int]:
         """Each fault with its finding, and how many the run without faults would have found."""
         found = []
         for seed in self.seeds:
             random = np.random.default_rng(seed)
             drawn = faults.draw(plan, kinds, random)
-            told = self.watch(replace(faults.inject(plan, drawn, random), seed=seed))
-            found += [(fault, fault.finding(told)) for fault in drawn]
+            findings = findings_of(replace(faults.inject(plan, drawn, random), seed=seed))
+            found += [(fault, fault.finding(findings)) for fault in drawn]
         return found, sum(bool(fault.finding(control)) for fault, _ in found)
 
     def _share(self, title: str, hits: list[bool], least: float) -> None:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from driftbus_lab.plan import Trace
 from driftbus_lab.report.axis import Axis
-from driftbus_lab.report.findings import Spell, spells
+from driftbus_lab.report.findings import FindingSpan, finding_spans
 from driftbus_lab.run_folder.run import Run
 from driftbus_lab.scoring.prediction import NOT_LOGGED, quality
-from driftbus_shared.sentences import advice, count_text
+from driftbus_shared.sentences import count_text
 from driftbus_shared.spec import MIN_SAMPLES
 
 STANDS_OUT = 1.5
@@ -34,7 +34,7 @@ def last_cluster(trace: Trace) -> int | None:
 
 
 def device_errors(run: Run) -> dict[str, float]:
-    """Largest first, of the devices with enough labels to tell."""
+    """Largest first, of the devices with enough labels to judge."""
     scored = {name: quality([trace], run.scores.task) for name, trace in run.record.traces.items()}
     errors = {n: q.error for n, q in scored.items() if q.labelled >= MIN_SAMPLES and q.error}
     return dict(sorted(errors.items(), key=lambda item: -item[1]))
@@ -43,28 +43,27 @@ def device_errors(run: Run) -> dict[str, float]:
 def concerns(run: Run) -> list[Concern]:
     """At most one for each device, the most pressing first."""
     axis, found = Axis.of(run), defaultdict(list)
-    for spell in spells(run):
-        found[spell.device].append(spell)
-    told = {device: _of_findings(device, own, axis) for device, own in found.items()}
+    for span in finding_spans(run):
+        found[span.view.last["device"]].append(span)
+    by_device = {device: _of_findings(device, own, axis) for device, own in found.items()}
     for large in _of_errors(run, device_errors(run)):
-        if earlier := told.get(large.device):
+        if earlier := by_device.get(large.device):
             large = earlier._replace(
                 text=f"{earlier.text} {large.text}", weight=earlier.weight + large.weight
             )
-        told[large.device] = large
-    return sorted(told.values(), key=lambda concern: (not concern.open, -concern.weight))
+        by_device[large.device] = large
+    return sorted(by_device.values(), key=lambda concern: (not concern.open, -concern.weight))
 
 
-def _of_findings(device: str | None, own: Sequence[Spell], axis: Axis) -> Concern:
+def _of_findings(device: str | None, own: Sequence[FindingSpan], axis: Axis) -> Concern:
     """It weighs the share of the device's time that its findings took."""
     low, high = (axis.only(device) if device else axis).span
-    worst = max(own, key=lambda spell: (spell.open, spell.end - spell.start))
-    text = f"{worst.text}, {worst.when(axis)}." + " That is over." * (not worst.open)
+    worst = max(own, key=lambda span: (span.view.is_open, span.end - span.start))
+    text = f"{worst.text(axis)}." + " That is over." * (not worst.view.is_open)
     if len(own) > 1:
         text += f" It had {count_text(len(own) - 1, 'other finding')}."
-    share = sum(spell.end - spell.start for spell in own) / (high - low)
-    todo = advice(worst.kind, worst.column, fleet=device is None) if worst.open else ""
-    return Concern(device, text, todo, worst.open, share)
+    share = sum(span.end - span.start for span in own) / (high - low)
+    return Concern(device, text, worst.view.advice, worst.view.is_open, share)
 
 
 def _of_errors(run: Run, errors: Mapping[str, float]) -> Iterator[Concern]:
