@@ -11,8 +11,8 @@ from pydantic import Field, StringConstraints, model_validator
 from driftbus_shared.config import Frozen
 from driftbus_shared.findings import Findings, Normals, Symptom, Symptoms
 from driftbus_shared.model import Model, Tensor
-from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import FleetSpec
+from driftbus_shared.sums import UnnamedSums
 
 RELEASE = "0.3.0"
 MAX_CLUSTERS = 1024
@@ -168,7 +168,7 @@ class Found(Report):
 
     kind = "found"
     model: Model
-    moments: Moments
+    moments: UnnamedSums
     span: Span
     loss: Loss | None = None
     tested: ClusterIds = ()
@@ -201,7 +201,7 @@ class Update(Up):
     base: Count
     delta: dict[str, Tensor]
     span: Span
-    moments: Moments
+    moments: UnnamedSums
     scores: tuple[Score, ...] = Field((), max_length=65)
 
 

@@ -12,13 +12,11 @@ import numpy as np
 
 from driftbus_shared import scaling
 from driftbus_shared.model import Array, Model
-from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import DataSpec, FleetSpec, ModelInput, Scaling
+from driftbus_shared.sums import LARGEST
 
 _HANDICAP = 5.0
 """An added class's logit starts this far below the mean of the others: under 0.4% probability."""
-_TRUST = 1000
-"""Converted moments weigh as at most this many samples, so that an added input's soon settle."""
 
 
 def fingerprint(data: DataSpec) -> int:
@@ -90,19 +88,9 @@ def convert_model(model: Model, old: DataSpec, spec: FleetSpec) -> Model:
 def convert_scaling(was: Scaling, old: DataSpec, spec: FleetSpec) -> Scaling:
     """Until an added input has been measured, its scale is so large that it is 0 to the model."""
     sources, start = _sources(old, spec.data), scaling.starting_scaling(spec)
-    unknown = (scaling.LARGEST,) * len(sources) if spec.rescales else start.scale
+    unknown = (LARGEST,) * len(sources) if spec.rescales else start.scale
     mean, scale = _arranged(was.mean, sources, start.mean), _arranged(was.scale, sources, unknown)
     return was.model_copy(update={"mean": mean, "scale": scale})
-
-
-def convert_moments(moments: Moments, old: DataSpec, new: DataSpec) -> Moments:
-    """An added input is `scaling.UNMEASURED`."""
-    sources = _sources(old, new) + [old.inputs] * (new.task == "regression")
-    return Moments(
-        count=min(moments.count, _TRUST),
-        mean=_arranged(moments.mean, sources, [0.0] * len(sources)),
-        variance=_arranged(moments.variance, sources, [scaling.UNMEASURED] * len(sources)),
-    )
 
 
 def _sources(old: DataSpec, new: DataSpec) -> list[int]:

@@ -10,8 +10,8 @@ import numpy as np
 from driftbus_shared import scaling
 from driftbus_shared.messages import Reason
 from driftbus_shared.model import Array, Model
-from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import FleetSpec, Scaling, Task
+from driftbus_shared.sums import LARGEST, Sums
 
 _STEPS_PER_SPREAD = 4
 _STEPS_PER_SIZE = 8
@@ -30,7 +30,7 @@ def jitter(mean: Array) -> Array:
     however small its unit makes the numbers.
     """
     size = np.abs(mean)
-    return np.asarray(np.maximum(1e-5 * size, np.clip(size / 30, 1 / scaling.LARGEST, 3e-4)))
+    return np.asarray(np.maximum(1e-5 * size, np.clip(size / 30, 1 / LARGEST, 3e-4)))
 
 
 def still(mean: Array, spread: Array) -> Array:
@@ -43,7 +43,7 @@ def labels_still(labels: Array) -> bool:
     Any loss on them is that value's distance from a model's answer, so none may be sent.
     """
     outer = len(labels) // 20
-    inner = np.sort(labels.clip(-scaling.LARGEST, scaling.LARGEST))[outer : len(labels) - outer]
+    inner = np.sort(labels.clip(-LARGEST, LARGEST))[outer : len(labels) - outer]
     return bool(still(inner.mean(), inner.std()))
 
 
@@ -85,25 +85,34 @@ def _power_of_two(at_most: Array) -> Array:
     return np.asarray(np.exp2(np.floor(np.log2(at_most))))
 
 
-def blur_moments(exact: Moments) -> Moments:
-    mean, spread = blur(np.array(exact.mean), np.sqrt(exact.variance))
-    return Moments(count=exact.count, mean=mean.tolist(), variance=(spread**2).tolist())
+def blur_sums(exact: Sums) -> Sums:
+    """With means and spreads rounded by `blur`. Columns that vary keep their correlations."""
+    was = np.sqrt(exact.variance)
+    mean, spread = blur(exact.mean, was)
+    blurred = Sums.from_variance(exact.columns, exact.count, mean, spread**2)
+    if not exact.products:
+        return blurred
+    was = np.where(spread > 0, was, np.inf)
+    correlation = exact.covariance / was / was[:, None]
+    root = np.sqrt(blurred.scatter)
+    scatter = correlation * np.outer(root, root) + 0.0  # A -0.0 would give a still column's sign.
+    np.fill_diagonal(scatter, blurred.scatter)
+    return blurred.model_copy(update={"scatter": scatter})
 
 
-def blurred_scaling(spec: FleetSpec, exact: Moments) -> Scaling:
+def blurred_scaling(spec: FleetSpec, exact: Sums) -> Scaling:
     """What a model that may be shared must be trained under, from its first step.
 
     Converting it afterwards would leave the exact scaling in the weights, to be divided out again.
     """
-    return scaling.scaling_for(spec, blur_moments(exact))
+    return scaling.scaling_for(spec, blur_sums(exact))
 
 
 def blur_model(spec: FleetSpec, model: Model) -> Model:
     """For a model that release 0.2.0 or earlier has trained under an exact scaling."""
     exact = scaling.moments_of(spec, model.scaling, 1)
-    mean, spread = np.array(exact.mean), np.sqrt(exact.variance)
-    variance = np.where(spread == np.abs(mean), 0.0, exact.variance).tolist()
-    wanted = blurred_scaling(spec, Moments(count=1, mean=exact.mean, variance=variance))
+    has_moved = np.sqrt(exact.variance) != np.abs(exact.mean)
+    wanted = blurred_scaling(spec, exact.model_copy(update={"scatter": exact.scatter * has_moved}))
     if spec.rescales:
         return scaling.rescale(model, wanted)
     return Model(weights=model.weights, scaling=wanted)

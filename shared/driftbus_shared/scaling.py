@@ -1,23 +1,12 @@
 """Keeping a model's scaling in step with the data, without losing what it has learned."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
-from pydantic import NonNegativeFloat, PositiveInt
 
-from driftbus_shared.config import Frozen
 from driftbus_shared.model import Array, Model, Weights, subtract
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec, Scaling
-
-HORIZON = 50_000
-"""Running moments weigh their past as at most this many samples, so they follow a slow change."""
-
-LARGEST = 1e30
-"""No mean or spread is larger than this."""
-
-UNMEASURED = LARGEST**2
-"""The variance of a column of which nothing is known. Under its scale a model sees only 0."""
+from driftbus_shared.sums import LARGEST, Sums
 
 NO_SPREAD = 1e-9
 """A spread below this share of its mean is rounding error."""
@@ -28,24 +17,25 @@ WILD = 20.0
 _MAX_GAIN = 1.5
 
 
-class Moments(Frozen):
-    """Mean and variance of each input, followed in regression by the target's."""
+def columns(spec: FleetSpec) -> tuple[str, ...]:
+    """The names of a model's inputs, followed in regression by the target's.
 
-    count: PositiveInt
-    mean: tuple[float, ...]
-    variance: tuple[NonNegativeFloat, ...]
+    An input has the same name under every spec, and no two can have the same.
+    """
+    inputs = tuple(ascii(tuple(one)) for one in spec.data.layout)
+    return (*inputs, "target") if spec.data.task == "regression" else inputs
 
 
-def columns(spec: FleetSpec) -> int:
-    """How many values `Moments` holds under `spec`."""
+def width(spec: FleetSpec) -> int:
+    """The number of `columns`."""
     return spec.data.inputs + (spec.data.task == "regression")
 
 
-def measure(spec: FleetSpec, x: Array, y: Array, unread: Sequence[int] = ()) -> Moments:
+def measure(spec: FleetSpec, x: Array, y: Array, unread: Sequence[int] = ()) -> Sums:
     """A wild value counts as if it lay 20 times its column's usual range outside that range.
 
     Of `MIN_SAMPLES` or more, each extreme counts as its neighbour, so a lone value leaves no trace.
-    The inputs in `unread` hold no readings, and are `UNMEASURED`.
+    The inputs in `unread` hold no readings, and are unmeasured.
     """
     values = np.vstack([x.T, y]) if spec.data.task == "regression" else x.T
     values = np.minimum(np.maximum(values, -LARGEST / 2, order="C"), LARGEST / 2)
@@ -57,41 +47,8 @@ def measure(spec: FleetSpec, x: Array, y: Array, unread: Sequence[int] = ()) -> 
         low, high = values[:, outer, None], values[:, -1 - outer, None]
         margin = np.where(high > low, WILD * (high - low), np.inf)
         values = np.minimum(np.maximum(values, low - margin), high + margin)
-    mean = np.add.reduce(values, 1) / count
-    variance = np.add.reduce(np.square(values - mean[:, None]), 1) / count
-    if unread:
-        mean[list(unread)], variance[list(unread)] = 0.0, UNMEASURED
-    return Moments(count=count, mean=mean.tolist(), variance=variance.tolist())
-
-
-def pool(parts: Sequence[Moments]) -> Moments:
-    """The moments of all the parts' samples together."""
-    return pool_columns(
-        np.array([part.count for part in parts], dtype=float),
-        np.array([part.mean for part in parts]),
-        np.array([part.variance for part in parts]),
-    )
-
-
-def pool_columns(counts: Array, means: Array, variances: Array) -> Moments:
-    """`pool`, with a row per part. In each column, only the parts that measured it count."""
-    mean, variance = mix(counts[:, None], means, variances)
-    return Moments(count=min(int(counts.sum()), HORIZON), mean=mean, variance=variance)
-
-
-def mix(weights: Array, means: Array, variances: Array) -> tuple[list[float], list[float]]:
-    """Each column's mean and variance over the rows that measured it, by their positive weights."""
-    known = measured(variances)
-    weights = weights * (known | ~known.any(0))
-    share = weights / weights.sum(0)
-    mean = (share * means).sum(0)
-    variance = (share * (variances + (means - mean) ** 2)).sum(0)
-    return mean.tolist(), np.minimum(variance, UNMEASURED).tolist()
-
-
-def measured(variances: Array) -> Array:
-    """Where they are not `UNMEASURED`, whatever rounding has done to that."""
-    return variances < UNMEASURED / 2
+    values[list(unread)] = np.nan
+    return Sums.of(columns(spec), values.T)
 
 
 def starting_scaling(spec: FleetSpec) -> Scaling:
@@ -102,35 +59,35 @@ def starting_scaling(spec: FleetSpec) -> Scaling:
     return spec.model.fixed or Scaling(mean=zeros, scale=ones)
 
 
-def scaling_for(spec: FleetSpec, moments: Moments) -> Scaling:
+def scaling_for(spec: FleetSpec, moments: Sums) -> Scaling:
     """Standardise. A column that has not moved yet is scaled by its size, for want of a spread.
 
     Such an input has nothing to teach, and training on it would show on which side of its rounded
     mean it lies. So if it is larger than a flag, and the scaling can follow later, it is hidden.
+    An unmeasured column is hidden too: under a scale of `LARGEST` a model sees only 0.
     """
-    scale, inputs = [], spec.data.inputs
-    for at, (mean, variance) in enumerate(zip(moments.mean, moments.variance, strict=True)):
-        size, spread = abs(mean) or 1.0, math.sqrt(variance)
+    scale, inputs, means = [], spec.data.inputs, moments.mean.tolist()
+    spreads = np.where(moments.count > 0, np.sqrt(moments.variance), LARGEST).tolist()
+    for at, (mean, spread) in enumerate(zip(means, spreads, strict=True)):
+        size = abs(mean) or 1.0
         if spread <= NO_SPREAD * size:
             spread = LARGEST if at < inputs and size > 1 and spec.rescales else size
         scale.append(min(max(spread, 2 / LARGEST), LARGEST))
     regression = spec.data.task == "regression"
     return Scaling(
-        mean=moments.mean[:inputs],
+        mean=means[:inputs],
         scale=scale[:inputs],
-        target_mean=moments.mean[-1] if regression else 0.0,
+        target_mean=means[-1] if regression else 0.0,
         target_scale=scale[-1] if regression else 1.0,
     )
 
 
-def moments_of(spec: FleetSpec, scaling: Scaling, count: int) -> Moments:
+def moments_of(spec: FleetSpec, scaling: Scaling, count: float) -> Sums:
     """The reverse of `scaling_for`: trust `scaling` as if `count` samples stood behind it."""
-    width = columns(spec)
-    return Moments(
-        count=count,
-        mean=(*scaling.mean, scaling.target_mean)[:width],
-        variance=tuple(s * s for s in (*scaling.scale, scaling.target_scale)[:width]),
-    )
+    names = columns(spec)
+    mean = np.array((*scaling.mean, scaling.target_mean)[: len(names)])
+    scale = np.array((*scaling.scale, scaling.target_scale)[: len(names)])
+    return Sums.from_variance(names, (scale < LARGEST) * float(count), mean, scale * scale)
 
 
 def outdated(old: Scaling, new: Scaling) -> bool:

@@ -16,11 +16,11 @@ That is exact for counts, means and variances, and for the products of columns w
 """
 
 from collections.abc import Sequence
-from typing import Annotated, Self, TypeAlias
+from typing import Annotated, Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import PlainSerializer, PlainValidator, model_validator
+from pydantic import BeforeValidator, PlainSerializer, PlainValidator, model_validator
 
 from driftbus_shared.config import Frozen
 from driftbus_shared.model import Array
@@ -32,10 +32,10 @@ _MAX_COUNT = 2.0**53
 
 
 def _doubles(value: object) -> Array:
-    array = np.asarray(value)
-    if array.dtype.kind not in "fiu":
-        raise ValueError("expected numbers")
-    return array.astype(np.float64, copy=False)
+    try:
+        return np.asarray(value, np.float64)
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError("expected a list of numbers") from None
 
 
 def _listed(array: Array) -> object:
@@ -89,6 +89,14 @@ class Sums(Frozen):
         centred = np.where(present, values - mean, 0.0)
         scatter = centred.T @ centred if products else np.square(centred).sum(0)
         return _unchecked(tuple(columns), count, mean, scatter)
+
+    @classmethod
+    def from_variance(
+        cls, columns: Sequence[str], count: Array, mean: Array, variance: Array
+    ) -> "Sums":
+        """Means and spreads are held to `LARGEST`. An unmeasured column's are ignored."""
+        mean = np.where(count > 0, mean.clip(-LARGEST, LARGEST), 0.0)
+        return _unchecked(tuple(columns), count, mean, np.minimum(variance, LARGEST**2) * count)
 
     @property
     def products(self) -> bool:
@@ -148,6 +156,35 @@ class Sums(Frozen):
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sums) and self.model_dump() == other.model_dump()
+
+
+def without_names(sums: Sums) -> dict[str, Any]:
+    """The short form: `mean`, `variance`, and whole counts, given once if they are all equal."""
+    counts = [round(count) for count in sums.count.tolist()]
+    count = counts[0] if len(set(counts)) == 1 else counts
+    return {"count": count, "mean": sums.mean.tolist(), "variance": sums.variance.tolist()}
+
+
+def _numbered(value: object) -> object:
+    """The short form as the fields of `Sums`, with columns named "0", "1" and so on."""
+    if not isinstance(value, dict):
+        return value
+    count, mean, variance = (_doubles(value.get(key)) for key in ("count", "mean", "variance"))
+    if mean.ndim != 1 or variance.shape != mean.shape or count.shape not in ((), mean.shape):
+        raise ValueError("expected a count, a mean and a variance for each column")
+    with np.errstate(all="ignore"):
+        scatter = variance * count
+    columns = tuple(map(str, range(len(mean))))
+    return {
+        "columns": columns,
+        "count": np.full(len(mean), count),
+        "mean": mean,
+        "scatter": scatter,
+    }
+
+
+UnnamedSums: TypeAlias = Annotated[Sums, BeforeValidator(_numbered), PlainSerializer(without_names)]
+"""Sums without products that travel in the short form, since the receiver knows their columns."""
 
 
 def _unchecked(columns: tuple[str, ...], count: Array, mean: Array, scatter: Array) -> Sums:

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from driftbus_shared import messages as m
-from driftbus_shared.scaling import Moments
 from tests.protocol.kit import Hub, Puppet, filled, flat_model, make_spec, moments, read
 
 SPEC = make_spec()
@@ -19,8 +18,8 @@ SPEC = make_spec()
         ({"delta": filled(SPEC, 0) | {"w0": np.zeros((4, 2), np.float32)}}, "shapes"),
         ({"delta": {}}, "shapes"),
         ({"count": 29}, "fewer than 30"),
-        ({"moments": moments(mean=1e200)}, "out of range"),
-        ({"moments": Moments(count=50, mean=(), variance=())}, "columns"),
+        ({"moments": moments(count=[100, 29])}, "fewer than 30"),
+        ({"moments": moments(width=0)}, "columns"),
         ({"loss": 7.0}, "error rate above 1"),
     ],
 )

@@ -13,9 +13,9 @@ from driftbus_shared import codec
 from driftbus_shared import messages as m
 from driftbus_shared.findings import Finding, Moment, Normal, Symptom
 from driftbus_shared.model import model_problem
-from driftbus_shared.scaling import Moments, columns
+from driftbus_shared.scaling import width
 from tests.faults.test_arbitrary_input import SPECS
-from tests.protocol.kit import Hub, Puppet, Wire, flat_model
+from tests.protocol.kit import Hub, Puppet, Wire, flat_model, moments
 
 SEEDS = range(int(os.environ.get("DRIFTBUS_SEEDS", "9")))
 COUNTS = (0, 1, 30, 100, 2**40)
@@ -35,10 +35,9 @@ class Liar(Puppet):
         return self.habits[what]
 
     def work(self):
-        width = columns(self.hub.spec)
         mean, variance = self.pick("mean", SIZES[:-1]), self.pick("variance", SIZES)
         count = self.pick("measured", COUNTS[1:])
-        return {"moments": Moments(count=count, mean=[mean] * width, variance=[variance] * width)}
+        return {"moments": moments(mean, variance, count, width(self.hub.spec))}
 
     def answer(self, cluster):
         loss, count = self.pick("loss", SIZES[:-1]), self.pick("scored", COUNTS)

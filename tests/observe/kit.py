@@ -23,8 +23,8 @@ from driftbus_shared import messages as m
 from driftbus_shared.broker import BrokerSettings
 from driftbus_shared.findings import Finding, Moment, Symptom
 from driftbus_shared.model import Model, initial_weights
-from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import FleetSpec, Scaling
+from driftbus_shared.sums import Sums
 from driftbus_shared.topics import Publication
 from tests.links import running, until
 from tests.processes import PATIENCE
@@ -41,7 +41,7 @@ MODEL = Model(
     weights=initial_weights(SPEC, np.random.default_rng(0)),
     scaling=Scaling(mean=(0, 0), scale=(1, 1)),
 )
-MOMENTS = Moments(count=100, mean=(0, 0), variance=(1, 1))
+MOMENTS = Sums(columns=("a", "b"), count=(100, 100), mean=(0, 0), scatter=(100, 100))
 MARKUP = "<img src=x onerror=\"document.title='run'\">"
 ESCAPES = "\x1b[2J\nERROR forged\x9b\u202e"
 

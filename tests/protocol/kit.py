@@ -16,8 +16,8 @@ from driftbus_shared import messages as m
 from driftbus_shared.config import parse
 from driftbus_shared.migration import fingerprint
 from driftbus_shared.model import Model
-from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import FleetSpec, Scaling
+from driftbus_shared.sums import Sums
 from driftbus_shared.topics import Publication, Topics
 
 TOPICS = Topics("plant")
@@ -47,8 +47,9 @@ def flat_model(spec, value=0.0, **scaling):
     return Model(weights=filled(spec, value), scaling=scaling)
 
 
-def moments(mean=0.0, variance=1.0, count=100):
-    return Moments(count=count, mean=(mean, mean), variance=(variance, variance))
+def moments(mean=0.0, variance=1.0, count=100, width=2):
+    figures = (np.full(width, value, float) for value in (count, mean, variance))
+    return Sums.from_variance(tuple(map(str, range(width))), *figures)
 
 
 class Hub:

@@ -110,6 +110,6 @@ def test_a_heartbeat_tells_no_loss_until_30_labels_stand_behind_it():
 def test_a_column_that_stands_still_is_told_to_under_two_digits(jitter):
     rng = np.random.default_rng(0)
     x = np.column_stack([rng.normal(LATITUDE, jitter, 300), rng.normal(1000.3, 1.0, 300)])
-    told = privacy.blur_moments(scaling.measure(make_spec(), x, np.zeros(300)))
+    told = privacy.blur_sums(scaling.measure(make_spec(), x, np.zeros(300)))
     assert (told.mean[0], told.variance[0]) == (48.0, 0.0)
     assert told.mean[1] == pytest.approx(1000.3, abs=0.25) and told.mean[1] % 0.125 == 0

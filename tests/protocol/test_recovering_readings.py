@@ -7,7 +7,7 @@ import pytest
 
 from driftbus_agent.learning.learners import load_backend
 from driftbus_shared import messages as m
-from driftbus_shared.scaling import LARGEST
+from driftbus_shared.sums import LARGEST
 from tests.protocol.kit import Hub, Wire, make_spec, read
 
 SHARING = ["guarded", "retrain", "global"]

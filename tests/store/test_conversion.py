@@ -7,6 +7,7 @@ from driftbus_agent.learning.learners import load_backend
 from driftbus_shared import migration, scaling
 from driftbus_shared.model import Model, initial_weights, model_problem
 from driftbus_shared.spec import Scaling
+from driftbus_shared.sums import LARGEST, Sums
 from tests.protocol.kit import make_spec
 
 DATA = {
@@ -111,10 +112,8 @@ def test_what_only_says_how_to_read_needs_no_conversion():
 
 def test_an_added_input_takes_its_scale_from_the_first_that_measure_it():
     old, new = spec_of(), spec_of(features=["a", "gear", "b", "c"])
-    past = migration.convert_moments(
-        scaling.moments_of(old, trained(old).scaling, 9), old.data, new.data
-    )
-    assert scaling.scaling_for(new, scaling.pool([past, past])).scale[4] == scaling.LARGEST
-    seen = scaling.Moments(count=30, mean=[0, 0, 0, 0, 1013, 9], variance=[1, 1, 1, 1, 25, 1])
-    settled = scaling.scaling_for(new, scaling.pool([past, seen]))
+    past = scaling.moments_of(old, trained(old).scaling, 9).select(scaling.columns(new))
+    assert scaling.scaling_for(new, past + past).scale[4] == LARGEST
+    seen = Sums.of(scaling.columns(new), [[0, 0, 0, 0, 1008, 9], [0, 0, 0, 0, 1018, 9]])
+    settled = scaling.scaling_for(new, past + seen)
     assert (settled.mean[4], settled.scale[4], settled.target_mean) == (1013, 5, 9)

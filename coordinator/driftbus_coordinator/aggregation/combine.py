@@ -10,8 +10,8 @@ from driftbus_coordinator.aggregation.aggregators import Aggregator
 from driftbus_coordinator.aggregation.pending_update import PendingUpdate
 from driftbus_shared import scaling
 from driftbus_shared.model import Array, Model, add, unflatten
-from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import FleetSpec
+from driftbus_shared.sums import Sums
 
 _NEGLIGIBLE_STEP = 0.01
 
@@ -19,7 +19,7 @@ _NEGLIGIBLE_STEP = 0.01
 def combine(
     spec: FleetSpec,
     model: Model,
-    moments: Moments,
+    moments: Sums,
     updates: Sequence[PendingUpdate],
     counts: list[float],
     aggregate: Aggregator,

@@ -1,6 +1,6 @@
 """A cluster's moments, from the latest that each of its members has sent.
 
-The members that are not at work keep their say, so a broken one gains nothing by working alone.
+The members that are not at work still count, so a broken one gains nothing by working alone.
 Nothing is carried from round to round either, so it gains nothing by repeating itself.
 """
 
@@ -11,40 +11,48 @@ import numpy as np
 
 from driftbus_shared import privacy, scaling
 from driftbus_shared.model import Array
-from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import FleetSpec
+from driftbus_shared.sums import Sums
 
 _MEMBERS_PER_OUTLIER = 5
 _SLACK = 3.0
 """A member may lie this many spreads beyond the others."""
 
 
+def stacked(sums: Sums) -> Array:
+    """Rows of counts, means and variances: one object, which the garbage collector ignores."""
+    return np.array([sums.count, sums.mean, sums.variance])
+
+
 @dataclass(frozen=True, slots=True)
 class MemberMoments:
     """`start` is what the cluster had before any of `latest`. It stands in for silent members.
 
-    Each of `latest` is a count, the means and the variances. A member that has left is kept there.
+    Each of `latest` is `stacked`. A member that has left is kept there.
     """
 
-    start: Moments
+    start: Sums
     latest: Mapping[str, Array] = field(default_factory=dict)
 
-    def pool(self, spec: FleetSpec, members: Collection[str]) -> Moments:
-        start = np.array([self.start.count, *self.start.mean, *self.start.variance])
-        rows = np.array([start, *self.latest.values()])
-        means, variances = np.hsplit(rows[:, 1:], 2)
+    def pool(self, spec: FleetSpec, members: Collection[str]) -> Sums:
+        rows = np.array([stacked(self.start), *self.latest.values()])
+        counts, means, variances = rows.swapaxes(0, 1)
         variances[variances <= (scaling.NO_SPREAD * means) ** 2] = 0.0
-        weights = np.minimum(rows[:, 0], spec.rounds.samples)
+        weights = np.minimum(counts, spec.rounds.samples)
         weights[0] *= max(1, sum(name not in self.latest for name in members))
         if (heads := len({*members, *self.latest})) > 1:
             outliers = max(1, heads // _MEMBERS_PER_OUTLIER)
             for at in range(means.shape[1]):
-                known = scaling.measured(variances[:, at])
+                known = weights[:, at] > 0
                 means[known, at], variances[known, at] = _bounded(
                     means[known, at], variances[known, at], outliers, at == spec.data.inputs
                 )
-        pooled = scaling.pool_columns(weights, _unrounded(weights, means, variances), variances)
-        return pooled.model_copy(update={"count": max(pooled.count, self.start.count)})
+        means, count = _unrounded(weights, means, variances), weights.sum(0)
+        share = weights / np.where(count, count, 1)
+        mean = (share * means).sum(0)
+        variance = (share * (variances + (means - mean) ** 2)).sum(0)
+        pooled = Sums.from_variance(self.start.columns, count, mean, variance)
+        return pooled.at_most(spec.rounds.samples)
 
 
 def _bounded(means: Array, variances: Array, outliers: int, target: bool) -> tuple[Array, Array]:
@@ -74,7 +82,7 @@ def _bounded(means: Array, variances: Array, outliers: int, target: bool) -> tup
 def _unrounded(weights: Array, means: Array, variances: Array) -> Array:
     """The mean of a column that stood still was rounded. It is taken to lie as near as that allows
     to where the column has varied, so that the rounding does not pass for a spread."""
-    varied = weights[:, None] * ((variances > 0) & scaling.measured(variances))
+    varied = weights * (variances > 0)
     total = varied.sum(0)
     centre = (varied * means).sum(0) / np.where(total, total, 1)
     slack = privacy.still_step(means) / 2 * ((variances == 0) & (total > 0))

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
+from driftbus_coordinator.aggregation.member_moments import stacked
 from driftbus_shared.messages import Update
 from driftbus_shared.model import Array, flatten
 from driftbus_shared.spec import FleetSpec
@@ -24,7 +23,7 @@ class PendingUpdate:
     count: int
     delta: Array
     moments: Array
-    """Their count, then the means, then the variances."""
+    """As `stacked` gives them."""
     scores: tuple[tuple[int, int, float, int], ...]
     """Each in the order of `Score`: cluster, version, loss and count."""
     share: float = 1.0
@@ -38,7 +37,7 @@ class PendingUpdate:
 
     @classmethod
     def of(cls, spec: FleetSpec, update: Update) -> "PendingUpdate":
-        span, moments = update.span, update.moments
+        span = update.span
         return cls(
             update.boot,
             update.seq,
@@ -46,6 +45,6 @@ class PendingUpdate:
             span.last,
             span.count,
             flatten(spec, update.delta),
-            np.array([moments.count, *moments.mean, *moments.variance], float),
+            stacked(update.moments),
             tuple([score[:] for score in update.scores]),
         )

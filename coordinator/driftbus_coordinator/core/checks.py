@@ -8,8 +8,8 @@ from driftbus_shared import messages as m
 from driftbus_shared import scaling
 from driftbus_shared.findings import MAX_FINDINGS
 from driftbus_shared.model import Model, model_problem, weights_problem
-from driftbus_shared.scaling import LARGEST
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec
+from driftbus_shared.sums import LARGEST
 from driftbus_shared.topics import MAX_PAYLOAD
 
 _LARGEST_OUTPUT = 1e36
@@ -24,7 +24,7 @@ def largest_message(spec: FleetSpec) -> int:
     tensors = sum(len(name) + 64 + 4 * math.prod(shape) for name, shape in spec.shapes.items())
     longest = max(len(name.encode()) for name in (*spec.data.features, spec.data.target))
     names = 3 * MAX_FINDINGS * longest
-    return min(2 * (tensors + 36 * scaling.columns(spec) + 32_768) + names, MAX_PAYLOAD)
+    return min(2 * (tensors + 36 * scaling.width(spec) + 32_768) + names, MAX_PAYLOAD)
 
 
 def problem(spec: FleetSpec, message: m.Up) -> str | None:
@@ -69,13 +69,11 @@ def _weight_limit(spec: FleetSpec) -> float:
 
 
 def _work_problem(spec: FleetSpec, message: m.Found | m.Update) -> str | None:
-    moments = message.moments
-    if min(message.span.count, moments.count) < MIN_SAMPLES:
+    counts = message.moments.count.tolist()
+    if min([message.span.count, *filter(None, counts)]) < MIN_SAMPLES:
         return f"it rests on fewer than {MIN_SAMPLES} samples"
-    if not len(moments.mean) == len(moments.variance) == scaling.columns(spec):
+    if len(counts) != scaling.width(spec):
         return "its moments do not match the spec's columns"
-    if max(map(abs, moments.mean)) > LARGEST or max(moments.variance) > LARGEST**2:
-        return "its moments are out of range"
     return None
 
 

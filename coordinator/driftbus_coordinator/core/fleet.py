@@ -21,8 +21,8 @@ from driftbus_shared import codec, migration
 from driftbus_shared import messages as m
 from driftbus_shared.codec import BadMessage
 from driftbus_shared.model import Model, for_wire
-from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import FleetSpec
+from driftbus_shared.sums import Sums
 from driftbus_shared.topics import Publication, Topics
 
 _Spans: TypeAlias = Mapping[str, m.Span | PendingUpdate]
@@ -189,7 +189,7 @@ class Fleet:
         device.spent = min(max(device.spent, index), 2**53 - 1)
         self.effects.devices.add(device.name)
 
-    def add_cluster(self, model: Model, moments: Moments, loss: float | None) -> Cluster:
+    def add_cluster(self, model: Model, moments: Sums, loss: float | None) -> Cluster:
         """A cluster with no version yet: follow this with `add_version`."""
         state = self.state
         cluster = Cluster(state.next_cluster, -1, model, moments, loss, used=self.now)

@@ -74,7 +74,7 @@ class Lifecycle:
         """Publish an old model as the next version. An open round was on another base, and ends."""
         fleet = self._fleet
         cluster.round, cluster.loss, cluster.member_moments = None, loss, None
-        cluster.moments = scaling.moments_of(fleet.spec, model.scaling, cluster.moments.count)
+        cluster.moments = scaling.moments_of(fleet.spec, model.scaling, cluster.moments.count.max())
         fleet.add_version(cluster, model, "rollback", {})
         fleet.event("rolled_back", cluster=cluster.id, version=cluster.version, to=version)
         self._forget(cluster)

@@ -159,7 +159,7 @@ class FleetMembership:
             reason = m.Reason(test=test, values=found.reason.values)
             self._move(device, best, found, reason)
             return
-        moments = found.moments.model_copy(update={"count": fleet.believed(found.moments.count)})
+        moments = found.moments.model_copy(update={"columns": scaling.columns(fleet.spec)})
         cluster = fleet.add_cluster(found.model, moments, found.loss)
         device.founded = found.seq
         fleet.place(device, cluster)

@@ -22,7 +22,7 @@ from driftbus_coordinator.core.model_publisher import ModelPublisher
 from driftbus_coordinator.core.state import Cluster, DeviceRecord, Round, remember
 from driftbus_shared import messages as m
 from driftbus_shared.model import Model
-from driftbus_shared.scaling import Moments
+from driftbus_shared.sums import Sums
 from driftbus_shared.tally import Tally
 
 log = logging.getLogger(__name__)
@@ -253,7 +253,7 @@ class Rounds:
 
     def _moments(
         self, cluster: Cluster, updates: dict[str, PendingUpdate]
-    ) -> tuple[MemberMoments | None, Moments]:
+    ) -> tuple[MemberMoments | None, Sums]:
         fleet, past = self._fleet, cluster.member_moments or MemberMoments(cluster.moments)
         if not fleet.spec.rescales:
             return None, cluster.moments
@@ -267,7 +267,7 @@ class Rounds:
         alone = len({*cluster.members, *latest}) == 1
         return MemberMoments(moments, latest) if alone else by_member, moments
 
-    def _combine(self, cluster: Cluster, updates: list[PendingUpdate], moments: Moments) -> Model:
+    def _combine(self, cluster: Cluster, updates: list[PendingUpdate], moments: Sums) -> Model:
         fleet = self._fleet
         counts: list[float] = [fleet.believed(update.count) for update in updates]
         aggregate, clip = self._aggregate, fleet.settings.clip

@@ -8,8 +8,8 @@ from driftbus_coordinator.aggregation.member_moments import MemberMoments
 from driftbus_coordinator.aggregation.pending_update import PendingUpdate
 from driftbus_coordinator.core.token_bucket import TokenBucket
 from driftbus_shared.model import Model
-from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import Scaling
+from driftbus_shared.sums import Sums
 
 FIGURES = (
     "origin",
@@ -109,7 +109,7 @@ class Cluster:
     id: int
     version: int
     model: Model
-    moments: Moments
+    moments: Sums
     loss: float | None = None
     samples: int = 0
     rounds: int = 0

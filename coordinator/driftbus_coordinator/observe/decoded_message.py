@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from driftbus_coordinator.observe.log_lines import quoted
 from driftbus_shared import codec, messages
+from driftbus_shared.sums import Sums, without_names
 from driftbus_shared.topics import Publication, Topics
 
 KINDS = sorted({*messages.UP, *messages.DOWN, "spec", "library", "coordinator", "doctor", "event"})
@@ -117,6 +118,8 @@ def _plain(value: object, depth: int = 0) -> Any:
     match value:
         case float() if not math.isfinite(value):
             raise codec.BadMessage("malformed", "a number is not finite")
+        case Sums():
+            return without_names(value)
         case BaseModel():
             return {name: _plain(field, depth + 1) for name, field in value}
         case np.ndarray():
@@ -134,6 +137,8 @@ def _brief(key: str, value: object) -> str:
             return f"<{len(tensors)} tensors>"
         case "moments", {"count": int(count)}:
             return f"<of {count} samples>"
+        case "moments", {"count": list(counts)}:
+            return f"<of up to {max(counts, default=0)} samples>"
         case "span", {"first": int(first), "last": int(last)}:
             return f"{first}..{last}"
         case "current", {"cluster": int(cluster), "version": int(version)}:

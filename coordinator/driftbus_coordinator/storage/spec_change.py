@@ -2,11 +2,11 @@
 
 from driftbus_coordinator.core.findings_loans import with_names
 from driftbus_coordinator.core.state import FleetState
+from driftbus_coordinator.storage import cluster_moments
 from driftbus_coordinator.storage.database import Database
-from driftbus_shared import codec, migration
+from driftbus_shared import codec, migration, scaling
 from driftbus_shared.errors import UserError
 from driftbus_shared.model import Model
-from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import FleetSpec, ModelSpec
 
 _FREE = {"precision"}
@@ -47,8 +47,10 @@ def convert(db: Database, old: FleetSpec, spec: FleetSpec) -> None:
             (codec.to_blob(model), *key),
         )
     for id, blob in list(db.execute("SELECT id, moments FROM clusters")):
-        moments = migration.convert_moments(codec.from_blob(blob, Moments), old.data, spec.data)
-        db.execute("UPDATE clusters SET moments = ? WHERE id = ?", (codec.to_blob(moments), id))
+        sums = cluster_moments.decode(blob, old).select(scaling.columns(spec))
+        db.execute(
+            "UPDATE clusters SET moments = ? WHERE id = ?", (cluster_moments.encode(sums), id)
+        )
 
 
 def remember(state: FleetState, old: FleetSpec | None, spec: FleetSpec) -> set[tuple[str, str]]:

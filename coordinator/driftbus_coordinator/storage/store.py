@@ -14,13 +14,12 @@ from driftbus_coordinator.core.effects import Effects, Event
 from driftbus_coordinator.core.records import FORMER_SPECS, R, Table, table_of
 from driftbus_coordinator.core.settings import CoordinatorSettings
 from driftbus_coordinator.core.state import FIGURES, Cluster, DeviceRecord, FleetState
-from driftbus_coordinator.storage import engines, schema, spec_change
+from driftbus_coordinator.storage import cluster_moments, engines, schema, spec_change
 from driftbus_coordinator.storage.database import Database, explaining, marks
 from driftbus_coordinator.storage.sqlite import FILE_NAME, Sqlite
 from driftbus_shared import codec
 from driftbus_shared.errors import UserError
 from driftbus_shared.model import Model
-from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import FleetSpec
 
 __all__ = ["FILE_NAME", "HistoryRow", "Store", "new_epoch", "open_store"]
@@ -107,21 +106,19 @@ class Store:
                 )
                 if old:
                     spec_change.convert(db, old, spec)
-                state = self._read_state()
+                state = self._read_state(spec)
                 self._write_records(state, spec_change.remember(state, old, spec))
             return state
 
-    def _read_state(self) -> FleetState:
+    def _read_state(self, spec: FleetSpec) -> FleetState:
         db = self.db
         ((epoch, serial, next_cluster, next_event, merged),) = db.execute(
             "SELECT epoch, serial, next_cluster, next_event, merged FROM fleet"
         )
         state = FleetState(epoch, serial, next_cluster, next_event, dict(json.loads(merged)))
-        for id, version, moments, *rest in sorted(db.execute(f"SELECT {_CLUSTER} FROM clusters")):
-            model = self.model(id, version)
-            state.clusters[id] = Cluster(
-                id, version, model, codec.from_blob(moments, Moments), *rest
-            )
+        for id, version, blob, *rest in sorted(db.execute(f"SELECT {_CLUSTER} FROM clusters")):
+            model, moments = self.model(id, version), cluster_moments.decode(blob, spec)
+            state.clusters[id] = Cluster(id, version, model, moments, *rest)
         for device in map(_device, sorted(db.execute(f"SELECT {_DEVICE} FROM devices"))):
             state.devices[device.name] = device
             if device.cluster is not None:
@@ -263,7 +260,7 @@ class Store:
         c = cluster
         self.db.execute(
             _upsert("clusters", _CLUSTER),
-            (id, c.version, codec.to_blob(c.moments), c.loss, c.samples, c.rounds, c.used),
+            (id, c.version, cluster_moments.encode(c.moments), c.loss, c.samples, c.rounds, c.used),
         )
         self.db.execute(
             "DELETE FROM versions WHERE cluster = ? AND version <= ?",

@@ -46,11 +46,7 @@ class TaskState(Frozen):
             version.model_copy(update={"model": convert(version.model), "layout": layout})
             for version in self.library
         )
-        lifetimes = self.lifetimes and tuple(
-            (cluster, lifetime.under(old, spec.data)) for cluster, lifetime in self.lifetimes
-        )
-        changes = {"live": convert(self.live), "library": library, "lifetimes": lifetimes}
-        return self.model_copy(update=changes)
+        return self.model_copy(update={"live": convert(self.live), "library": library})
 
 
 class Checkpoint(Frozen):

@@ -133,7 +133,7 @@ class DeviceMembership:
             index,
             reason,
             model=model,
-            moments=privacy.blur_moments(self.live.measure(work.count)),
+            moments=privacy.blur_sums(self.live.measure(work.count)),
             span=work.span,
             loss=privacy.coarse(loss) if loss is not None and loss <= m.MAX_LOSS else None,
             tested=tuple(self.cache.models),

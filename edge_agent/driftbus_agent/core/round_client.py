@@ -20,11 +20,11 @@ from driftbus_agent.core.outbox import Outbox
 from driftbus_agent.core.pending_work import PendingWork
 from driftbus_agent.learning.learners import Backend
 from driftbus_shared import messages as m
-from driftbus_shared import privacy
+from driftbus_shared import privacy, scaling
 from driftbus_shared.model import for_wire, subtract
 from driftbus_shared.outputs import losses
-from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec
+from driftbus_shared.sums import Sums
 
 log = logging.getLogger(__name__)
 
@@ -252,11 +252,14 @@ class RoundClient:
         pending.mark_sent(update.seq, model)
         return update
 
-    def _lifetime_moments(self, count: int) -> Moments:
+    def _lifetime_moments(self, count: int) -> Sums:
         """With the `count` newest samples taken in, unless they are being offered again."""
         live, work, cluster = self._pending.live, self._pending.work, self.base.cluster
         if (lifetime := self._lifetimes.get(cluster)) is None:
-            self._lifetimes[cluster] = Lifetime.of(live.measure(count), work.last)
+            first = live.measure(count)
+            self._lifetimes[cluster] = Lifetime(total=first, reported=first, last=work.last)
         elif work.first > lifetime.last:
             self._lifetimes[cluster] = lifetime.extended(live.measure(count), work.last)
-        return self._lifetimes[cluster].sent
+        return privacy.blur_sums(
+            self._lifetimes[cluster].reported.select(scaling.columns(self._spec))
+        )

@@ -8,8 +8,8 @@ from driftbus_agent.formats.fields import as_number
 from driftbus_agent.formats.missing import Missing
 from driftbus_agent.formats.names import fold
 from driftbus_agent.formats.numbers import BLANKS, NumberColumn, UnreadableError
-from driftbus_shared.scaling import LARGEST
 from driftbus_shared.spec import DataSpec
+from driftbus_shared.sums import LARGEST
 
 
 @dataclass

@@ -6,11 +6,13 @@ from driftbus_agent.learning.learners import Backend
 from driftbus_agent.learning.samples import Sample
 from driftbus_shared import privacy, scaling
 from driftbus_shared.model import Array, Model
-from driftbus_shared.scaling import Moments
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec, Scaling
+from driftbus_shared.sums import Sums
 
 _DRAWS = 64
 _RESCALE_EVERY = 64
+_HORIZON = 50_000
+"""The past weighs as at most this many samples, so that the scaling follows a slow change."""
 
 
 class Trainer:
@@ -48,7 +50,7 @@ class Trainer:
         self._allot(max(spec.training.memory, self._batch))
         self._trained = 0
         self._measured = 0
-        self._moments: Moments | None = None
+        self._moments: Sums | None = None
         self.scaling = model.scaling
         self._untrained = False
 
@@ -93,7 +95,7 @@ class Trainer:
             begun = [at for at in self._unread if at not in unread]
             self._x[: self._stored, begun], self._unread = x[begun], unread
 
-    def measure(self, count: int) -> Moments:
+    def measure(self, count: int) -> Sums:
         """Of the `recent` samples."""
         failed = [at for at, seen in self._last_failed.items() if seen > self.seen - count]
         return scaling.measure(self._spec, *self.recent(count), [*self._unread, *failed])
@@ -193,12 +195,12 @@ class Trainer:
         return privacy.round_still_labels(self._y.take(rows), self._still_label, self.scaling)
 
     def _follow_scale(self) -> None:
-        """Fewer than `MIN_SAMPLES` cannot tell a wild value, so their moments are never kept."""
+        """Fewer than `MIN_SAMPLES` cannot show that a value is wild, so their sums are not kept."""
         new = self.seen - self._measured
         if self._moments and new < min(_RESCALE_EVERY, self._capacity):
             return
         latest = self.measure(new)
-        moments = scaling.pool([self._moments, latest]) if self._moments else latest
+        moments = (self._moments + latest).at_most(_HORIZON) if self._moments else latest
         if new >= MIN_SAMPLES:
             self._moments, self._measured = moments, self.seen
         scaling_for = privacy.blurred_scaling if self.shared else scaling.scaling_for

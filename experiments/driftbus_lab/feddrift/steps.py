@@ -48,7 +48,7 @@ def run_feddrift(
             moments = [
                 scaling.measure(spec, x[:step], y[:step]) for x, y, _ in plan.streams.values()
             ]
-            scale = scaling.scaling_for(spec, scaling.pool(moments))
+            scale = scaling.scaling_for(spec, sum(moments[1:], moments[0]))
         model = Model(weights=backend.initial_weights(rng), scaling=scale)
 
     federation = Federation(backend, spec.data.task, model, list(plan.streams), settings.delta, rng)

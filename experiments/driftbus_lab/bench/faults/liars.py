@@ -13,7 +13,7 @@ from driftbus_lab.plan import Plan
 from driftbus_shared import codec
 from driftbus_shared import messages as m
 from driftbus_shared.model import Array
-from driftbus_shared.scaling import Moments
+from driftbus_shared.sums import Sums
 from driftbus_shared.topics import Publication
 
 _EXAGGERATION = 1000
@@ -85,10 +85,11 @@ class LyingFleet(MemoryFleet):
                 n: lie.bend(t, self._rng).astype(np.float32) for n, t in update.delta.items()
             },
             "span": m.Span(first=first, last=first + count - 1, count=count),
-            "moments": Moments(
-                count=count,
-                mean=tuple(_EXAGGERATION * (mean + 1) for mean in true.mean),
-                variance=tuple(_EXAGGERATION**2 * variance for variance in true.variance),
+            "moments": Sums.from_variance(
+                true.columns,
+                np.full(len(true.columns), count),
+                _EXAGGERATION * (true.mean + 1),
+                _EXAGGERATION**2 * true.variance,
             ),
             "scores": tuple(
                 m.Score(
