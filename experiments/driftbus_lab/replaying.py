@@ -9,16 +9,15 @@ import click
 
 from driftbus_lab.cli._common import Common
 from driftbus_lab.compare import compare
-from driftbus_lab.compare.ranking import measures, ranking
 from driftbus_lab.console import watching
 from driftbus_lab.fleet import run_fleet
 from driftbus_lab.history_choice import choose_history, describe, with_history
 from driftbus_lab.logs import Logs, Request, load_logs
 from driftbus_lab.plan import Plan, Record
+from driftbus_lab.report import measures
 from driftbus_lab.report.overview import overview
 from driftbus_lab.run_folder import claim_folder, write_run
 from driftbus_lab.run_folder.fleet_files import write_fleet
-from driftbus_lab.scoring.prediction import quality
 from driftbus_shared.config import parse
 from driftbus_shared.spec import FleetSpec, HealthSpec, HistorySpec
 
@@ -69,13 +68,11 @@ def replay(request: Request, common: Common, options: ReplayOptions) -> None:
     )
     _write_rejected(folder / "rejected.txt", logs)
 
-    task = spec.data.task
     if comparison:
-        click.echo(f"\n{ranking(comparison, task)}\n\n{textwrap.fill(comparison.verdict, 100)}\n")
+        click.echo(f"\n{measures.comparison(written).text()}")
+        click.echo(f"{textwrap.fill(comparison.verdict, 100)}\n")
     else:
-        result = measures(quality(record.traces.values(), task), task)
-        scores = ", ".join(f"{name} {value}" for name, value in result.items())
-        click.echo(f"Result: {scores}. Clusters: {len(record.clusters)}")
+        click.echo(measures.headline_text(written))
     click.echo(overview(written).text())
     if logs.rejected:
         click.echo(f"Rejected rows: {logs.rejected:,}, see {folder / 'rejected.txt'}")

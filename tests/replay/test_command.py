@@ -123,7 +123,9 @@ def test_compare_ranks_all_and_says_whether_clustering_helps(tmp_path, flipped, 
     )
     output, summary, _ = replay(tmp_path / "run", log, *arguments)
 
-    table = re.findall(r"^\d  (\S+(?: \S+)?) +([\d.]+)% +[\d.]+%", output, re.MULTILINE)
+    table = re.findall(
+        r"^\| +\d \| (\S+(?: \S+)?) +\| +([\d.]+)% \| +[\d.]+%", output, re.MULTILINE
+    )
     names = {"guarded", "retrain", "global", "local", "nothing shared", *RIVALS} - {
         "persistence",
         "a day earlier",

@@ -31,7 +31,9 @@ def test_run_shows_the_moves_and_keeps_an_earlier_run(tmp_path):
     result = lab(*arguments)
     assert result.exit_code == 0, result.output
     assert "device-0 left cluster 1, because the mddm-a test" in result.output
-    assert "device-0 started cluster 2" in result.output and "3 of 3 found" in result.output
+    assert "device-0 started cluster 2" in result.output and re.search(
+        "Drifts found +3 of 3", result.output
+    )
     assert "out/report.html" in result.output
     before = (tmp_path / "out/summary.json").read_text()
     assert json.loads(before)["rows"] == 4500

@@ -1,13 +1,8 @@
 """What `run` and `demo` both do: play a scenario in view, write its folder, and sum it up."""
 
-from typing import TYPE_CHECKING
-
 import click
 
 from driftbus_lab.cli._common import Common
-
-if TYPE_CHECKING:
-    from driftbus_lab.scoring import Scores
 
 
 def play(
@@ -19,6 +14,7 @@ def play(
     pace: float | None = None,
 ) -> None:
     from driftbus_lab.console import watching
+    from driftbus_lab.report.measures import headline_text
     from driftbus_lab.report.overview import overview
     from driftbus_lab.run_folder import claim_folder
     from driftbus_lab.scenarios import load_scenario
@@ -47,26 +43,9 @@ def play(
             observer.say(scenario.description)
         observer.say(f"{devices} devices × {scenario.samples:,} samples, policy {policy}")
         outcome = trial.run(common.broker, observer)
-    for line in _summary(outcome.scores(), len(scenario.concepts)):
-        click.echo(line)
-    summary = overview(outcome.write(folder))
+    run = outcome.write(folder)
+    click.echo(f"\n{headline_text(run)}")
+    summary = overview(run)
     if summary.concerns:
         click.echo(summary.whom())
-    click.echo(f"Report:   {folder / 'report.html'}")
-
-
-def _summary(scores: "Scores", concepts: int) -> list[str]:
-    lines = [""]
-    if scores.accuracy is not None:
-        lines.append(f"Accuracy: {scores.accuracy:.2%}, each sample predicted before its label")
-    elif scores.mae is not None:
-        lines.append(f"MAE:      {scores.mae:.4g}, each sample predicted before its label")
-    if found := scores.detection:
-        delay = "" if found.delay is None else f", after {found.delay:.1f} samples on average"
-        lines.append(
-            f"Drifts:   {found.tp} of {found.tp + found.fn} found{delay}; false alarms: {found.fp}"
-        )
-    clusters = f"Clusters: {scores.clusters} for {concepts} concept{'s' * (concepts != 1)}"
-    if scores.poisoning is not None and scores.participation is not None:
-        clusters += f"; poisoning {scores.poisoning:.2%}, participation {scores.participation:.0%}"
-    return [*lines, clusters]
+    click.echo(f"Report: {folder / 'report.html'}")

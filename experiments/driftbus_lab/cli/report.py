@@ -59,7 +59,7 @@ def command(
     and a run that is scored anew with --truth or --window, are written as a new run folder.
     """
     from driftbus_lab.report import write_report
-    from driftbus_lab.report.measures import headlines
+    from driftbus_lab.report.measures import headline_text
     from driftbus_lab.report.overview import overview
     from driftbus_lab.run_folder import save
     from driftbus_lab.run_folder.claim import claim_folder, release
@@ -105,8 +105,7 @@ def command(
     else:
         target = claim_folder(out, title, overwrite)
         save(target, run)
-    for tile in headlines(run):
-        click.echo(f"{tile.label:<16}{tile.value:>10}   {tile.detail}".rstrip())
+    click.echo(headline_text(run))
     click.echo(overview(run).whom())
     click.echo(f"Report: {target / 'report.html'}")
 

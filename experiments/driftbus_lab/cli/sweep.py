@@ -97,8 +97,9 @@ def command(
         click.echo(f"\nTo resume, repeat the command with --out {folder.path}", err=True)
         raise
     finally:
-        tables.write_tables(folder.path, trials, results)
-    click.echo(f"\n{tables.markdown(tables.grouped(trials, results), tables.BRIEF)}")
+        finished = {name: (trials[name], results[name]) for name in trials if name in results}
+        tables.write_tables(folder.path, finished)
+    click.echo(f"\n{tables.markdown(finished, tables.BRIEF)}")
     click.echo(f"All figures: {folder.path / 'summary.md'}, summary.csv and trials.csv")
     if failed := len(trials) - len(results):
         raise DriftbusError(f"{failed} of {len(trials)} trials failed; resuming tries them again")

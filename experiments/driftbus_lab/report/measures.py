@@ -72,6 +72,11 @@ def headlines(run: Run) -> list[Headline]:
     return tiles
 
 
+def headline_text(run: Run) -> str:
+    lines = (f"{tile.label:<16}{tile.value:>10}   {tile.detail}" for tile in headlines(run))
+    return "\n".join(map(str.rstrip, lines))
+
+
 def _size(count: int) -> str:
     return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:,.1f} kB"
 

@@ -32,15 +32,27 @@ class Table:
     rows: Sequence[Sequence[Any]]
     folded: bool = False
 
-    def write_csv(self, path: Path) -> None:
+    def write_csv(self, path: Path, *, for_excel: bool = True) -> None:
+        """A byte order mark is what makes Excel read the file as UTF-8."""
         header = []
         for column in self.columns:
             header += [f"{column.key}_mean", f"{column.key}_std"] if column.spread else [column.key]
-        # The byte order mark is what makes Excel read the file as UTF-8.
-        with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
-            writer = csv.writer(file)
+        encoding, newline = ("utf-8-sig", "\r\n") if for_excel else ("utf-8", "\n")
+        with path.open("w", encoding=encoding, errors="replace", newline="") as file:
+            writer = csv.writer(file, lineterminator=newline)
             for row in (header, *map(self._flat, self.rows)):
                 writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in row)
+
+    def text(self) -> str:
+        """As Markdown, padded to read well in a terminal too."""
+        columns = []
+        for column, *values in zip(self.columns, *self.rows, strict=True):
+            cells = [show(value, column.form) for value in values]
+            width = max(map(len, [column.heading, *cells]))
+            pad = str.rjust if column.form else str.ljust
+            columns.append([pad(cell, width) for cell in (column.heading, "-" * width, *cells)])
+        lines = (f"| {' | '.join(row)} |" for row in zip(*columns, strict=True))
+        return "\n".join([f"## {self.title}", "", *lines, ""])
 
     def _flat(self, row: Sequence[Any]) -> list[Any]:
         cells = []
@@ -58,7 +70,7 @@ def show(value: Any, form: str = TEXT) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, Spread):
-        return f"{show(value.mean, form)} ± {show(value.std, form)}"
+        return show(value.mean, form) + f" ± {show(value.std, form)}" * (value.count > 1)
     if form == AMOUNT and 999.5 <= abs(value) < 1e9:
         return f"{value:,.0f}"
     return format(value, form)

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import rich.box
-import rich.table
-from rich.console import Console
+import click
 
 from driftbus_lab.report.page import Section, write_page
-from driftbus_lab.report.table import Table, show
+from driftbus_lab.report.table import Table
 from driftbus_lab.run_folder.claim import release
 from driftbus_lab.run_folder.stored import write_json
 from driftbus_lab.shift.stages import Timing
@@ -50,21 +48,7 @@ class Outcome:
         finally:
             release(folder)
 
-        console = Console(markup=False, highlight=False, emoji=False)
         for part in (part for section in self.sections for part in section.parts):
             if isinstance(part, Table):
-                console.print(_for_terminal(part), "")
-        console.print(f"Report: {folder / 'report.html'}", soft_wrap=True)
-
-
-def _for_terminal(table: Table) -> rich.table.Table:
-    """Headings wrap, so that every row stays on one line."""
-    shown = rich.table.Table(title=table.title, title_justify="left", box=rich.box.SIMPLE_HEAD)
-    shown.padding, shown.show_edge = (0, 0, 0, 0), False
-    rows = [list(map(show, row, (column.form for column in table.columns))) for row in table.rows]
-    for column, *cells in zip(table.columns, *rows, strict=True):
-        width = max(map(len, (*cells, *column.heading.split())))
-        shown.add_column(column.heading, justify="right" if column.form else "left", width=width)
-    for row in rows:
-        shown.add_row(*row)
-    return shown
+                click.echo(part.text())
+        click.echo(f"Report: {folder / 'report.html'}")

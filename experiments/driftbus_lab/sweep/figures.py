@@ -1,6 +1,6 @@
 """The figures that a sweep keeps of each trial."""
 
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from driftbus_lab.scoring.spread import Spread, spread
 from driftbus_lab.scoring.versions import final_versions, score_versions
@@ -9,33 +9,30 @@ from driftbus_lab.trial import Outcome
 Figures: TypeAlias = dict[str, float | None]
 
 
-class Column(NamedTuple):
-    heading: str
-    style: str
-
-
 COLUMNS = {
-    "accuracy": Column("accuracy", ".4f"),
-    "mae": Column("MAE", ".4g"),
-    "tp": Column("TP", ".1f"),
-    "fp": Column("FP", ".1f"),
-    "fn": Column("FN", ".1f"),
-    "precision": Column("precision", ".3f"),
-    "recall": Column("recall", ".3f"),
-    "f1": Column("F1", ".3f"),
-    "delay": Column("delay", ".1f"),
-    "clusters": Column("clusters", ".1f"),
-    "poisoning": Column("poisoning", ".2%"),
-    "participation": Column("participation", ".1%"),
-    "cluster_score": Column("cluster score", ".4g"),
-    "detect_ms": Column("detect ms", ".2g"),
-    "adapt_ms": Column("adapt ms", ".3g"),
-    "select_ms": Column("select ms", ".3g"),
-    "memory": Column("memory", ".1f"),
-    "bytes_up": Column("bytes up", ",.0f"),
-    "bytes_down": Column("bytes down", ",.0f"),
+    "accuracy": ("accuracy", ".4f"),
+    "mae": ("MAE", ".4g"),
+    "tp": ("TP", ".1f"),
+    "fp": ("FP", ".1f"),
+    "fn": ("FN", ".1f"),
+    "precision": ("precision", ".3f"),
+    "recall": ("recall", ".3f"),
+    "f1": ("F1", ".3f"),
+    "delay": ("delay", ".1f"),
+    "clusters": ("clusters", ".1f"),
+    "poisoning": ("poisoning", ".2%"),
+    "participation": ("participation", ".1%"),
+    "cluster_score": ("cluster score", ".4g"),
+    "detect_ms": ("detect ms", ".2g"),
+    "adapt_ms": ("adapt ms", ".3g"),
+    "select_ms": ("select ms", ".3g"),
+    "memory": ("memory", ".1f"),
+    "bytes_up": ("bytes up", ",.0f"),
+    "bytes_down": ("bytes down", ",.0f"),
 }
-"""`cluster_score` is the mean over the live clusters of their last version's accuracy, or MAE, on
+"""Each one's heading and format.
+
+`cluster_score` is the mean over the live clusters of their last version's accuracy, or MAE, on
 unseen data of the concept that it does best on."""
 
 

@@ -1,14 +1,15 @@
 """A sweep's results as mean ± standard deviation over the seeds."""
 
-import csv
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TypeAlias
 
-from driftbus_lab.scoring.spread import Spread, spread
+from driftbus_lab.report.table import COUNT, Column, Table
+from driftbus_lab.scoring.spread import spread
 from driftbus_lab.sweep.figures import COLUMNS, Figures
 from driftbus_lab.trial import Trial
-from driftbus_shared.spreadsheet import as_text
 
 BRIEF = (
     "accuracy",
@@ -21,74 +22,54 @@ BRIEF = (
     "participation",
 )
 
-Groups: TypeAlias = dict[tuple[str, str, str], list[Figures]]
-"""Each seed's figures, by scenario, policy and detector."""
-
-_KEY = ("scenario", "policy", "detector")
+Done: TypeAlias = Mapping[str, tuple[Trial, Figures]]
+"""The finished trials, by name."""
+_SEEDS = Column("seeds", "seeds", COUNT)
+_KEY = [Column(key, key) for key in ("scenario", "policy", "detector")]
 
 
 def _key(trial: Trial) -> tuple[str, str, str]:
     return trial.scenario.name, trial.policy or "", trial.detector or ""
 
 
-def grouped(trials: Mapping[str, Trial], results: Mapping[str, Figures]) -> Groups:
-    groups: Groups = {}
-    for name, trial in trials.items():
-        if name in results:
-            groups.setdefault(_key(trial), []).append(results[name])
+def _columns(keys: Iterable[str], *, spread: bool) -> list[Column]:
+    return [Column(key, *COLUMNS[key], spread) for key in keys]
+
+
+def _grouped(done: Done) -> dict[tuple[str, str, str], list[Figures]]:
+    """Each seed's figures, by scenario, policy and detector."""
+    groups = defaultdict(list)
+    for trial, figures in done.values():
+        groups[_key(trial)].append(figures)
     return groups
 
 
-def markdown(groups: Groups, columns: Iterable[str] = COLUMNS) -> str:
-    """A table per scenario, padded to read well as plain text too."""
-    parts = []
+def _summary(seeds: Sequence[Figures], keys: Iterable[str]) -> list[object]:
+    return [len(seeds), *(spread(figures.get(key) for figures in seeds) for key in keys)]
+
+
+def markdown(done: Done, keys: Iterable[str] = COLUMNS) -> str:
+    """A table per scenario, with the figures that some trial of it has."""
+    groups, parts = _grouped(done), []
     for scenario in dict.fromkeys(key[0] for key in groups):
-        own = {key: seeds for key, seeds in groups.items() if key[0] == scenario}
-        shown = [c for c in columns if any(_spread(seeds, c) for seeds in own.values())]
-        rows = [["policy", "seeds", *(COLUMNS[c].heading for c in shown)]]
-        for (_, policy, detector), seeds in own.items():
-            cells = (_cell(_spread(seeds, c), COLUMNS[c].style) for c in shown)
-            rows.append([f"{policy} {detector}".strip(), str(len(seeds)), *cells])
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        rows.insert(1, ["-" * width for width in widths])
-        lines = (f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
-        parts.append("\n".join([f"## {scenario}", "", *lines, ""]))
+        own = {f"{p} {d}".strip(): seeds for (s, p, d), seeds in groups.items() if s == scenario}
+        shown = [k for k in keys if any(f.get(k) is not None for f in chain(*own.values()))]
+        columns = [Column("policy", "policy"), _SEEDS, *_columns(shown, spread=True)]
+        rows = [[policy, *_summary(seeds, shown)] for policy, seeds in own.items()]
+        parts.append(Table("summary", scenario, "", columns, rows).text())
     return "\n".join(parts)
 
 
-def write_tables(folder: Path, trials: Mapping[str, Trial], results: Mapping[str, Figures]) -> None:
-    groups = grouped(trials, results)
-    (folder / "summary.md").write_text(markdown(groups), encoding="utf-8")
-    _write_csv(
-        folder / "trials.csv",
-        [*_KEY, "seed", *COLUMNS, "trial"],
-        (
-            [*_key(trial), trial.seed, *map(results[name].get, COLUMNS), name]
-            for name, trial in trials.items()
-            if name in results
-        ),
-    )
-    rows = []
-    for key, seeds in groups.items():
-        spreads = [_spread(seeds, column) for column in COLUMNS]
-        pairs = [(s.mean, s.std) if s else (None, None) for s in spreads]
-        rows.append([*key, len(seeds), *(value for pair in pairs for value in pair)])
-    headings = [f"{column}_{part}" for column in COLUMNS for part in ("mean", "std")]
-    _write_csv(folder / "summary.csv", [*_KEY, "seeds", *headings], rows)
+def write_tables(folder: Path, done: Done) -> None:
+    (folder / "summary.md").write_text(markdown(done), encoding="utf-8")
 
+    columns = [*_KEY, Column("seed", ""), *_columns(COLUMNS, spread=False), Column("trial", "")]
+    rows: list[list[object]] = [
+        [*_key(trial), trial.seed, *map(figures.get, COLUMNS), name]
+        for name, (trial, figures) in done.items()
+    ]
+    Table("trials", "", "", columns, rows).write_csv(folder / "trials.csv", for_excel=False)
 
-def _spread(seeds: Sequence[Figures], column: str) -> Spread | None:
-    return spread(figures.get(column) for figures in seeds)
-
-
-def _cell(value: Spread | None, style: str) -> str:
-    if value is None:
-        return "–"
-    return f"{value.mean:{style}}" + (f" ± {value.std:{style}}" if value.count > 1 else "")
-
-
-def _write_csv(path: Path, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(headings)
-        writer.writerows([as_text(c) if isinstance(c, str) else c for c in row] for row in rows)
+    columns = [*_KEY, _SEEDS, *_columns(COLUMNS, spread=True)]
+    rows = [[*key, *_summary(seeds, COLUMNS)] for key, seeds in _grouped(done).items()]
+    Table("summary", "", "", columns, rows).write_csv(folder / "summary.csv", for_excel=False)
