@@ -1,6 +1,5 @@
 """Whether inputs derived from the past help on some logs, found by a trial on their first rows."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from driftbus_lab.fleet import run_fleet
 from driftbus_lab.information import clock
 from driftbus_lab.plan import Plan, Stream
-from driftbus_lab.scoring.prediction import errors
+from driftbus_lab.scoring.prediction import mean_error
 from driftbus_shared.spec import MAX_INPUTS, DataSpec, HistorySpec
 
 _TRIAL_ROWS = 12_000
@@ -77,10 +76,5 @@ def _shortened(plan: Plan) -> Plan:
 
 def _later_error(trial: Plan) -> float:
     """Over each device's second half, since more inputs take longer to learn."""
-    parts = []
-    for trace in run_fleet(trial, "memory").traces.values():
-        later = np.arange(len(trace.label)) >= len(trace.label) // 2
-        later &= ~np.isnan(trace.label)
-        parts.append(errors(trace.label[later], trace.prediction[later], trial.spec.data.task))
-    found = np.concatenate(parts)
-    return float(found.mean()) if len(found) else math.inf
+    traces = run_fleet(trial, "memory").traces.values()
+    return mean_error((t.since(len(t.label) // 2) for t in traces), trial.spec.data.task)

@@ -62,6 +62,9 @@ class Trace(NamedTuple):
     time: Array | None = None
     width: Array | None = None
 
+    def since(self, start: int) -> "Trace":
+        return Trace._make(None if part is None else part[start:] for part in self)
+
 
 @dataclass
 class Record:

@@ -1,44 +1,15 @@
 """FedDrift's own measure: train up to the end of step t, then test frozen on step t + 1."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
-
 import numpy as np
 
 from driftbus_agent.learning.learners import load_backend
 from driftbus_lab.plan import NO_CLUSTER, Plan, Record, Trace
-from driftbus_lab.truth import Truth
 from driftbus_shared.model import Model
 from driftbus_shared.outputs import answers
 
 
-class NextStep(NamedTuple):
-    """Accuracy from the second step on. No frozen model can follow a drift, so `without_drifts`
-    leaves out each step in which that device's concept changes; it is None if that is all."""
-
-    accuracy: float
-    without_drifts: float | None
-
-
-def prequential(traces: Mapping[str, Trace], start: int = 0) -> float:
-    """The accuracy of the predictions from sample `start` on."""
-    hits = [trace.prediction[start:] == trace.label[start:] for trace in traces.values()]
-    return float(np.concatenate(hits).mean())
-
-
-def frozen_accuracy(traces: Mapping[str, Trace], truth: Truth, step: int) -> NextStep:
-    """For traces in which each step was answered by a model frozen at the end of the last."""
-    steady = []
-    for device, trace in traces.items():
-        left_out = [0, *(start // step for start in truth.drifts[device])]
-        kept = ~np.isin(np.arange(len(trace.label)) // step, left_out)
-        steady.append((trace.prediction == trace.label)[kept])
-    hits = np.concatenate(steady)
-    return NextStep(prequential(traces, step), float(hits.mean()) if len(hits) else None)
-
-
-def next_step(plan: Plan, record: Record, truth: Truth, step: int) -> NextStep:
-    """The same measure for a Driftbus run.
+def frozen(plan: Plan, record: Record, step: int) -> dict[str, Trace]:
+    """What a Driftbus run would have answered under that rule. The first step has no answers.
 
     At the end of a step, a device's frozen model is its cluster's newest version that holds no
     later sample of any device. A device between clusters is scored with the one that it left, and
@@ -46,14 +17,14 @@ def next_step(plan: Plan, record: Record, truth: Truth, step: int) -> NextStep:
     """
     backend = load_backend("numpy", plan.spec)
     traces = {}
-    frozen = {
+    before = {
         end: _models_before(record, end)
         for end in range(step, max(len(y) for _, y, _ in plan.streams.values()), step)
     }
     for device, (x, y, _) in plan.streams.items():
         visited, prediction = record.traces[device].cluster, np.full(len(y), np.nan)
         for end in range(step, len(y), step):
-            models, rows = frozen[end], slice(end, end + step)
+            models, rows = before[end], slice(end, end + step)
             held = visited[:end][np.isin(visited[:end], list(models))]
             if len(held):
                 outputs = backend.panel([models[int(held[-1])]]).predict_many(x[rows])
@@ -61,7 +32,7 @@ def next_step(plan: Plan, record: Record, truth: Truth, step: int) -> NextStep:
             else:
                 prediction[rows] = np.bincount(y[:end].astype(int)).argmax()
         traces[device] = Trace(y, prediction, np.full(len(y), NO_CLUSTER))
-    return frozen_accuracy(traces, truth, step)
+    return traces
 
 
 def _models_before(record: Record, end: int) -> dict[int, Model]:

@@ -1,38 +1,20 @@
 """Running FedDrift on the same streams, MLP and learning rate as a Driftbus plan."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from driftbus_agent.learning.learners import load_backend
 from driftbus_lab.feddrift.federation import Effort, Federation
-from driftbus_lab.feddrift.metric import NextStep, frozen_accuracy, prequential
 from driftbus_lab.plan import Plan, Stream, Trace
 from driftbus_lab.scenarios.schema import FedDriftSettings
-from driftbus_lab.truth import Truth
 from driftbus_shared import scaling
 from driftbus_shared.errors import UserError
 from driftbus_shared.model import Model
 
 
-@dataclass(frozen=True)
-class FedDriftResult:
-    """`prequential` covers every sample, so on a cold start it includes a first step answered by
-    an untrained model. Without that step it is `next_step.accuracy`."""
-
-    traces: dict[str, Trace]
-    prequential: float
-    next_step: NextStep
-    clusters: int
-
-
 def run_feddrift(
-    plan: Plan, truth: Truth, settings: FedDriftSettings, effort: Effort | None = None
-) -> FedDriftResult:
-    """Each client answers a step with the model that it was assigned after the step before.
-
-    `truth` is used only to score.
-    """
+    plan: Plan, settings: FedDriftSettings, effort: Effort | None = None
+) -> dict[str, Trace]:
+    """Each client answers a step with the model that it was assigned after the step before."""
     spec, step = plan.spec, settings.step
     length = min(len(stream.y) for stream in plan.streams.values())
     if spec.data.task == "regression":
@@ -63,6 +45,4 @@ def run_feddrift(
             traces[device].prediction[rows] = federation.predict(cluster, batches[device].x)
             traces[device].cluster[rows] = cluster
         federation.step(batches, effort or Effort())
-    return FedDriftResult(
-        traces, prequential(traces), frozen_accuracy(traces, truth, step), len(federation.models)
-    )
+    return traces

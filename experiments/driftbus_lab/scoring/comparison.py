@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Mapping
-from typing import Self
+from typing import Any, Self
 
 from driftbus_lab.plan import Trace
 from driftbus_lab.scoring.prediction import Curve, Quality, TimedCurve, curve, quality, timed_curve
@@ -31,24 +31,13 @@ class Contender(Frozen):
     alarms: int | None = None
 
     @classmethod
-    def of(
-        cls,
-        name: str,
-        traces: Mapping[str, Trace],
-        task: Task,
-        *,
-        note: str = "",
-        clusters: int | None = None,
-        alarms: int | None = None,
-    ) -> Self:
+    def of(cls, name: str, traces: Mapping[str, Trace], task: Task, **fields: Any) -> Self:
         return cls(
             name=name,
             quality=quality(traces.values(), task),
             curve=curve(traces, task, _POINTS),
             timed_curve=timed_curve(traces, task, _POINTS),
-            note=note,
-            clusters=clusters,
-            alarms=alarms,
+            **fields,
         )
 
     @property

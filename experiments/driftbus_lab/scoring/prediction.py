@@ -98,6 +98,12 @@ def quality(traces: Iterable[Trace], task: Task) -> Quality:
     )
 
 
+def mean_error(traces: Iterable[Trace], task: Task, start: int = 0) -> float:
+    """The error rate or MAE from each trace's row `start` on. Infinite if it is undefined."""
+    error = quality((trace.since(start) for trace in traces), task).error
+    return math.inf if error is None else error
+
+
 def times_of(traces: Mapping[str, Trace]) -> dict[str, Array] | None:
     """Each row's data time, or one between its neighbours'. None unless all devices have times."""
     times = {}

@@ -4,6 +4,7 @@ import numpy as np
 
 from driftbus_lab.fleet import run_fleet
 from driftbus_lab.plan import Plan, Stream
+from driftbus_lab.scoring.prediction import mean_error
 from driftbus_lab.shift import hyperplane
 from driftbus_lab.shift.hyperplane import Boundary
 from driftbus_shared.spec import DataSpec, FleetSpec
@@ -32,5 +33,4 @@ def accuracy_after(
 ) -> float:
     """Over every sample from the rotation on, each predicted before its label was seen."""
     record = run_fleet(plan_fleet(boundary, degrees, noisy, rng), transport="memory")
-    hits = [(trace.prediction == trace.label)[BEFORE:] for trace in record.traces.values()]
-    return float(np.mean(hits))
+    return 1 - mean_error(record.traces.values(), "binary", BEFORE)

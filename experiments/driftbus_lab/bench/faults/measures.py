@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import click
-import numpy as np
 
 from driftbus_lab.bench._targets import Scorecard
 from driftbus_lab.bench.faults.invariants import INVARIANTS, Broken
@@ -14,13 +13,14 @@ from driftbus_lab.fleet.bus import Faults
 from driftbus_lab.fleet.memory import MemoryFleet
 from driftbus_lab.plan import Record
 from driftbus_lab.scenarios import build, load_scenario
+from driftbus_lab.scoring.prediction import mean_error
 
 _POINT = 0.01
 
 
 def accuracy(record: Record, without: Iterable[str] = ()) -> float:
     traces = [trace for name, trace in record.traces.items() if name not in without]
-    return float(np.concatenate([trace.label == trace.prediction for trace in traces]).mean())
+    return 1 - mean_error(traces, "binary")
 
 
 def storms(card: Scorecard, seeds: range, policies: Sequence[str]) -> None:

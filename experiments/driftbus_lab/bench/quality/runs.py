@@ -1,16 +1,18 @@
 """Running one scenario over several seeds, and keeping only the figures."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, NamedTuple, TypeVar
 
 import joblib
 
-from driftbus_lab.feddrift import next_step, prequential, run_feddrift
+from driftbus_lab.feddrift.metric import frozen
+from driftbus_lab.feddrift.steps import run_feddrift
 from driftbus_lab.scenarios import Scenario
 from driftbus_lab.scoring import Scores
+from driftbus_lab.scoring.prediction import mean_error
 from driftbus_lab.scoring.versions import final_versions, score_versions
 from driftbus_lab.trial import Trial
 
@@ -59,17 +61,15 @@ class Runner:
     jobs: int | None
 
     def runs(self, scenario: Scenario, **choices: Any) -> Runs:
-        return Runs(self._each(_run, self._trials(scenario, choices)))
+        return Runs(self._each(_run, scenario, **choices))
 
     def duels(self, scenario: Scenario) -> Duel:
-        duels = self._each(_duel, self._trials(scenario, {}))
+        duels = self._each(_duel, scenario)
         return Duel(*map(fmean, zip(*duels, strict=True)))
 
-    def _trials(self, scenario: Scenario, choices: dict[str, Any]) -> list[Trial]:
-        trial = Trial(scenario, policy="guarded", learner=self.learner, window=WINDOW)
-        return [replace(trial, seed=seed, **choices) for seed in self.seeds]
-
-    def _each(self, function: Callable[[Trial], T], trials: Iterable[Trial]) -> list[T]:
+    def _each(self, function: Callable[[Trial], T], scenario: Scenario, **choices: Any) -> list[T]:
+        base = Trial(scenario, policy="guarded", learner=self.learner, window=WINDOW)
+        trials = (replace(base, seed=seed, **choices) for seed in self.seeds)
         with joblib.parallel_config(backend="loky", inner_max_num_threads=1):
             calls = (joblib.delayed(function)(trial) for trial in trials)
             return list(joblib.Parallel(self.jobs or joblib.cpu_count())(calls))
@@ -90,9 +90,6 @@ def _run(trial: Trial) -> Run:
 
 def _duel(trial: Trial) -> Duel:
     outcome, settings = trial.run(), trial.scenario.feddrift
-    plan, record, truth = outcome.plan, outcome.record, outcome.truth
-    return Duel(
-        prequential(record.traces, start=settings.step),
-        next_step(plan, record, truth, settings.step).accuracy,
-        run_feddrift(plan, truth, settings).next_step.accuracy,
-    )
+    plan, record, step = outcome.plan, outcome.record, settings.step
+    each = record.traces, frozen(plan, record, step), run_feddrift(plan, settings)
+    return Duel(*(1 - mean_error(traces.values(), plan.spec.data.task, step) for traces in each))

@@ -14,7 +14,7 @@ from driftbus_lab.compare.names import ALONE
 from driftbus_lab.compare.rivals import RIVALS
 from driftbus_lab.history_choice import choose_history, describe, with_history
 from driftbus_lab.plan import Plan, Trace
-from driftbus_lab.scoring.prediction import errors
+from driftbus_lab.scoring.prediction import mean_error
 
 _UNLABELLED_EVERY = 4
 _WARM_UP = 100
@@ -99,16 +99,16 @@ def _scored(plan: Plan, traces: Mapping[str, Trace]) -> list[Trace]:
 def _error(plan: Plan, runs: list[list[Trace]]) -> Error:
     """For a device without labels, the second figure leaves out 100 rows or a tenth."""
 
-    def mean(traces: list[Trace], warm: bool) -> float:
-        parts = []
-        for trace in traces:
-            blind = int(plan.label_delay) + plan.label_every
-            blind = max(_WARM_UP, len(trace.label) // 10) if plan.unlabelled else blind
-            rows = ~np.isnan(trace.label) & (np.arange(len(trace.label)) >= blind * warm)
-            parts.append(errors(trace.label[rows], trace.prediction[rows], plan.spec.data.task))
-        return float(np.concatenate(parts).mean())
+    def known(trace: Trace) -> Trace:
+        if plan.unlabelled:
+            return trace.since(max(_WARM_UP, len(trace.label) // 10))
+        return trace.since(int(plan.label_delay) + plan.label_every)
 
-    return Error(*(fmean(mean(run, warm) for run in runs) for warm in (False, True)))
+    task = plan.spec.data.task
+    return Error(
+        fmean(mean_error(run, task) for run in runs),
+        fmean(mean_error(map(known, run), task) for run in runs),
+    )
 
 
 def _intervals(traces: list[Trace]) -> tuple[float, float]:
