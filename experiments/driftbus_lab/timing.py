@@ -60,18 +60,3 @@ class TimedRetrain(Retrain):
             select_ms=self._selecting.mean_ms,
             memory=ratio(self._retrained_on, self._adapting.calls),
         )
-
-
-class Stopwatch:
-    """Serves as `Plan.policy`, and has each device's `costs` afterwards."""
-
-    def __init__(self) -> None:
-        self._policies: dict[str, TimedRetrain] = {}
-
-    def __call__(self, device: str, membership: Membership) -> TimedRetrain:
-        policy = self._policies[device] = TimedRetrain(membership)
-        return policy
-
-    @property
-    def costs(self) -> dict[str, DeviceCosts]:
-        return {device: policy.costs for device, policy in self._policies.items()}

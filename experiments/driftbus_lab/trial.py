@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from driftbus_agent.policies import Membership
 from driftbus_lab.fleet import run_fleet
 from driftbus_lab.plan import Observer, Plan, Record
 from driftbus_lab.run_folder import write_run
@@ -12,7 +13,7 @@ from driftbus_lab.scenarios import Scenario, build
 from driftbus_lab.scenarios.building import fleet_spec
 from driftbus_lab.scoring import Scores, score
 from driftbus_lab.scoring.costs import DeviceCosts
-from driftbus_lab.timing import Stopwatch
+from driftbus_lab.timing import TimedRetrain
 from driftbus_lab.truth import Truth
 from driftbus_shared.spec import FleetSpec
 
@@ -32,34 +33,28 @@ class Trial:
     transport: Literal["mqtt", "memory"] = "memory"
     window: int | None = None
 
-    def spec(self) -> FleetSpec:
-        return fleet_spec(
-            self.scenario,
-            policy=self.policy,
-            detector=self.detector,
-            hidden=self.hidden,
-            thesis=self.thesis,
-        )
+    @property
+    def _choices(self) -> dict[str, Any]:
+        """Those that decide the spec."""
+        return {name: getattr(self, name) for name in ("policy", "detector", "hidden", "thesis")}
 
-    def build(self) -> tuple[Plan, Truth]:
-        return build(
-            self.scenario,
-            self.seed,
-            policy=self.policy,
-            detector=self.detector,
-            hidden=self.hidden,
-            learner=self.learner,
-            noise=self.noise,
-            thesis=self.thesis,
-        )
+    def spec(self) -> FleetSpec:
+        return fleet_spec(self.scenario, **self._choices)
 
     def run(self, broker: str | None = None, observer: Observer | None = None) -> "Outcome":
-        plan, truth = self.build()
-        stopwatch = Stopwatch()
+        plan, truth = build(
+            self.scenario, self.seed, learner=self.learner, noise=self.noise, **self._choices
+        )
+        timed: dict[str, TimedRetrain] = {}
+
+        def make_timed(device: str, membership: Membership) -> TimedRetrain:
+            timed[device] = TimedRetrain(membership)
+            return timed[device]
+
         if plan.spec.policy.name == "retrain":
-            plan = replace(plan, policy=stopwatch)
+            plan = replace(plan, policy=make_timed)
         record = run_fleet(plan, self.transport, broker, observer)
-        return Outcome(self, plan, truth, record, stopwatch.costs)
+        return Outcome(self, plan, truth, record, {name: p.costs for name, p in timed.items()})
 
 
 @dataclass(frozen=True)

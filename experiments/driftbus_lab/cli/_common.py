@@ -41,61 +41,60 @@ class Common:
         return choose(spec, self.policy, self.detector, self.hidden)
 
 
-class Parser(click.ParamType):  # type: ignore[type-arg]
-    """Only the newest click lets `ParamType` take a type argument."""
+def one_of(what: str, known: Sequence[str]) -> Callable[[str], str]:
+    """Unlike `click.Choice`, it suggests the nearest name."""
+
+    def name(value: str) -> str:
+        if value not in known:
+            raise unknown(what, value, known)
+        return value
+
+    return name
 
 
-class Name(Parser):
-    """One of `choices`, or of `extra`."""
-
-    name = "name"
-
-    def __init__(self, choices: Choices, *extra: str) -> None:
-        self._what = choices.what
-        self.known = [*choices.names(), *extra]
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        if value not in self.known:
-            raise unknown(self._what, value, self.known)
-        return str(value)
+def sizes(value: str) -> tuple[int, ...]:
+    parts = [part.strip() for part in value.split(",")] if value else []
+    if not all(part.isdecimal() and int(part) > 0 for part in parts):
+        raise click.BadParameter(f"expected positive layer sizes, such as 16,16, not {value!r}")
+    return tuple(map(int, parts))
 
 
-class Layers(Parser):
-    name = "sizes"
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> tuple[int, ...]:
-        sizes = [size.strip() for size in value.split(",")] if value else []
-        if not all(size.isdecimal() and int(size) > 0 for size in sizes):
-            self.fail(f"expected positive layer sizes, such as 16,16, not {value!r}", param, ctx)
-        return tuple(map(int, sizes))
+def share(value: str) -> float:
+    number: float = click.FLOAT(value)
+    if not 0 <= number <= 1:  # click's FloatRange lets NaN through
+        raise click.BadParameter(f"expected a share from 0 to 1, such as 0.1, not {value}")
+    return number
 
 
-class Share(Parser):
-    name = "p"
+POLICIES = [*Choices("policy", "driftbus_agent.policies", "driftbus.policies").names(), "oracle"]
+DETECTORS = [
+    *Choices("detector", "driftbus_agent.policies.retrain.detectors", "driftbus.detectors").names(),
+    "none",
+]
+LEARNERS = [
+    *Choices("learner", "driftbus_agent.learning.learners", "driftbus.learners").names(),
+    "auto",
+]
 
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> float:
-        share: float = click.FLOAT.convert(value, param, ctx)
-        if not 0 <= share <= 1:  # click's FloatRange lets NaN through
-            self.fail(f"expected a share from 0 to 1, such as 0.1, not {value}", param, ctx)
-        return share
-
-
-POLICY = Name(Choices("policy", "driftbus_agent.policies", "driftbus.policies"), "oracle")
-DETECTOR = Name(
-    Choices("detector", "driftbus_agent.policies.retrain.detectors", "driftbus.detectors"), "none"
+policy_option = click.option(
+    "--policy",
+    type=one_of("policy", POLICIES),
+    help=f"{', '.join(POLICIES)} (scenarios only). Default: guarded.",
 )
-LEARNER = Name(Choices("learner", "driftbus_agent.learning.learners", "driftbus.learners"), "auto")
-
-hidden_option = click.option("--hidden", type=Layers(), help="Hidden layers, such as 16,16.")
+detector_option = click.option(
+    "--detector",
+    type=one_of("detector", DETECTORS),
+    help=f"For retrain, which it implies: {', '.join(DETECTORS)}. Default: mddm-g.",
+)
+overwrite_option = click.option(
+    "--overwrite", is_flag=True, help="Replace the results that are in --out."
+)
+hidden_option = click.option("--hidden", type=sizes, help="Hidden layers, such as 16,16.")
 learner_option = click.option(
     "--learner",
-    type=LEARNER,
+    type=one_of("learner", LEARNERS),
     default="auto",
-    help=f"{', '.join(LEARNER.known)}. The default, auto, is numba if installed, else numpy.",
+    help=f"{', '.join(LEARNERS)}. The default, auto, is numba if installed, else numpy.",
 )
 out_option = click.option(
     "--out",
@@ -108,7 +107,8 @@ seed_option = click.option(
 )
 noise_option = click.option(
     "--noise",
-    type=Share(),
+    type=share,
+    metavar="P",
     help="The share of wrong labels; in regression, noise as a share of the target's spread.",
 )
 thesis_option = click.option(
@@ -148,16 +148,8 @@ def parts_option(parts: Sequence[str], *on_request: str) -> Callable[[Command], 
 
 
 _OPTIONS = [
-    click.option(
-        "--policy",
-        type=POLICY,
-        help=f"{', '.join(POLICY.known)} (scenarios only). Default: guarded.",
-    ),
-    click.option(
-        "--detector",
-        type=DETECTOR,
-        help=f"For retrain, which it implies: {', '.join(DETECTOR.known)}. Default: mddm-g.",
-    ),
+    policy_option,
+    detector_option,
     hidden_option,
     learner_option,
     transport_option("mqtt"),
@@ -168,7 +160,7 @@ _OPTIONS = [
     ),
     seed_option,
     out_option,
-    click.option("--overwrite", is_flag=True, help="Replace the run that is in --out."),
+    overwrite_option,
 ]
 
 

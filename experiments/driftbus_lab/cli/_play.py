@@ -1,18 +1,14 @@
 """What `run` and `demo` both do: play a scenario in view, write its folder, and sum it up."""
 
+from typing import Any
+
 import click
 
 from driftbus_lab.cli._common import Common
 
 
-def play(
-    name: str,
-    common: Common,
-    noise: float | None = None,
-    thesis: bool = False,
-    window: int | None = None,
-    pace: float | None = None,
-) -> None:
+def play(name: str, common: Common, pace: float | None = None, **choices: Any) -> None:
+    """`choices` are the fields of `Trial` that `common` lacks."""
     from driftbus_lab.console import watching
     from driftbus_lab.report.measures import headline_text
     from driftbus_lab.report.overview import overview
@@ -29,10 +25,8 @@ def play(
         detector=common.detector,
         hidden=common.hidden,
         learner=common.learner,
-        noise=noise,
-        thesis=thesis,
         transport=common.transport,
-        window=window,
+        **choices,
     )
     policy = policy_label(trial.spec())
     folder = claim_folder(common.out, scenario.name, common.overwrite)

@@ -1,6 +1,7 @@
 """`driftbus-lab export`"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -10,8 +11,8 @@ from driftbus_shared.errors import UserError
 
 @click.command()
 @click.argument("scenario")
-@click.option("--policy", type=_common.POLICY, help="For fleet.toml. Default: guarded.")
-@click.option("--detector", type=_common.DETECTOR, help="For retrain, which it implies.")
+@_common.policy_option
+@_common.detector_option
 @_common.hidden_option
 @_common.noise_option
 @_common.thesis_option
@@ -24,19 +25,8 @@ from driftbus_shared.errors import UserError
     help="The broker to name in the configuration files.",
 )
 @_common.out_option
-@click.option("--overwrite", is_flag=True, help="Replace the export that is in --out.")
-def command(
-    scenario: str,
-    policy: str | None,
-    detector: str | None,
-    hidden: tuple[int, ...] | None,
-    noise: float | None,
-    thesis: bool,
-    seed: int,
-    broker: str,
-    out: Path | None,
-    overwrite: bool,
-) -> None:
+@_common.overwrite_option
+def command(scenario: str, broker: str, out: Path | None, overwrite: bool, **choices: Any) -> None:
     """Write a scenario as one CSV file per device, to play on real devices.
 
     The folder also gets the configuration files, the true drifts, and the scenario's own file as
@@ -51,9 +41,7 @@ def command(
 
     parse({"url": broker}, BrokerSettings, "--broker")
     loaded = load_scenario(scenario)
-    plan, truth = build(
-        loaded, seed, policy=policy, detector=detector, hidden=hidden, noise=noise, thesis=thesis
-    )
+    plan, truth = build(loaded, **choices)
     if plan.spec.policy.name == ORACLE:
         raise UserError("the oracle runs only in the lab, since real devices are told no concepts")
     folder = claim_folder(out, f"{loaded.name}-export", overwrite)

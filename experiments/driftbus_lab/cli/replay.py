@@ -1,89 +1,78 @@
 """`driftbus-lab replay`"""
 
 import csv
+import dataclasses
 import math
 from pathlib import Path
 from typing import Any
 
 import click
 
-from driftbus_lab.cli._common import Common, Parser, common_options
+from driftbus_lab.cli._common import Common, common_options
 
 
-class Names(Parser):
+def _names(value: str) -> tuple[str, ...]:
     """A list with commas, in which a name that holds a comma stands in double quotes."""
-
-    name = "a,b"
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> tuple[str, ...]:
-        cells = next(csv.reader([" ".join(value.splitlines())], skipinitialspace=True), [])
-        if not (names := tuple(cell.strip() for cell in cells if cell.strip())):
-            self.fail("expected at least one name", param, ctx)
-        return names
+    cells = next(csv.reader([" ".join(value.splitlines())], skipinitialspace=True), [])
+    if not (names := tuple(cell.strip() for cell in cells if cell.strip())):
+        raise click.BadParameter("expected at least one name")
+    return names
 
 
-class Duration(Parser):
-    name = "duration"
+def duration(value: str) -> int | str:
+    from driftbus_shared.durations import parse_duration
 
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> int | str:
-        from driftbus_shared.durations import parse_duration
-
-        try:
-            rows, seconds = parse_duration(value)
-        except ValueError as error:
-            self.fail(f"{error}, not {value!r}", param, ctx)
-        return str(value).strip() if seconds else rows
+    try:
+        rows, seconds = parse_duration(value)
+    except ValueError as error:
+        raise click.BadParameter(f"{error}, not {value!r}") from None
+    return value.strip() if seconds else rows
 
 
-class Range(Parser):
-    name = "COL=LOW:HIGH"
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> tuple[str, tuple[float, float]]:
-        name, _, limits = value.rpartition("=")
-        try:
-            low, high = map(float, limits.split(":"))
-        except ValueError:
-            low = high = math.nan
-        if not (name.strip() and -math.inf < low < high < math.inf):
-            self.fail(f"expected a range such as rpm=0:8000, not {value!r}", param, ctx)
-        return name.strip(), (low, high)
+def _range(value: str) -> tuple[str, tuple[float, float]]:
+    name, _, limits = value.rpartition("=")
+    try:
+        low, high = map(float, limits.split(":"))
+    except ValueError:
+        low = high = math.nan
+    if not (name.strip() and -math.inf < low < high < math.inf):
+        raise click.BadParameter(f"expected a range such as rpm=0:8000, not {value!r}")
+    return name.strip(), (low, high)
 
 
-class Title(Parser):
-    name = "NAME=COL"
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> tuple[str, str]:
-        name, _, title = (part.strip() for part in value.partition("="))
-        if not (name and title):
-            self.fail(f"expected two names, as in rpm=ENGINE_RPM, not {value!r}", param, ctx)
-        return name, title
+def _title(value: str) -> tuple[str, str]:
+    name, _, title = (part.strip() for part in value.partition("="))
+    if not (name and title):
+        raise click.BadParameter(f"expected two names, as in rpm=ENGINE_RPM, not {value!r}")
+    return name, title
 
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option("--target", required=True, metavar="COL", help="The column to predict.")
-@click.option("--features", type=Names(), help="Default: all other columns of numbers.")
+@click.option(
+    "--target", type=str.strip, required=True, metavar="COL", help="The column to predict."
+)
+@click.option(
+    "--features", type=_names, metavar="A,B", help="Default: all other columns of numbers."
+)
 @click.option("--device-column", metavar="COL", help="One device per value. Default: one per file.")
 @click.option(
     "--task",
     type=click.Choice(["binary", "multiclass", "regression"]),
     help="Default: inferred from the target.",
 )
-@click.option("--classes", type=Names(), help="Default: the labels in the files.")
+@click.option("--classes", type=_names, metavar="A,B", help="Default: the labels in the files.")
 @click.option("--compare", is_flag=True, help="Rank Driftbus beside its rivals.")
-@click.option("--time", metavar="COL", help="Each row's time. Default: the one column of dates.")
-@click.option("--horizon", type=Duration(), help="Predict this far ahead: rows, or 10min, 2h, 7d.")
+@click.option(
+    "--time",
+    type=str.strip,
+    metavar="COL",
+    help="Each row's time. Default: the one column of dates.",
+)
+@click.option("--horizon", type=duration, help="Predict this far ahead: rows, or 10min, 2h, 7d.")
 @click.option(
     "--label-delay",
-    type=Duration(),
+    type=duration,
     default="0",
     help="Each label arrives this long after its sample: rows, or 10min, 2h, 7d.",
 )
@@ -100,10 +89,17 @@ class Title(Parser):
     default="auto",
     help="Inputs from earlier rows. Default: auto, by a trial.",
 )
-@click.option("--range", "ranges", type=Range(), multiple=True, help="What a column can read.")
-@click.option("--long", type=Names(), metavar="NAME_COL,VALUE_COL", help="One reading to a row.")
+@click.option(
+    "--range",
+    "ranges",
+    type=_range,
+    metavar="COL=LOW:HIGH",
+    multiple=True,
+    help="What a column can read.",
+)
+@click.option("--long", type=_names, metavar="NAME_COL,VALUE_COL", help="One reading to a row.")
 @click.option("--hold", metavar="TIME", help="With --long, how long a reading lasts: 90s, 2h.")
-@click.option("--optional", type=Names(), help="Features that a file may lack.")
+@click.option("--optional", type=_names, metavar="A,B", help="Features that a file may lack.")
 @click.option(
     "--sensitivity",
     type=click.Choice(["low", "normal", "high"]),
@@ -111,7 +107,12 @@ class Title(Parser):
     help="How readily findings open.",
 )
 @click.option(
-    "--column", "titles", type=Title(), multiple=True, help="What some files call a column."
+    "--column",
+    "titles",
+    type=_title,
+    metavar="NAME=COL",
+    multiple=True,
+    help="What some files call a column.",
 )
 @common_options
 @click.option("--delimiter", metavar="CHAR", help="One of , ; | tab or space. Default: found out.")
@@ -125,25 +126,10 @@ class Title(Parser):
 @click.option("--time-format", metavar="FORM", help="s, ms, us, ns, excel, or as %d.%m.%Y %H:%M.")
 @click.option("--sheet", metavar="NAME", help="The sheet of a workbook.")
 def command(
-    files: tuple[Path, ...],
-    target: str,
-    features: tuple[str, ...] | None,
-    device_column: str | None,
-    task: Any,
-    classes: tuple[str, ...] | None,
-    compare: bool,
-    time: str | None,
-    horizon: int | str | None,
-    label_delay: int | str,
-    label_every: int,
-    history: Any,
     ranges: tuple[tuple[str, tuple[float, float]], ...],
-    optional: tuple[str, ...] | None,
-    sensitivity: Any,
     titles: tuple[tuple[str, str], ...],
     common: Common,
-    sheet: str | None,
-    **reading: Any,
+    **values: Any,
 ) -> None:
     """Run a fleet on your own logs: CSV, TSV, JSON Lines, ARFF, gzip, xlsx or Parquet.
 
@@ -157,20 +143,17 @@ def command(
     limited = [name.casefold() for name, _ in ranges]
     if twice := next((name for name, _ in ranges if limited.count(name.casefold()) > 1), None):
         raise click.UsageError(f"--range is given twice for {twice!r}. Give it once.")
-    options = parse(reading, ReadOptions, "wrong option")
+
+    def take(kind: Any) -> dict[str, Any]:
+        """The given flags that are named like a field of this dataclass."""
+        own = {field.name: values.pop(field.name, None) for field in dataclasses.fields(kind)}
+        return {name: value for name, value in own.items() if value is not None}
+
+    options, named = ReplayOptions(**take(ReplayOptions)), take(Request)
     request = Request(
-        files,
-        target.strip(),
-        features or (),
-        device_column,
-        task,
-        classes or (),
-        options,
-        sheet,
-        time=time and time.strip(),
-        horizon=horizon,
+        **named,
+        options=parse(values, ReadOptions, "wrong option"),
         ranges=dict(ranges),
-        optional=optional or (),
         columns={name: tuple(t for n, t in titles if n == name) for name, _ in titles},
     )
-    replay(request, common, ReplayOptions(label_delay, label_every, sensitivity, history, compare))
+    replay(request, common, options)

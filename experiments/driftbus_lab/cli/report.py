@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from driftbus_lab.cli._common import overwrite_option
 from driftbus_shared.errors import UserError
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     metavar="DIR",
     help="Where to write. Default: a new folder under runs/, or DIR when only rebuilding.",
 )
-@click.option("--overwrite", is_flag=True, help="Replace the run that is in --out.")
+@overwrite_option
 def command(
     folder: Path,
     events: Path | None,

@@ -1,5 +1,7 @@
 """`driftbus-lab run`"""
 
+from typing import Any
+
 import click
 
 from driftbus_lab.cli._common import (
@@ -20,14 +22,7 @@ from driftbus_shared.errors import UserError
 @thesis_option
 @window_option
 @common_options
-def command(
-    scenario: str | None,
-    listing: bool,
-    noise: float | None,
-    thesis: bool,
-    window: int | None,
-    common: Common,
-) -> None:
+def command(scenario: str | None, listing: bool, common: Common, **choices: Any) -> None:
     """Run a fleet on a scenario whose drifts are known.
 
     SCENARIO is a name from --list, or a TOML file of your own.
@@ -42,4 +37,4 @@ def command(
     elif scenario is None:
         raise UserError(f"name a scenario file, or one of: {', '.join(scenario_names())}")
     else:
-        play(scenario, common, noise, thesis, window)
+        play(scenario, common, **choices)

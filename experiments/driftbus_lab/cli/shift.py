@@ -6,22 +6,17 @@ from typing import Any
 
 import click
 
-from driftbus_lab.cli._common import Parser, out_option
+from driftbus_lab.cli._common import out_option, overwrite_option, seed_option
 from driftbus_shared.errors import missing_extra
 
 
-class Counts(Parser):
-    """Whole numbers between two limits, separated by commas."""
+def _between(least: int, most: int) -> Callable[[str], tuple[int, ...]]:
+    """Whole numbers, separated by commas."""
 
-    name = "N,N"
+    def counts(value: str) -> tuple[int, ...]:
+        return tuple(sorted(set(map(click.IntRange(least, most), value.split(",")))))
 
-    def __init__(self, least: int, most: int) -> None:
-        self._each = click.IntRange(least, most)
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> tuple[int, ...]:
-        return tuple(sorted({self._each.convert(part, param, ctx) for part in value.split(",")}))
+    return counts
 
 
 class Benchmarks(click.Group):
@@ -33,12 +28,6 @@ class Benchmarks(click.Group):
             raise missing_extra(error, "shift") from None
 
 
-def _run_options(function: Callable[..., None]) -> Callable[..., None]:
-    seed = click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0)
-    overwrite = click.option("--overwrite", is_flag=True, help="Replace the run that is in --out.")
-    return seed(out_option(overwrite(function)))
-
-
 @click.group("shift", cls=Benchmarks, context_settings={"show_default": True})
 def command() -> None:
     """Compare frozen federated and centralized models after the concept shifts."""
@@ -46,14 +35,16 @@ def command() -> None:
 
 @command.command()
 @click.option(
-    "--samples", type=Counts(30, 100_000), default="30,100,200", help="Sizes of the training set."
+    "--samples", type=_between(30, 100_000), default="30,100,200", help="Sizes of the training set."
 )
 @click.option(
-    "--noisy-features", type=Counts(0, 100), default="0,2,5", help="How many useless features."
+    "--noisy-features", type=_between(0, 100), default="0,2,5", help="How many useless features."
 )
 @click.option("--test-samples", type=click.IntRange(100, 5_000_000), default=200_000)
 @click.option("--repeats", type=click.IntRange(1, 1000), default=5)
-@_run_options
+@seed_option
+@out_option
+@overwrite_option
 def tabular(out: Path | None, overwrite: bool, **choices: Any) -> None:
     """Rotate a linear class boundary from 0° to 90° under trained models."""
     from rich.console import Console
@@ -101,7 +92,9 @@ def tabular(out: Path | None, overwrite: bool, **choices: Any) -> None:
     metavar="DIR",
     help="For features, results and the download. Default: ~/.cache/driftbus/shift.",
 )
-@_run_options
+@seed_option
+@out_option
+@overwrite_option
 def images(
     data: Path | None,
     weights: str,

@@ -1,5 +1,6 @@
 """`driftbus-lab sweep`"""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,28 +17,24 @@ if TYPE_CHECKING:
 _EXPERIMENTS = ("sine1-abrupt", "sine2-recurring", "sine2-gradual", "circles", "mixed")
 
 
-class Names(_common.Parser):
+def _some_of(what: str, known: list[str]) -> Callable[[str], list[str]]:
     """Names with commas between them, or `all`."""
+    one = _common.one_of(what, known)
 
-    name = "names"
+    def names(value: str) -> list[str]:
+        return known if value == "all" else [one(name.strip()) for name in value.split(",")]
 
-    def __init__(self, kind: _common.Name) -> None:
-        self._kind = kind
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> list[str]:
-        if value == "all":
-            return self._kind.known
-        return [self._kind.convert(name.strip(), param, ctx) for name in value.split(",")]
+    return names
 
 
 @click.command()
 @click.argument("scenarios", nargs=-1, metavar="[SCENARIO]...")
-@click.option("--policies", type=Names(_common.POLICY), help="Such as guarded,global; or all.")
+@click.option(
+    "--policies", type=_some_of("policy", _common.POLICIES), help="Such as guarded,global; or all."
+)
 @click.option(
     "--detectors",
-    type=Names(_common.DETECTOR),
+    type=_some_of("detector", _common.DETECTORS),
     help="Run retrain with each of these, such as ddm,mddm-g,none; or all.",
 )
 @click.option(
