@@ -52,6 +52,9 @@ note_option = click.option("--note", callback=_note, help="Why, for whoever look
 devices_option = click.option(
     "--device", "devices", multiple=True, metavar="NAME", help="Of this device. * matches any text."
 )
+clusters_option = click.option(
+    "--cluster", "clusters", multiple=True, type=int, metavar="ID", help="About this cluster."
+)
 since_option = click.option(
     "--since", callback=_moment, metavar="WHEN", help='An age such as 2h, or "2026-01-31 14:00".'
 )

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from driftbus_coordinator.cli._options import (
+    clusters_option,
     config_option,
     devices_option,
     since_option,
@@ -15,9 +16,7 @@ SHOWN = 50
 @click.command("events")
 @click.option("--type", "types", multiple=True, metavar="TYPE", help="Such as drift or finding.")
 @devices_option
-@click.option(
-    "--cluster", "clusters", multiple=True, type=int, metavar="ID", help="About this cluster."
-)
+@clusters_option
 @since_option
 @until_option
 @click.option("--last", type=click.IntRange(1), metavar="N", help="Only the newest N.")

@@ -2,15 +2,13 @@ from pathlib import Path
 
 import click
 
-from driftbus_coordinator.cli._options import config_option
+from driftbus_coordinator.cli._options import clusters_option, config_option
 from driftbus_shared.cli import start_logging
 
 
 @click.command("watch")
 @click.option("--device", "devices", multiple=True, metavar="NAME", help="About this device.")
-@click.option(
-    "--cluster", "clusters", multiple=True, type=int, metavar="ID", help="About this cluster."
-)
+@clusters_option
 @click.option("--kind", "kinds", multiple=True, metavar="KIND", help="Such as update or event.")
 @click.option("--skip", "skipped", multiple=True, metavar="KIND", help="Such as heartbeat.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object per message.")

@@ -5,9 +5,10 @@ A record is a JSON object under a kind and a key. Kinds, keys and fields are the
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Literal, NotRequired, Self, TypedDict, TypeVar
+from typing import Any, Generic, Literal, NotRequired, Self, TypeVar
 
 from pydantic import BaseModel
+from typing_extensions import TypedDict
 
 from driftbus_coordinator.core.effects import Event
 from driftbus_shared.finding_events import FindingEvent

@@ -24,21 +24,16 @@ log = logging.getLogger(__name__)
 FILE_NAME = "enrolments.json"
 
 
-class _Entry(Frozen):
-    state: Literal["enrolled", "revoked"]
-    time: float
-
-
 class _Notes(Frozen):
     format: Literal[1] = 1
-    devices: dict[Name, _Entry] = {}  # noqa: RUF012
+    devices: dict[Name, Enrolment] = {}  # noqa: RUF012
 
 
 def note(state_dir: Path, names: Iterable[str], state: Literal["enrolled", "revoked"]) -> None:
     """The caller holds the site's lock, so that no two commands write at once."""
     devices = _read(state_dir / FILE_NAME).devices
-    entry = _Entry(state=state, time=round(time.time(), 3))
-    devices |= {n: entry for n in names if n not in devices or devices[n].state != state}
+    entry = Enrolment(state=state, time=round(time.time(), 3))
+    devices |= {n: entry for n in names if n not in devices or devices[n]["state"] != state}
     state_dir.mkdir(parents=True, exist_ok=True)
     write_atomically(
         state_dir / FILE_NAME, _Notes(devices=devices).model_dump_json().encode(), 0o644
@@ -61,9 +56,9 @@ class EnrolmentReader:
         self._seen, fleet = (found.st_ino, found.st_mtime_ns), self._fleet
         for name, entry in _read(self._path).devices.items():
             known = fleet.records(ENROLMENTS).get(name)
-            if known is None or entry.time > known["time"]:
-                fleet.put(ENROLMENTS, name, Enrolment(state=entry.state, time=entry.time))
-                if entry.state == "revoked":
+            if known is None or entry["time"] > known["time"]:
+                fleet.put(ENROLMENTS, name, entry)
+                if entry["state"] == "revoked":
                     fleet.event("revoked", device=name)
 
     def note_forgotten(self, effects: Effects) -> None:

@@ -6,6 +6,7 @@ import json
 import logging
 from pathlib import Path
 
+from driftbus_coordinator.observe.enrolments import EnrolmentReader
 from driftbus_coordinator.runtime import control
 from driftbus_coordinator.runtime.service import CoordinatorService
 from driftbus_shared.errors import DriftbusError
@@ -35,11 +36,15 @@ async def serve_operations(service: CoordinatorService, state_dir: Path) -> None
 
 
 def _perform(service: CoordinatorService, line: bytes) -> dict[str, object]:
+    """An operation sees the latest enrolments, and its changes are stored before the answer."""
     try:
         request = json.loads(line)
         operation = Choices("operation", __name__).load(request["operation"])
         service.tick()
-        return {"result": operation.run(service, **request["arguments"])}
+        EnrolmentReader(service.coordinator.core.fleet).look()
+        result = operation.run(service, **request["arguments"])
+        service.flush()
+        return {"result": result}
     except DriftbusError as error:
         return {"error": str(error), "exit_code": error.exit_code}
     except (ValueError, LookupError, TypeError) as error:

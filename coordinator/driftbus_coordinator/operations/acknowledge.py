@@ -11,5 +11,4 @@ def run(
     found = [handling.open_finding(fleet, number) for number in dict.fromkeys(findings)]
     for finding in found:
         handling.acknowledge(fleet, finding, note, undo)
-    service.flush()
     return [finding.event for finding in found]

@@ -25,5 +25,4 @@ def run(
         mutes = [handling.mute(fleet, scope, seconds, note)]
     elif not (mutes := handling.unmute(fleet, scope)):
         raise UserError("there is no such mute. `driftbus status` lists those that are in force")
-    service.flush()
     return mutes

@@ -14,5 +14,4 @@ def run(service: CoordinatorService, cluster: int, name: str | None, alert: bool
         fleet.put(NAMES, str(id), ClusterName(name=name, alert=alert))
         fleet.event("named", cluster=id, alert=alert)
     fleet.publish_catalog()
-    service.flush()
     return id

@@ -15,5 +15,4 @@ def run(service: CoordinatorService, device: str, note: str | None, undo: bool) 
         else:
             fleet.put(QUARANTINED, device, Remark(time=round(fleet.now, 3), note=note))
         fleet.event("released" if undo else "quarantined", device=device, note=note)
-    service.flush()
     return changes

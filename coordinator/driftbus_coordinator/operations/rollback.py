@@ -7,5 +7,4 @@ def run(service: CoordinatorService, cluster: int, version: int) -> int:
     old = store.find(cluster, version)
     live = core.fleet.state.clusters[cluster]
     core.lifecycle.roll_back(live, version, store.model(cluster, version), old.loss)
-    service.flush()
     return live.version
