@@ -16,13 +16,11 @@ def command(cluster: int | None, as_json: bool, config_path: Path) -> None:
     error rate, or in regression the mean absolute error. The newest version has none yet.
     """
     import json
-    from datetime import datetime
-
-    from rich.console import Console
-    from rich.table import Column, Table
 
     from driftbus_coordinator.config import load_config
-    from driftbus_coordinator.storage.store import open_store
+    from driftbus_coordinator.observe.tables import table
+    from driftbus_coordinator.storage.store import HistoryRow, open_store
+    from driftbus_shared.sentences import time_text
 
     with open_store(load_config(config_path).coordinator) as store:
         if cluster is not None:
@@ -32,10 +30,12 @@ def command(cluster: int | None, as_json: bool, config_path: Path) -> None:
         for row in rows:
             click.echo(json.dumps(row._asdict()))
         return
-    numbers = [Column(name, justify="right") for name in ("devices", "samples", "loss")]
-    table = Table("cluster", "version", "time", "origin", *numbers, box=None)
-    for row in rows:
-        time = f"{datetime.fromtimestamp(row.time):%Y-%m-%d %H:%M:%S}"
-        loss = "" if row.loss is None else f"{row.loss:.4g}"
-        table.add_row(*map(str, (*row[:2], time, row.origin, row.devices, row.samples, loss)))
-    Console().print(table if rows else "No cluster has been founded yet.")
+    cells = [
+        [
+            *map(str, (*row[:2], time_text(row.time), *row[3:6])),
+            "" if row.loss is None else f"{row.loss:.4g}",
+        ]
+        for row in rows
+    ]
+    lines = table(HistoryRow._fields, "<<<<>>>", cells)
+    click.echo("\n".join(lines) if rows else "No cluster has been founded yet.")
