@@ -1,4 +1,4 @@
-"""What a device says about its own health. docs/findings.md tells how it is found out.
+"""What a device says about its own health. docs/findings.md says how it is found out.
 
 Nothing here holds a reading: sizes are relative to what is usual, and have two digits.
 """
@@ -52,8 +52,7 @@ class Finding(Frozen):
     """A device has at most one open finding for each symptom.
 
     A deviation has a `size`, in standard deviations of its column, and where that makes sense a
-    `percent` of what was expected. One that is `faint` is only worth telling if most devices have
-    it too.
+    `percent` of what was expected. One that is `faint` is only published if most devices have it too.
     """
 
     symptom: Symptom

@@ -28,7 +28,7 @@ def command(
 ) -> None:
     """Send no alerts for a time, about FINDING or about all that the options describe.
 
-    A finding's mute also covers its return. What is still open at the end is told then.
+    A finding's mute also covers its return. What is still open at the end is sent then.
     """
     from driftbus_coordinator.alerts.settings import KINDS
     from driftbus_shared.errors import unknown

@@ -29,5 +29,5 @@ def command(cluster: int, name: str | None, alert: bool, undo: bool, config_path
     if undo:
         click.echo(f"cluster {id} has no name")
     else:
-        told = "an alert" if alert else "no alert (--alert makes it one)"
-        click.echo(f"named {cluster_text(id, name)}. A device that enters it is {told}")
+        effect = "an alert" if alert else "no alert (--alert makes it one)"
+        click.echo(f"named {cluster_text(id, name)}. A device that enters it is {effect}")

@@ -160,7 +160,7 @@ class View:
             "verdict": verdict,
             "needed": needed,
             "attention": lines,
-            "untold": len(groups[_ATTENTION_LINES:]),
+            "omitted": len(groups[_ATTENTION_LINES:]),
         }
 
     def _concerns(self, names: list[str | None], query: Query) -> bool:

@@ -15,15 +15,15 @@ export function showOverview(view, chosen) {
   $("overview").classList.toggle("needed", chosen ? open.length > 0 : view.needed);
   update($("verdict"), [chosen || view.verdict]);
   update($("summary"), [summary]);
-  update($("attention"), open.map((line) => told(view, line, chosen)));
+  update($("attention"), open.map((line) => attentionLine(view, line, chosen)));
   $("rest").hidden = !rest.length;
-  const pressing = rest.filter(({ level }) => level === "open").length + view.untold;
+  const pressing = rest.filter(({ level }) => level === "open").length + view.omitted;
   const title = pressing ? `${count(pressing)} more, and what is only worth knowing` : `Being dealt with, or worth knowing (${count(rest.length)})`;
   update($("rest").firstElementChild, [title]);
-  update($("rest").lastElementChild, rest.map((line) => told(view, line, chosen)));
+  update($("rest").lastElementChild, rest.map((line) => attentionLine(view, line, chosen)));
 }
 
-function told(view, line, chosen) {
+function attentionLine(view, line, chosen) {
   const names = line.devices.flatMap((name, at) => [at ? ", " : "", deviceLink(name)]);
   if (line.count > line.devices.length) names.push(` and ${count(line.count - line.devices.length)} more`);
   const since = line.since && !line.several ? `, since ${dated(view, line.since)}` : "";
