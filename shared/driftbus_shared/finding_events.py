@@ -14,6 +14,13 @@ from driftbus_shared.messages import Count
 from driftbus_shared.sentences import advice, finding_text
 from driftbus_shared.spec import Name
 
+BY_URGENCY = (
+    *("broker_lost", "undelivered", "input_stopped", "stuck", "missing", "out_of_range"),
+    *("deviates", "entered", "cloned", "offline", "needs_upgrade", "labels_stopped", "behind"),
+    *("uncounted", "never_seen", "borrowing", "quarantined", "revoked", "failed"),
+)
+"""The kinds of finding, among all else that a coordinator sees. The most pressing is first."""
+
 
 class FindingFields(TypedDict):
     """`index` and `at` say when it was noticed or closed. The fleet's finding has no `device`."""
@@ -73,6 +80,11 @@ class FindingView(NamedTuple):
         """Those that it is about."""
         device = self.first["device"]
         return [device] if device else self.first.get("devices", [])
+
+    @property
+    def rank(self) -> int:
+        """The most pressing has the lowest. All that are over share the highest."""
+        return BY_URGENCY.index(self.last["kind"]) if self.is_open else len(BY_URGENCY)
 
     @property
     def advice(self) -> str:

@@ -52,7 +52,8 @@ class Finding(Frozen):
     """A device has at most one open finding for each symptom.
 
     A deviation has a `size`, in standard deviations of its column, and where that makes sense a
-    `percent` of what was expected. One that is `faint` is only published if most devices have it too.
+    `percent` of what was expected. One that is `faint` is only published if most devices
+    have it too.
     """
 
     symptom: Symptom

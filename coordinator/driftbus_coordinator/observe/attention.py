@@ -21,18 +21,12 @@ from driftbus_coordinator.core.records import ACKNOWLEDGED, ENROLMENTS, MUTES, Q
 from driftbus_coordinator.core.state import DeviceRecord
 from driftbus_coordinator.observe.names import natural
 from driftbus_shared import sentences
+from driftbus_shared.finding_events import BY_URGENCY
 
 Item = dict[str, Any]
 """One of `attention` in `driftbus status --json`."""
 
 NOTES = ("never_seen", "borrowing", "quarantined", "revoked", "failed")
-KINDS = (
-    *("broker_lost", "undelivered", "input_stopped", "stuck", "missing", "out_of_range"),
-    *("deviates", "entered", "cloned", "offline", "needs_upgrade", "labels_stopped"),
-    *("behind", "uncounted"),
-    *NOTES,
-)
-"""The most pressing first."""
 
 _LEVELS = ("open", "handled", "note")
 _MANY = 4
@@ -118,7 +112,11 @@ def grouped(items: Iterable[Item]) -> list[Group]:
 
 def _urgency(group: Group) -> tuple[int, int, bool, float, str]:
     first = group.items[0]
-    rank = _LEVELS.index(first["level"]), KINDS.index(first["kind"]), first["device"] is not None
+    rank = (
+        _LEVELS.index(first["level"]),
+        BY_URGENCY.index(first["kind"]),
+        first["device"] is not None,
+    )
     return *rank, -(first["since"] or 0), natural(first["device"] or "")
 
 

@@ -13,6 +13,7 @@ from driftbus_coordinator.core.effects import Effects
 from driftbus_coordinator.observe import attention
 from driftbus_coordinator.observe.status import broker_problem, count_findings, count_states
 from driftbus_coordinator.runtime.service import CoordinatorService
+from driftbus_shared.finding_events import BY_URGENCY
 from driftbus_shared.sentences import EVENT_TYPES
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -84,7 +85,7 @@ class Metrics(Collector):
         losses = {id: cluster.loss for id, cluster in clusters.items()}
         findings = dict.fromkeys(FINDING_KINDS, 0) | count_findings(fleet)
         kinds = Counter(item["kind"] for item in attention.items(core))
-        concerns = {kind: kinds[kind] for kind in attention.KINDS if kind not in FINDING_KINDS}
+        concerns = {kind: kinds[kind] for kind in BY_URGENCY if kind not in FINDING_KINDS}
         releases = Counter(device.release or "unknown" for device in fleet.state.devices.values())
         waiting = {route["route"]: route["waiting"] for route in describe_routes(fleet)}
         for name, text, label, values in (

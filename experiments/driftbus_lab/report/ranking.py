@@ -10,6 +10,7 @@ from driftbus_lab.report.axis import Axis
 from driftbus_lab.report.findings import FindingSpan, finding_spans
 from driftbus_lab.run_folder.run import Run
 from driftbus_lab.scoring.prediction import NOT_LOGGED, quality
+from driftbus_shared.finding_events import BY_URGENCY
 from driftbus_shared.sentences import count_text
 from driftbus_shared.spec import MIN_SAMPLES
 
@@ -19,13 +20,15 @@ _PEERS = 3
 
 
 class Concern(NamedTuple):
-    """One without a `device` is the fleet's. The greatest `weight` comes first."""
+    """One without a `device` is the fleet's. The lowest `rank` comes first, and among equals the
+    greatest `weight`."""
 
     device: str | None
     text: str
     advice: str
     open: bool
     weight: float
+    rank: int = len(BY_URGENCY)
 
 
 def last_cluster(trace: Trace) -> int | None:
@@ -52,18 +55,18 @@ def concerns(run: Run) -> list[Concern]:
                 text=f"{earlier.text} {large.text}", weight=earlier.weight + large.weight
             )
         by_device[large.device] = large
-    return sorted(by_device.values(), key=lambda concern: (not concern.open, -concern.weight))
+    return sorted(by_device.values(), key=lambda concern: (concern.rank, -concern.weight))
 
 
 def _of_findings(device: str | None, own: Sequence[FindingSpan], axis: Axis) -> Concern:
     """It weighs the share of the device's time that its findings took."""
     low, high = (axis.only(device) if device else axis).span
-    worst = max(own, key=lambda span: (span.view.is_open, span.end - span.start))
+    worst = min(own, key=lambda span: (span.view.rank, span.start - span.end))
     text = f"{worst.text(axis)}." + " That is over." * (not worst.view.is_open)
     if len(own) > 1:
         text += f" It had {count_text(len(own) - 1, 'other finding')}."
     share = sum(span.end - span.start for span in own) / (high - low)
-    return Concern(device, text, worst.view.advice, worst.view.is_open, share)
+    return Concern(device, text, worst.view.advice, worst.view.is_open, share, worst.view.rank)
 
 
 def _of_errors(run: Run, errors: Mapping[str, float]) -> Iterator[Concern]:
