@@ -29,7 +29,7 @@ _CAP = 6.0
 _LEVEL = 5
 """A residual's level is the median of this many before it, which two wild values cannot move."""
 _NEGLIGIBLE = 0.02
-"""An error below this share of the target's standard deviation tells no two concepts apart."""
+"""An error below this share of the target's standard deviation does not separate two concepts."""
 _TINY = sys.float_info.min
 
 
@@ -41,11 +41,11 @@ class Measure(Protocol):
     def losses(self, answers: Array, y: Array) -> Array:
         """Errors with any offset left in, as a cluster's published loss has them."""
 
-    def unaided(self, y: Array) -> Array:
+    def constant_errors(self, y: Array) -> Array:
         """The errors of always giving the same answer."""
 
-    def tamed(self, errors: Array) -> Array:
-        """With wild values pulled in, so that none decides a mean."""
+    def capped(self, errors: Array) -> Array:
+        """With the largest few lowered, so that none decides a mean."""
 
     def least(self, y: Array) -> float:
         """No model is expected to err less than this on such labels."""
@@ -77,10 +77,10 @@ class ClassMeasure:
 
     losses = errors
 
-    def unaided(self, y: Array) -> Array:
+    def constant_errors(self, y: Array) -> Array:
         return self.errors(np.full_like(y, np.bincount(y.astype(int)).argmax()), y)
 
-    def tamed(self, errors: Array) -> Array:
+    def capped(self, errors: Array) -> Array:
         return errors
 
     def least(self, y: Array) -> float:
@@ -129,16 +129,16 @@ class ValueMeasure:
     def losses(self, answers: Array, y: Array) -> Array:
         return np.asarray(np.abs(y - answers))
 
-    def unaided(self, y: Array) -> Array:
+    def constant_errors(self, y: Array) -> Array:
         return self.errors(np.zeros_like(y), y)
 
-    def tamed(self, errors: Array) -> Array:
+    def capped(self, errors: Array) -> Array:
         """The largest, and one more in each hundred, count as the next largest."""
         rank = len(errors) - 2 - len(errors) // 100
         return np.asarray(np.minimum(errors, np.partition(errors, rank)[rank]))
 
     def least(self, y: Array) -> float:
-        return _NEGLIGIBLE * float(self.tamed(abs(y - np.median(y))).std())
+        return _NEGLIGIBLE * float(self.capped(abs(y - np.median(y))).std())
 
     def untrained(self, scaling: Scaling) -> float:
         return scaling.target_scale
@@ -148,7 +148,10 @@ class ValueMeasure:
         return [(1 - 1 / _WIDER) * times - math.log(_WIDER)]
 
     def calibrate(self, answers: Array, y: Array, shared: float) -> Array:
-        errors, moves = self.tamed(self.errors(answers, y)), self.tamed(self.unaided(answers))
+        errors, moves = (
+            self.capped(self.errors(answers, y)),
+            self.capped(self.constant_errors(answers)),
+        )
         usual = float(errors.mean())
         calm = float(errors[moves <= np.median(moves)].mean())
         self._calm = max(min(calm, usual), self.least(y)) or _TINY
@@ -169,23 +172,7 @@ def measure_for(data: DataSpec) -> Measure:
 
 
 def mean(measure: Measure, errors: Array) -> float:
-    return float(measure.tamed(errors).mean())
-
-
-def dependence(errors: Array) -> float:
-    """How many of these are worth one independent one: their integrated autocorrelation time.
-
-    On a real sensor, errors come in runs: a truck on a hill is wrong for the whole hill. The sum
-    ends at the first correlation that is within two standard errors of none.
-    """
-    centred, total = errors - errors.mean(), 1.0
-    variance = float(centred.dot(centred))
-    for lag in range(1, len(errors)):
-        covariance = float(centred[lag:].dot(centred[:-lag]))
-        if covariance <= 2 * variance / math.sqrt(len(errors)):
-            break
-        total += 2 * covariance / variance
-    return total
+    return float(measure.capped(errors).mean())
 
 
 def reason(test: str, values: Mapping[str, float]) -> Reason:

@@ -1,6 +1,6 @@
 """After an alarm, or a cold start: gather samples, train a challenger, and test the known models.
 
-Patience is cheap. Predictions go on meanwhile, and the samples gathered here are handed to the
+Waiting costs little: predictions go on meanwhile, and the samples gathered here go to the
 cluster that the device ends up in. A device whose labels no model explains stays here.
 """
 
@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from driftbus_agent.learning.samples import Sample
+from driftbus_agent.learning.streams import FamiliarInputs
 from driftbus_agent.policies import Membership
-from driftbus_agent.policies.guarded.decisions.drift_monitor import REACH, Alarm
+from driftbus_agent.policies.guarded.decisions.drift_test import Alarm
 from driftbus_agent.policies.guarded.decisions.evidence import mean, reason
 from driftbus_agent.policies.guarded.decisions.window import Window
 from driftbus_shared.messages import Reason, Version
@@ -42,7 +43,7 @@ class Found(NamedTuple):
 class Probation:
     """The member's live model is the challenger. `ranking` has the known clusters, best first.
 
-    A newcomer has raised no `alarm`, so nothing speaks against the clusters that it finds.
+    A newcomer has raised no `alarm`, so it has no evidence against the clusters that it finds.
     """
 
     def __init__(self, membership: Membership, alarm: Alarm | None) -> None:
@@ -56,11 +57,11 @@ class Probation:
         self._seen = 0
         if alarm:
             self.window.score()
-            for sample in alarm.suspects:
+            for sample in alarm.since_change:
                 self.add(sample)
 
     @property
-    def due(self) -> bool:
+    def review_due(self) -> bool:
         return self._seen >= MIN_SAMPLES and len(self.window.fresh) * _GROWTH >= len(self._samples)
 
     def add(self, sample: Sample) -> None:
@@ -109,20 +110,22 @@ class Probation:
             "own loss": own,
             "samples": len(errors[half]),
         }
-        # An offset is forgiven only if the model explains something. Nonsense may be a constant.
+        # A newcomer's offset is ignored only if the model explains something of its labels.
         judged = errors if useful and self._newcomer else measure.losses(given, window.y)
-        newer, whole = window.against(judged[half], expected), window.against(judged, expected)
-        lead, over = window.against(errors[half], own), self._seen >= self._settings.probation
+        newer, whole = window.evidence(judged[half], expected), window.evidence(judged, expected)
+        lead, over = window.evidence(errors[half], own), self._seen >= self._settings.probation
         proven = useful and -min(newer, whole) >= threshold / 2 * dependence
-        if self._newcomer and self._can_teach(best):
+        if self._newcomer and self._brings_new_inputs(best):
             return Join(best.cluster, reason("new inputs", values), self._samples)
         if self._newcomer:
-            proven = over or (whole < 0 and self._harmless(errors))
+            proven = over or (whole < 0 and self._no_worse_than_constant(errors))
         if newer < 0 and lead < 0 and proven:
             samples = self._samples if whole < newer else self._samples[half]
             return Join(best.cluster, reason("errs as expected", values), samples)
-        lasts = own < values["its loss"] and window.against(errors[half], self._usual) > 0
-        if window.ripe and (lead > (0 if over else threshold * dependence) or (over and lasts)):
+        lasts = own < values["its loss"] and window.evidence(errors[half], self._usual) > 0
+        if window.long_enough and (
+            lead > (0 if over else threshold * dependence) or (over and lasts)
+        ):
             older = errors[: half.start]
             if len(older) and window.rose(older, errors[half]) > threshold * dependence:
                 self._start_over(-half.start)  # The change was still under way in the older half.
@@ -139,16 +142,20 @@ class Probation:
             self._membership.start_over()
             self._membership.train(*self._samples)
 
-    def _can_teach(self, version: Version) -> bool:
-        """Whether a young model errs for want of inputs like these. Dead ones teach nothing."""
-        x, scaling = self.window.x, version.model.scaling
-        young = self.window.young(version)
-        apart = abs(np.median(x, axis=0) - scaling.mean) > REACH * np.array(scaling.scale)
-        return young and self._membership.spec.rescales and bool((apart & (x != x[0]).any(0)).any())
+    def _brings_new_inputs(self, version: Version) -> bool:
+        """Whether an undertrained model errs because it has not seen inputs like these.
 
-    def _harmless(self, errors: Array) -> bool:
-        """Whether a model does no worse than a constant. A flat target is no test of that."""
+        An input that never moves does not count, since its sensor may have failed.
+        """
+        if not (self.window.undertrained(version) and self._membership.spec.rescales):
+            return False
+        x = self.window.x
+        familiar = FamiliarInputs(x[:0], version.model.scaling).columns(np.median(x, axis=0))
+        return bool((~familiar & (x != x[0]).any(0)).any())
+
+    def _no_worse_than_constant(self, errors: Array) -> bool:
+        """Of a model with these errors. A flat target is no test of that."""
         window = self.window
-        unaided = mean(window.measure, window.measure.unaided(window.y))
+        constant = mean(window.measure, window.measure.constant_errors(window.y))
         flat = self._membership.spec.data.task == "regression" and not np.ptp(window.y)
-        return flat or window.against(errors, unaided) < 0
+        return flat or window.evidence(errors, constant) < 0

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from driftbus_agent.learning.samples import Sample
+from driftbus_agent.learning.streams import FamiliarInputs, dependence
 from driftbus_agent.policies import Membership
-from driftbus_agent.policies.guarded.decisions.evidence import dependence, mean, measure_for
+from driftbus_agent.policies.guarded.decisions.evidence import mean, measure_for
 from driftbus_shared.messages import Version
 from driftbus_shared.model import Array
 from driftbus_shared.outputs import answers
@@ -15,9 +16,9 @@ from driftbus_shared.spec import MIN_SAMPLES
 if TYPE_CHECKING:
     from driftbus_agent.learning.learners import Panel
 
-RIPE = 0.3
+OWN_MODEL_SHARE = 0.3
 """The share of a probation that the device's own model needs before it may overrule a cluster's."""
-_SKILL = 0.9
+_USEFUL = 0.9
 """A model explains something if it errs less than this share of what a constant answer does. The
 tenth keeps a model that has merely learned that constant from passing by chance."""
 
@@ -40,12 +41,13 @@ class Window:
         self._frozen: Panel | None = None
 
     @property
-    def ripe(self) -> bool:
-        return len(self.y) >= RIPE * self._settings.probation
+    def long_enough(self) -> bool:
+        """Whether the device's own model has had enough samples to overrule a cluster's."""
+        return len(self.y) >= OWN_MODEL_SHARE * self._settings.probation
 
-    def young(self, version: Version) -> bool:
-        """Whether a model has had too few rounds to tell what it has wrong from what it lacks."""
-        return version.version * MIN_SAMPLES < RIPE * self._settings.probation
+    def undertrained(self, version: Version) -> bool:
+        """Whether a model has had too few rounds for its errors to show another concept."""
+        return version.version * MIN_SAMPLES < OWN_MODEL_SHARE * self._settings.probation
 
     def score(self) -> None:
         """Take in the fresh samples, and freeze the models for the next ones."""
@@ -78,29 +80,30 @@ class Window:
         if known <= 2 * MIN_SAMPLES:
             return None
         x, y = self.x[-known:], self.y[-known:]
-        errors, unaided = self.measure.errors(self.own, y), self.measure.unaided(y)
+        errors, constant = self.measure.errors(self.own, y), self.measure.constant_errors(y)
         best, since = self._settings.threshold, None
         for count in np.unique(np.geomspace(4, known - 2 * MIN_SAMPLES, 12).astype(int)).tolist():
-            before, seen = slice((known - count) // 2, -count), x[:-count]
-            familiar = ((seen.min(0) <= x[-count:]) & (x[-count:] <= seen.max(0))).all(1)
+            before = slice((known - count) // 2, -count)
+            familiar = FamiliarInputs(x[:-count]).rows(x[-count:])
             older, newer = errors[before], errors[-count:][familiar]
-            skilled = mean(self.measure, older) < _SKILL * mean(self.measure, unaided[before])
-            if skilled and len(newer) >= 4 and (evidence := self.rose(older, newer)) > best:
+            useful = mean(self.measure, older) < _USEFUL * mean(self.measure, constant[before])
+            if useful and len(newer) >= 4 and (evidence := self.rose(older, newer)) > best:
                 evidence /= max(self.dependence(older), self.dependence(newer))
                 best, since = (evidence, count) if evidence > best else (best, since)
         return since
 
     def useful(self, errors: Array) -> bool:
         """Whether a model with these errors on the newest samples explains anything of them."""
-        unaided = self.measure.unaided(self.y[-len(errors) :])
-        return mean(self.measure, errors) < _SKILL * mean(self.measure, unaided)
+        constant = self.measure.constant_errors(self.y[-len(errors) :])
+        return mean(self.measure, errors) < _USEFUL * mean(self.measure, constant)
 
     def dependence(self, errors: Array) -> float:
+        """Errors come in runs: a truck on a hill is wrong for the whole hill."""
         if "calibration" in self._settings.without:
             return 1.0
-        return dependence(self.measure.tamed(errors))
+        return dependence(self.measure.capped(errors))
 
-    def against(self, errors: Array, expected: float) -> float:
+    def evidence(self, errors: Array, expected: float) -> float:
         """The evidence of all these errors for the smallest rise, were they independent."""
         return len(errors) * self.measure.evidence(mean(self.measure, errors), expected)[0]
 

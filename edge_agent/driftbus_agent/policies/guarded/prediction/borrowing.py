@@ -14,12 +14,12 @@ from driftbus_agent.policies import Membership
 from driftbus_shared.messages import Version
 from driftbus_shared.model import Array
 
-MATURE = 10
+TRAINED_VERSION = 10
 """A cluster's model is worth its full weight from this version on."""
 _KEPT, _REVIEW_EVERY = 256, 64
-_FREEDOM = 3.0
+_DEGREES_OF_FREEDOM = 3.0
 """Of the Student distribution that inputs are taken to have, so that no wild value decides."""
-_LOYALTY = 0.5
+_SWITCH_MARGIN = 0.5
 """Nats by which another cluster must lead. Scalings are not kept more exactly than that."""
 
 
@@ -50,15 +50,17 @@ class Borrowing:
             return
         x = np.array([row[: self._readings] for row in self._recent])
         self.cluster = max(
-            models, key=lambda c: self._nats(models[c], x) + _LOYALTY * (c == self.cluster)
+            models,
+            key=lambda c: self._log_posterior(models[c], x) + _SWITCH_MARGIN * (c == self.cluster),
         )
 
-    def _nats(self, version: Version, x: Array) -> float:
+    def _log_posterior(self, version: Version, x: Array) -> float:
         """Rounds count like members: a model that has had few is not worth much yet."""
-        prior = math.log(max(version.members, 1) * min(version.version + 1, MATURE))
+        prior = math.log(max(version.members, 1) * min(version.version + 1, TRAINED_VERSION))
         if not len(x):
             return prior
         scaling = version.model.scaling
         mean, scale = (np.array(v[: self._readings]) for v in (scaling.mean, scaling.scale))
-        distance = np.log(np.hypot(1, (x - mean) / scale / math.sqrt(_FREEDOM))).mean(axis=0)
-        return prior - float((np.log(scale) + (_FREEDOM + 1) * distance).sum())
+        z = (x - mean) / scale / math.sqrt(_DEGREES_OF_FREEDOM)
+        distance = np.log(np.hypot(1, z)).mean(axis=0)
+        return prior - float((np.log(scale) + (_DEGREES_OF_FREEDOM + 1) * distance).sum())

@@ -16,14 +16,14 @@ from driftbus_agent.policies.guarded.prediction.mixture import Mixture
 from driftbus_shared.model import Array
 
 _SURE, _UNSURE = 0.97, 0.03
-"""No model is taken to be surer than this, so that one wrong label cannot unseat it."""
+"""No model is taken to be surer than this, so that one wrong label cannot take all its weight."""
 _HORIZON = 200
-_UNEARNED = 2.0
+_PRIOR_LABELS = 2.0
 """The share starts at 0, as firmly as if this many labels had shown it useless."""
 _CHANCE = 0.05
-"""So much of the share is put down to chance."""
+"""A share up to this may be chance, and is not applied."""
 
-_Note: TypeAlias = tuple[Array, int]
+_Details: TypeAlias = tuple[Array, int]
 """The mixed output, and the newest label at that time."""
 
 
@@ -34,10 +34,7 @@ class ClassBlend:
         self._label: int | None = None
         self._gain = self._length = self._share = 0.0
 
-    def doubts(self, y: float) -> bool:
-        return False
-
-    def serve(self, outputs: Array) -> tuple[Array, _Note | None]:
+    def serve(self, outputs: Array) -> tuple[Array, _Details | None]:
         mixed: Array = np.array(self.models.weights).dot(outputs)
         if self._label is None or not self._corrects:
             return mixed, None
@@ -52,7 +49,7 @@ class ClassBlend:
         y: float,
         names: tuple[int, ...],
         then: Array,
-        note: _Note | None,
+        details: _Details | None,
         now: Array,
         delay: int,
     ) -> None:
@@ -64,8 +61,8 @@ class ClassBlend:
             chances = then[:, label].tolist()
         bounded = [_SURE if p > _SURE else p if p > _UNSURE else _UNSURE for p in chances]
         self.models.update(names, bounded, delay)
-        if note:
-            self._learn_share(*note, label, delay)
+        if details:
+            self._learn_share(*details, label, delay)
 
     def state(self) -> PolicyState:
         return {"share": (self._gain, self._length)}
@@ -80,5 +77,5 @@ class ClassBlend:
         norm, horizon = sum(map(mul, p, p)), _HORIZON + delay
         self._gain += (last == label) - p[last] - p[label] + norm - self._gain / horizon
         self._length += 1 - 2 * p[last] + norm - self._length / horizon
-        share = self._gain / (self._length + _UNEARNED * math.sqrt(1 + delay))
+        share = self._gain / (self._length + _PRIOR_LABELS * math.sqrt(1 + delay))
         self._share = 1.0 if share > 1 else (share - _CHANCE) / (1 - _CHANCE)

@@ -12,10 +12,10 @@ _SHARE = 0.002
 
 
 class Mixture:
-    def __init__(self, names: Sequence[int] = ()) -> None:
+    def __init__(self, names: tuple[int, ...] = ()) -> None:
         self.names: tuple[int, ...] = ()
         self.weights: list[float] = []
-        self.choose(tuple(names))
+        self.choose(names)
 
     def weight(self, name: int) -> float:
         return self.weights[self.names.index(name)] if name in self.names else 0.0
@@ -26,7 +26,7 @@ class Mixture:
             weights = [self.weight(name) * (name != fresh) + _SHARE for name in names]
             self.names, self.weights = names, [weight / sum(weights) for weight in weights]
 
-    def trust(self, name: int, weight: float) -> None:
+    def set_weight(self, name: int, weight: float) -> None:
         """Give one expert this weight, and the rest to the others alike."""
         rest = (1 - weight) / max(len(self.names) - 1, 1)
         self.weights = [weight if one == name else rest for one in self.names]

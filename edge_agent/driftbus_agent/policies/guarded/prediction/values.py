@@ -1,7 +1,7 @@
 """From the models' outputs to the value that is served, in regression.
 
 The models are mixed first. A second mixture then weighs that value, the same with the personal
-layer's shift, and the newest label. The last two start with almost no weight, and must earn it.
+layer's shift, and the newest label. The last two start with almost no weight.
 """
 
 import math
@@ -13,7 +13,6 @@ import numpy as np
 
 from driftbus_agent.policies import PolicyState
 from driftbus_agent.policies.guarded.prediction.mixture import Mixture
-from driftbus_agent.policies.guarded.prediction.personal_layer import PersonalLayer
 from driftbus_shared.model import Array
 from driftbus_shared.scaling import NO_SPREAD, WILD
 
@@ -24,11 +23,24 @@ _LEAST_LIKELY = 0.1
 _USUAL_HORIZON = 64
 _BEYOND = 0.1
 """The personal layer may leave the range of the labels by this share of it."""
-_UNEARNED = 0.02
+_START_WEIGHT = 0.02
 _MODELS, _PERSONAL, _LAST_LABEL = _CHOICES = (0, 1, 2)
 
-_Note: TypeAlias = tuple[tuple[float, ...], tuple[float, ...]]
-"""The three choices, and the personal layer's hints."""
+_MEANS = (4, 32, 512)
+"""The residual's running means, in labels."""
+_TERMS = len(_MEANS) + 4
+_RIDGE = 10.0
+"""A term's weight starts at 0, as firmly as if ten labels had shown it useless."""
+_HORIZON = 1000
+_SMALL = 0.5
+"""Below this many usual errors the loss is squared, and above it absolute."""
+_LARGE = 8.0
+"""No term has more influence than one of this many usual errors."""
+_BATCH = 16
+"""Labels between two solutions, which only saves time."""
+
+_Details: TypeAlias = tuple[tuple[float, ...], tuple[float, ...]]
+"""The three choices, and the personal layer's terms."""
 
 
 class ValueBlend:
@@ -36,55 +48,55 @@ class ValueBlend:
         self.models = Mixture()
         self._corrects = corrects
         self._choices = Mixture(_CHOICES)
-        self._choices.trust(_MODELS, 1 - _UNEARNED)
+        self._choices.set_weight(_MODELS, 1 - _START_WEIGHT)
         self._layer = PersonalLayer()
         self._count = 0
         self._usual = self._served_error = 0.0
         self._low, self._high = math.inf, -math.inf
-        self._doubted = False
+        self._left_out = False
 
-    def doubts(self, y: float) -> bool:
-        """A label far outside all before it is believed only if the next is too."""
+    def is_lone_outlier(self, y: float) -> bool:
+        """A label far outside all before it is left out, unless the one before was too."""
         reach = WILD * (self._high - self._low)
         wild = self._count > 2 and not self._low - reach <= y <= self._high + reach
-        self._doubted = wild and not self._doubted
-        return self._doubted
+        self._left_out = wild and not self._left_out
+        return self._left_out
 
-    def serve(self, outputs: list[float]) -> tuple[Array, _Note | None]:
+    def serve(self, outputs: list[float]) -> tuple[Array, _Details | None]:
         value = self._mixed(outputs)
         if not (self._count and self._corrects):
             return np.array([value]), None
         layer, low, high = self._layer, min(self._low, value), max(self._high, value)
-        hints = layer.hints(value, self._usual or NO_SPREAD * abs(value) or NO_SPREAD)
+        terms = layer.terms(value, self._usual or NO_SPREAD * abs(value) or NO_SPREAD)
         margin = _BEYOND * (high - low) + self._usual
-        shifted = min(max(value + layer.shift(hints), low - margin), high + margin)
+        shifted = min(max(value + layer.shift(terms), low - margin), high + margin)
         choices = (value, shifted, layer.label)
-        return np.array([sum(map(mul, self._choices.weights, choices))]), (choices, hints)
+        return np.array([sum(map(mul, self._choices.weights, choices))]), (choices, terms)
 
     def learn(
         self,
         y: float,
         names: tuple[int, ...],
         then: Sequence[float],
-        note: _Note | None,
+        details: _Details | None,
         now: list[float],
         delay: int,
     ) -> None:
         """`then` are the outputs of `names` when it predicted, and `now` the present ones."""
-        value = note[0][_MODELS] if note and not delay else self._mixed(now)
-        error = abs(y - (note[0][_MODELS] if note else value))
+        value = details[0][_MODELS] if details and not delay else self._mixed(now)
+        error = abs(y - (details[0][_MODELS] if details else value))
         if self._count:
             share = 1 / min(self._count, _USUAL_HORIZON)
             self._usual += share * (error - self._usual)
-            if note:
-                choices, hints = note
+            if details:
+                choices, terms = details
                 served = sum(map(mul, self._choices.weights, choices))
                 self._served_error += share * (abs(y - served) - self._served_error)
                 self._choices.update(_CHOICES, _likelihoods(y, choices, self._served_error), delay)
-                self._layer.learn(hints, y - choices[_MODELS], delay)
+                self._layer.learn(terms, y - choices[_MODELS], delay)
         if self._usual:
             self.models.update(names, _likelihoods(y, then, self._usual), delay)
-        self._layer.note(y, (y - value) * bool(self._count))
+        self._layer.add_label(y, (y - value) * bool(self._count))
         self._count += 1
         if not self._low <= y <= self._high:
             self._low, self._high = min(self._low, y), max(self._high, y)
@@ -108,6 +120,69 @@ class ValueBlend:
         low, high = leader - reach, leader + reach
         near = [low if value < low else high if value > high else value for value in outputs]
         return float(sum(map(mul, weights, near)))
+
+
+class PersonalLayer:
+    """A ridge regression of the models' next residual on terms from the device's recent labels.
+
+    All is in multiples of `usual`, the models' usual error, and large errors are weighted down. It
+    learns from the terms that it had when it predicted, and computes its error afresh with its
+    present weights. So however late a label comes, it cannot make the layer oscillate.
+    """
+
+    def __init__(self) -> None:
+        self.label = 0.0
+        self._count = 0
+        self._step = self._residual = 0.0
+        self._means = [0.0] * len(_MEANS)
+        self._weights = [0.0] * _TERMS
+        self._moments = np.zeros((_TERMS + 1, _TERMS + 1))
+        self._batch: list[tuple[float, ...]] = []
+
+    def terms(self, value: float, usual: float) -> tuple[float, ...]:
+        """The newest label less `value`, its step and residual, the means, `usual`."""
+        return (self.label - value, self._step, self._residual, *self._means, usual)
+
+    def shift(self, terms: tuple[float, ...]) -> float:
+        return float(sum(map(mul, self._weights, terms)))
+
+    def learn(self, terms: tuple[float, ...], residual: float, delay: int) -> None:
+        """`residual` is that of the value that `terms` were made for."""
+        self._batch.append((*terms, residual, math.sqrt(1 + delay)))
+        if len(self._batch) > min(self._count // _BATCH, _BATCH - 1):
+            self._solve(np.array(self._batch))
+            self._batch = []
+
+    def add_label(self, y: float, residual: float) -> None:
+        """The newest label, and the present models' residual on its sample."""
+        self._step = y - self.label if self._count else 0.0
+        self._count = count = self._count + 1
+        self.label, self._residual = y, residual
+        self._means = [
+            mean + (residual - mean) / (length if length < count else count)
+            for mean, length in zip(self._means, _MEANS, strict=True)
+        ]
+
+    def state(self) -> PolicyState:
+        latest = (self._count, self.label, self._step, self._residual, *self._means)
+        return {"latest": latest, "moments": tuple(self._moments.ravel().tolist())}
+
+    def resume(self, state: PolicyState) -> None:
+        count, self.label, self._step, self._residual, *self._means = state["latest"]
+        self._count, self._moments = int(count), np.reshape(state["moments"], self._moments.shape)
+        self._update_weights()
+
+    def _solve(self, batch: Array) -> None:
+        rows = batch[:, :-1] / batch[:, _TERMS - 1, None]
+        errors = abs(rows[:, -1] - rows[:, :-1] @ self._weights)
+        leverage = np.maximum(abs(rows[:, :-1]).max(axis=1) / _LARGE, 1)
+        weighted = rows.T / (np.maximum(errors, _SMALL * leverage) * leverage * batch[:, -1])
+        self._moments = self._moments * (1 - len(rows) / _HORIZON) + weighted @ rows
+        self._update_weights()
+
+    def _update_weights(self) -> None:
+        gram = self._moments[:-1, :-1] + _RIDGE * np.eye(_TERMS)
+        self._weights = np.linalg.solve(gram, self._moments[:-1, -1]).tolist()
 
 
 def _likelihoods(y: float, values: Sequence[float], usual: float) -> list[float]:

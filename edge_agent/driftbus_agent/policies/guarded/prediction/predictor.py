@@ -1,0 +1,190 @@
+"""The models that answer every sample, and their training. A blend of their outputs is served.
+
+1. The clusters' models as last received: the device's own first, or the one that it borrows.
+2. The live model, which learns the samples that the drift test has released.
+3. The personal model, which learns every sample at once and is never shared. Until the device
+   first has a cluster, it is the live model.
+4. In regression, a model of the first labels.
+
+Each is judged by what it really predicted, so labels may be late, sparse or absent.
+"""
+
+from typing import Any, NamedTuple, cast
+
+from driftbus_agent.learning.samples import Sample
+from driftbus_agent.policies import Membership, PolicyState
+from driftbus_agent.policies.guarded.prediction import first_labels
+from driftbus_agent.policies.guarded.prediction.borrowing import TRAINED_VERSION, Borrowing
+from driftbus_agent.policies.guarded.prediction.classes import ClassBlend
+from driftbus_agent.policies.guarded.prediction.values import ValueBlend
+from driftbus_shared.model import Array
+from driftbus_shared.spec import MIN_SAMPLES
+
+LIVE, PERSONAL, FIRST_LABELS = -1, -2, -3
+"""The names of the device's own models. A cluster's model is known by the cluster's id."""
+
+_EXTRA_STEPS, _MOST_EXTRA_STEPS = 2.0, 16.0
+"""Extra training steps for each row while a model is new, and at most for each label."""
+_EXTRA_STEPS_UNTIL = 1500
+"""The extra steps fall to none by this many labels."""
+_LEADER_WEIGHT = 0.9
+"""At the first label, the model that is expected to be best gets this weight."""
+_DROP_WEIGHT = 0.01
+"""Once it learns no more, the first labels' model is dropped when its weight falls to this."""
+
+
+class Memo(NamedTuple):
+    """The `outputs` of the models `names`, when the device had had so many `labels`."""
+
+    labels: int
+    names: tuple[int, ...]
+    outputs: Any
+    details: Any
+
+
+class Predictor:
+    def __init__(self, membership: Membership) -> None:
+        spec = membership.spec
+        without, self._regression = spec.policy.guarded.without, spec.data.task == "regression"
+        self._membership = membership
+        self._live = self._personal = membership.live
+        self._borrowing = Borrowing(membership)
+        self._first = first_labels.FirstLabels(spec) if self._regression else None
+        self._blend: Any = (ValueBlend if self._regression else ClassBlend)(
+            "last-label" not in without
+        )
+        self._mixes = "mixture" not in without
+        self._rows = self._labels = self._labels_before = self._rehearsed = 0
+        self._newest: Memo | None = None
+
+    def follow(self) -> None:
+        """Take up the present models."""
+        membership, mixture = self._membership, self._blend.models
+        unlabelled = not (self._labels or membership.base)
+        if unlabelled:
+            self._borrowing.review()
+        renewed = self._choose_networks()
+        names = self._networks + (FIRST_LABELS,) * bool(self._first and self._first.count)
+        mixture.choose(names, LIVE if renewed else None)
+        membership.borrowed = membership.cache.models.get(names[0]) if unlabelled else None
+        if not (self._mixes or membership.borrowed):
+            mixture.set_weight(LIVE, 1.0)
+        elif self._labels == self._labels_before:
+            mixture.set_weight(names[0] if membership.base or unlabelled else LIVE, 1.0)
+        self._newest = None
+
+    def predict(self, x: Array) -> tuple[Array, Memo]:
+        self._rows += 1
+        if self._first and self._first.count < first_labels.LABELS:
+            self._first.see(x)
+        if not (self._labels or self._membership.base) and self._borrowing.see(x):
+            self.follow()
+        outputs = self._outputs(x)
+        served, details = self._blend.serve(outputs)
+        self._newest = memo = Memo(self._labels, self._blend.models.names, outputs, details)
+        return served, memo
+
+    def learn(self, sample: Sample, memo: object) -> Array | None:
+        """Gives the present output of the device's cluster's model, if it is in one."""
+        blend, first = self._blend, self._first
+        if self._newest is None or memo is not self._newest:
+            now = self._outputs(sample.x)
+            memo = memo or Memo(self._labels, blend.models.names, now, None)
+        else:
+            now = self._newest.outputs
+        output, self._newest = self._output if self._membership.base else None, None
+        if self._personal is not self._live:
+            self._personal.add(sample)
+        if self._regression and blend.is_lone_outlier(sample.y):
+            return output
+        labels, names, then, details = cast(Memo, memo)
+        weights = blend.models.weights
+        blend.learn(sample.y, names, then, details, now, max(self._labels - labels, 0))
+        self._labels += 1
+        if not self._mixes:
+            blend.models.weights = weights
+        if first:
+            first.learn(sample.x, sample.y)
+        if self._labels == self._labels_before + 1:
+            self._take_first_label()
+        elif (
+            first
+            and first.count > first_labels.LABELS
+            and blend.models.weight(FIRST_LABELS) < _DROP_WEIGHT
+        ):
+            self._first = None
+            self.follow()
+        return output
+
+    def rehearse(self) -> None:
+        """A new fleet is short of optimiser steps, not of data. So give the live model more."""
+        live, base = self._live, self._membership.base
+        if (new := live.seen - self._rehearsed) < self._membership.spec.training.batch:
+            return
+        self._rehearsed = live.seen
+        rows_per_label = self._rows / max(self._labels - self._labels_before, 1)
+        age = max(live.seen, MIN_SAMPLES * base.version if base else 0)
+        each = min(_EXTRA_STEPS * rows_per_label, _MOST_EXTRA_STEPS)
+        if (steps := round(new * (each * (1 - age / _EXTRA_STEPS_UNTIL)))) > 0:
+            live.rehearse(steps)
+
+    def state(self) -> PolicyState:
+        return {"labels": (self._labels,), **self._blend.state()}
+
+    def resume(self, state: PolicyState) -> None:
+        """The first labels themselves are not kept, and the live model has had them."""
+        self._labels = self._labels_before = int(state.get("labels", (0,))[0])
+        self._blend.resume(state)
+        if self._labels:
+            self._first = None
+
+    def _choose_networks(self) -> bool:
+        """Says whether the live model is a new challenger.
+
+        The personal model starts over from a challenger or a cluster's model that has more weight.
+        """
+        membership, base = self._membership, self._membership.base
+        weight = self._blend.models.weight
+        personal_weight = weight(PERSONAL)
+        if renewed := membership.live is not self._live:
+            if base and self._live.free and weight(LIVE) > personal_weight:
+                self._personal = self._live
+            self._live, self._rehearsed = membership.live, 0
+            if not self._personal.seen:
+                self._personal = self._live
+        if base:
+            self._live.remember(membership.spec.policy.guarded.memory)
+            if self._personal is self._live:
+                self._personal = self._live.fork()
+            elif weight(base.cluster) > personal_weight:
+                self._personal.load(base.model)
+            self._personal.shared = False
+        models = membership.cache.models
+        first = base or models.get(self._borrowing.cluster or 0)
+        versions = [first] if first else []
+        versions += [models[c] for c in membership.watched if not first or c != first.cluster]
+        self._networks = (*(version.cluster for version in versions), LIVE, PERSONAL)
+        self._panel = membership.backend.panel(
+            [version.model for version in versions], [self._live.learner, self._personal.learner]
+        )
+        return renewed and not base
+
+    def _outputs(self, x: Array) -> Any:
+        outputs = self._panel.predict(x)
+        self._output: Array = outputs[0]
+        if not self._regression:
+            return outputs
+        values = outputs.ravel().tolist()
+        return [*values, self._first.predict(x)] if self._first and self._first.count else values
+
+    def _take_first_label(self) -> None:
+        """Lead with the cluster's model if it has had enough rounds, else with the device's own."""
+        membership, mixture = self._membership, self._blend.models
+        served = membership.base or membership.borrowed
+        self.follow()
+        if served and (served.version >= TRAINED_VERSION or not self._first):
+            leader = served.cluster
+        else:
+            leader = FIRST_LABELS if self._first else LIVE
+        if self._mixes and leader in mixture.names:
+            mixture.set_weight(leader, _LEADER_WEIGHT)
