@@ -31,7 +31,7 @@ def first_of(error: BaseException) -> BaseException:
 
 _EXTRAS = {
     "coordinator": "aiohttp apprise cryptography onnx prometheus_client rich safetensors tomli_w",
-    "lab": "aiomqtt amqtt jinja2 joblib lightgbm matplotlib openpyxl pyarrow",
+    "lab": "amqtt jinja2 joblib lightgbm matplotlib openpyxl pyarrow",
     "postgres": "psycopg",
     "river": "river",
     "torch": "torch",

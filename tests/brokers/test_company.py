@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from driftbus_lab.cli import main as lab
 from driftbus_shared.broker import BrokerSettings
-from driftbus_shared.mqtt import link, paho_internals
+from driftbus_shared.mqtt import link, session
 from driftbus_shared.mqtt.link import Link
 from driftbus_shared.topics import Publication
 from tests import small_scenario
@@ -83,14 +83,14 @@ async def test_a_large_message_passes_a_secure_websocket(
     tmp_path, processes, authority, monkeypatch
 ):
     """Mosquitto 2.0 takes only 40 kB a second there, so a small buffer cuts the frames instead."""
-    mend = paho_internals.keep_half_sent_frames
+    mend = session._keep_half_sent_frames
 
     def narrowed(websocket):
         with socket.fromfd(websocket.fileno(), socket.AF_INET, socket.SOCK_STREAM) as twin:
             twin.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
         mend(websocket)
 
-    monkeypatch.setattr(paho_internals, "keep_half_sent_frames", narrowed)
+    monkeypatch.setattr(session, "_keep_half_sent_frames", narrowed)
     port = start_mosquitto(processes, tmp_path, "protocol websockets", *authority.listener)
     peer = Peer(BrokerSettings(url=f"wss://127.0.0.1:{port}", **authority.issue("a")), "a", ["t"])
     sent = [os.urandom(200_000), b"next"]

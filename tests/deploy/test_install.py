@@ -16,7 +16,7 @@ from driftbus_shared.errors import UserError
 from tests.deploy.servers import driftbus, edge_agent
 from tests.processes import Processes, free_port, wait_until
 
-SHIPPED = Path(__file__).parents[2] / "edge_agent/edge-agent.service"
+SHIPPED = Path(__file__).parents[2] / "edge_agent/driftbus_agent/deploy/edge-agent.service"
 
 needs_systemd = pytest.mark.skipif(
     not shutil.which("systemd-analyze"), reason="systemd is not installed"

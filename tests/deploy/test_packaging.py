@@ -27,6 +27,6 @@ def test_what_the_dockerfile_copies_builds_a_wheel_with_the_shipped_files(tmp_pa
         for inside, outside in {
             "driftbus_coordinator/deploy/mosquitto.conf": "broker/mosquitto.conf",
             "driftbus_coordinator/deploy/example.toml": "coordinator/fleet.example.toml",
-            "driftbus_agent/deploy/edge-agent.service": "edge_agent/edge-agent.service",
         }.items():
             assert wheel.read(inside) == (ROOT / outside).read_bytes()
+        assert b"[Service]" in wheel.read("driftbus_agent/deploy/edge-agent.service")

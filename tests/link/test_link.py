@@ -8,7 +8,6 @@ import pytest
 from driftbus_lab.broker import free_port
 from driftbus_shared.broker import BrokerSettings
 from driftbus_shared.mqtt import link as link_module
-from driftbus_shared.mqtt import paho_internals
 from driftbus_shared.mqtt.link import Link
 from driftbus_shared.topics import MAX_PAYLOAD, Publication
 from tests.links import Peer, running, until
@@ -26,15 +25,6 @@ async def test_a_burst_arrives_whole_and_in_order(mosquitto):
         await until(lambda: len(reader.heard) == len(sent) and sender.idle)
     assert reader.payloads == sent
     assert sender.dropped == 0
-
-
-async def test_an_unknown_paho_reads_its_acknowledgements_itself(mosquitto, monkeypatch):
-    monkeypatch.setattr(paho_internals, "KNOWN", False)
-    peer = Peer(mosquitto.url, "a", ["t/+"])
-    async with running(peer):
-        peer.publish(Publication("t/x", b"1"))
-        await until(lambda: peer.heard and peer.idle)
-    assert peer.payloads == [b"1"] and peer.dropped == 0
 
 
 async def test_retained_messages_are_marked_and_follow_on_connect(mosquitto):

@@ -15,7 +15,7 @@ from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
 
 from driftbus_shared.broker import BrokerSettings
-from driftbus_shared.mqtt import paho_internals, problems
+from driftbus_shared.mqtt import problems
 from driftbus_shared.mqtt.problems import LinkProblem
 from driftbus_shared.topics import Publication
 
@@ -75,7 +75,6 @@ class Session:
         client.on_socket_register_write = self._on_output
         client.on_socket_close = self._release
         client.on_log = self._on_log
-        paho_internals.take_acknowledgements_quickly(client)
         return client
 
     @property
@@ -148,7 +147,7 @@ class Session:
             self.close()
             return
         if self.broker.address.path:
-            paho_internals.keep_half_sent_frames(sock)
+            _keep_half_sent_frames(sock)
         plain = socket.socket(fileno=sock.fileno())  # a WebSocket has no options of its own
         with suppress(OSError):  # the peer has gone already, as the first read will show
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -230,3 +229,18 @@ class Session:
         self._packets += 1
         self.in_flight -= 1
         self._on_acknowledged()
+
+
+def _keep_half_sent_frames(websocket: Any) -> None:
+    """paho's WebSocket returns 0 for a frame that it sent in part, and the packet is forgotten.
+
+    Told instead that the socket is full, paho offers the packet again, which sends the rest.
+    """
+    send = websocket.send
+
+    def send_or_block(data: bytes) -> int:
+        if count := int(send(data)):
+            return count
+        raise BlockingIOError
+
+    websocket.send = send_or_block
