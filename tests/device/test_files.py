@@ -150,3 +150,10 @@ async def test_half_a_line_waits_for_its_end_and_is_dropped_by_truncation(tmp_pa
         path.write_text("o\n" + rows(40))
         await agent.has(42)
     assert [row["label"] for row in logged(tmp_path)] == ["no", "yes", *labels((40, 0))]
+
+
+async def test_a_followed_file_may_not_expand_without_bound(tmp_path):
+    packed = gzip.compress((HEADER + rows(3)).encode() + b"1" * 2**24)
+    (tmp_path / "in.csv.gz").write_bytes(packed)
+    with pytest.raises(UserError, match="times its size"):
+        await run_to_end(agent_toml(tmp_path, FOLLOW | {"path": "in.csv.gz"}))

@@ -83,3 +83,10 @@ def test_a_rotated_file_inherits_the_header_unless_it_has_one(data):
     columns = replace(COLUMNS, inherited=("fuel", "speed"))
     (row,) = read_table(io.BytesIO(data), ReadOptions(), columns)
     assert row.values == {"speed": 1, "fuel": 2}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_long_after_the_start(encoding):
+    stream = Live([b"speed,state\n", b"1,ok\n" * 5000, "2,défaut €\n".encode(encoding), b""])
+    *_, last = read_table(stream, ReadOptions(), Columns(("speed",), ("state",)))
+    assert last.values == {"speed": 2, "state": "défaut €"}

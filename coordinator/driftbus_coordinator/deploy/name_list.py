@@ -1,7 +1,7 @@
 """The devices' names in a CSV file, as a spreadsheet or an asset register exports it."""
 
-import codecs
 import csv
+import json
 import re
 from pathlib import Path
 
@@ -30,8 +30,7 @@ def read_names(path: Path, column: str | None) -> list[str]:
 def _rows(path: Path) -> list[tuple[int, list[str]]]:
     """Names are ASCII, so it does not matter how the other columns are decoded."""
     data = path.read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8-sig", "replace")
+    text = data.decode(json.detect_encoding(data), "replace")
     delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
     reader = csv.reader(text.splitlines(), delimiter=delimiter, skipinitialspace=True)
     try:

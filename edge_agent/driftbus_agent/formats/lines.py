@@ -1,13 +1,13 @@
 """From bytes to numbered lines. Nothing here waits for more input than the next line needs."""
 
 import codecs
-import itertools
+import gzip
 import json
 import logging
 import re
 import zlib
 from collections.abc import Iterator
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, TypeAlias, cast
 
 from driftbus_agent.formats.options import MAX_LINE, check_expansion, option_hint
 from driftbus_shared.errors import UserError
@@ -20,7 +20,7 @@ Line: TypeAlias = tuple[int, str | None]
 TOO_LONG = f"the line is longer than the limit of {MAX_LINE:,} characters"
 
 _CHUNK = 2**14
-_MAX_BLANK = 2**22
+_MAX_BLANK = 2**23
 _FOREIGN = {
     b"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "an old Excel workbook. Save the sheet as CSV or xlsx",
@@ -28,13 +28,8 @@ _FOREIGN = {
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or use gzip",
     b"PAR1": "a Parquet file. Export it as CSV",
 }
-
-_AS_WINDOWS = "driftbus-windows"
-"""An error handler: a byte that is not UTF-8 is Latin-1, as Windows means it."""
-codecs.register_error(
-    _AS_WINDOWS,
-    lambda bad: (bad.object[bad.start : bad.end].decode("cp1252", "replace"), bad.end),  # type: ignore[union-attr]
-)
+_LATIN_1 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
+"""The character that Windows means by each byte that "surrogateescape" has passed through."""
 
 
 def read_lines(stream: BinaryIO, name: str, encoding: str | None) -> Iterator[Line]:
@@ -74,47 +69,41 @@ def _whole(line: str, name: str, number: int) -> str | None:
 
 
 def _decoded(stream: BinaryIO, name: str, encoding: str | None) -> Iterator[str]:
-    read = getattr(stream, "read1", stream.read)
-    start, chunks = _peek(iter(lambda: read(_CHUNK), b""))
-    if start.startswith(b"\x1f\x8b"):
-        start, chunks = _peek(_unzipped(chunks, name))
-    if start in _FOREIGN:
-        raise UserError(f"{name} is {_FOREIGN[start]}")
-    errors = "replace" if encoding else _AS_WINDOWS
-    encoding = encoding or json.detect_encoding(start.lstrip(b"\0") and start)
+    packed = plain = _Bytes(stream)
     try:
-        yield from codecs.iterdecode(chunks, encoding, errors)
+        if packed.peek(4).startswith(b"\x1f\x8b"):
+            plain = _Bytes(gzip.GzipFile(fileobj=cast(BinaryIO, packed), mode="rb"))
+        if (start := plain.peek(4)) in _FOREIGN:
+            raise UserError(f"{name} is {_FOREIGN[start]}")
+        encoding = encoding or json.detect_encoding(start.lstrip(b"\0") and start)
+        errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+        for text in codecs.iterdecode(iter(plain.read, b""), encoding, errors):
+            check_expansion(name, packed.count, plain.count)
+            yield text.translate(_LATIN_1)
     except UnicodeError as error:
         hint = option_hint("encoding", "NAME")
         raise UserError(f"{name} is not {encoding} text ({error}). Set {hint}") from None
-
-
-def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    start = b""
-    while len(start) < 4 and (chunk := next(chunks, None)) is not None:
-        start += chunk
-    return start[:4], itertools.chain([start], chunks)
-
-
-def _unzipped(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
-    """Unlike `gzip.GzipFile`, this hands on what has arrived without waiting for a full block."""
-    member, packed, unpacked = zlib.decompressobj(wbits=31), 0, 0
-    try:
-        for data in chunks:
-            packed += len(data)
-            while True:
-                if member.eof:
-                    if not (data := data.lstrip(b"\0")):
-                        break
-                    member = zlib.decompressobj(wbits=31)
-                plain = member.decompress(data, _CHUNK)
-                data = member.unused_data if member.eof else member.unconsumed_tail
-                unpacked += len(plain)
-                check_expansion(name, packed - len(data), unpacked)
-                yield plain
-                if not data and len(plain) < _CHUNK:
-                    break
-    except zlib.error as error:
+    except (gzip.BadGzipFile, zlib.error) as error:
         raise UserError(f"{name} is a damaged gzip file: {error}") from None
-    if not member.eof:
-        raise UserError(f"{name} is a gzip file that was cut short")
+    except EOFError:
+        raise UserError(f"{name} is a gzip file that was cut short") from None
+
+
+class _Bytes:
+    """Counts what is read. Unlike `io.BufferedReader`, it does not wait to fill a large read."""
+
+    def __init__(self, stream: BinaryIO | gzip.GzipFile) -> None:
+        read = getattr(stream, "read1", stream.read)
+        self._chunks: Iterator[bytes] = iter(lambda: read(_CHUNK), b"")
+        self._held, self.count = b"", 0
+
+    def peek(self, size: int) -> bytes:
+        while len(self._held) < size and (chunk := next(self._chunks, b"")):
+            self._held += chunk
+        return self._held[:size]
+
+    def read(self, size: int = _CHUNK) -> bytes:
+        self.peek(size if size <= 4 else 1)  # gzip needs its magic number in one piece
+        data, self._held = self._held[:size], self._held[size:]
+        self.count += len(data)
+        return data

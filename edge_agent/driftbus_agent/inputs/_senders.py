@@ -3,7 +3,6 @@
 What each sender writes is a table of its own. One without a header goes on under the last.
 """
 
-import codecs
 import contextlib
 import threading
 from collections import deque
@@ -34,12 +33,10 @@ class _Sender:
         self._between_lines = True
         self.columns = pipeline.columns
 
-    def wait(self, prefix: bytes) -> bool:
+    def wait(self) -> bool:
         """Until there is something for another table, or else the input is stopped."""
         if not self._lines:
             self._lines.extend(next(filter(None, self._chunks), b"").splitlines(keepends=True))
-        if self._lines:
-            self._lines[0] = prefix + self._lines[0]
         self.columns, self._between_lines = self._pipeline.columns, False
         return bool(self._lines)
 
@@ -66,6 +63,8 @@ def sent_rows(
     name, is_port = str(path), not path.is_fifo()
     lost: list[str] = []
     guessed = is_port and source.completed(pipeline.columns.reading).encoding is None
+    if guessed:  # or noise could pass for another encoding
+        source = source.model_copy(update={"encoding": "utf-8-sig"})
     chunks = (
         port_bytes(path, baud, guessed, stop, lost.append) if is_port else pipe_bytes(path, stop)
     )
@@ -78,7 +77,7 @@ def sent_rows(
             yield Row(name, 0, {}, f"{name}: {lost.pop(0)}"), None
 
     with contextlib.closing(chunks):
-        while sender.wait(codecs.BOM_UTF8 * guessed):  # or noise could pass for another encoding
+        while sender.wait():
             columns, table = replace(sender.columns, inherited=header), None
             try:
                 table = source.open(cast(BinaryIO, sender), name, pipeline, columns)

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable
 from typing import BinaryIO
 
+from driftbus_agent.formats.options import check_expansion
 from driftbus_agent.formats.position import FileIdentity
 
 POLL = 0.05
@@ -57,6 +58,7 @@ class Tail:
         origin, again = self.origin, len(self._last)
         if self._file.name.endswith(".gz"):
             data = self._last + self._file.read(size)
+            check_expansion(self._file.name, os.fstat(self._file.fileno()).st_size, origin.size)
         else:
             data = os.pread(self._file.fileno(), again + size, origin.size - again)
         if not data.startswith(self._last):

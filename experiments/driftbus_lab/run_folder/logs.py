@@ -1,8 +1,8 @@
 """Opening the logs of a real fleet, which may be compressed, or torn by a crash."""
 
-import codecs
 import gzip
 import io
+import json
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,11 +15,10 @@ Note: TypeAlias = Callable[[str], None]
 
 
 def lines(path: Path) -> Iterator[str]:
-    """UTF-8, or UTF-16 with a byte order mark, as PowerShell's `>` writes it."""
+    """UTF-8, or UTF-16 as PowerShell's `>` writes it."""
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as raw:
-            wide = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-            yield from io.TextIOWrapper(raw, "utf-16" if wide else "utf-8-sig", "replace", "")
+            yield from io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)), "replace", "")
     except (OSError, EOFError, zlib.error) as error:
         raise UserError(
             f"cannot read {path}: {getattr(error, 'strerror', None) or error}"
