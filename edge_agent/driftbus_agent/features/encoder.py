@@ -4,8 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from driftbus_agent.formats.fields import as_number
-from driftbus_agent.formats.missing import Missing
+from driftbus_agent.formats.fields import Missing, as_number
 from driftbus_agent.formats.names import fold
 from driftbus_agent.formats.numbers import BLANKS, NumberColumn, UnreadableError
 from driftbus_shared.spec import DataSpec

@@ -12,7 +12,8 @@ that names the wanted columns (`header`), and cells become values (`fields`, `nu
 `times`). What gateways send over MQTT and HTTP is read in `messages`.
 """
 
+from driftbus_agent.formats.fields import Row
 from driftbus_agent.formats.options import Columns, ReadOptions
-from driftbus_agent.formats.table import Row, Table, read_table
+from driftbus_agent.formats.table import Table, read_table
 
 __all__ = ["Columns", "ReadOptions", "Row", "Table", "read_table"]

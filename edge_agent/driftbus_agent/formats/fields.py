@@ -1,12 +1,53 @@
-"""From the cells of one row to the values of the wanted columns."""
+"""From the cells of each row to the values of the wanted columns."""
 
-from collections.abc import Mapping
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from driftbus_agent.formats.missing import Missing
-from driftbus_agent.formats.names import shown
-from driftbus_agent.formats.numbers import NumberColumn, UnreadableError
+from driftbus_agent.formats.grid import Record
+from driftbus_agent.formats.names import fold, shown
+from driftbus_agent.formats.numbers import AmbiguousError, NumberColumn, UnreadableError
 from driftbus_agent.formats.options import Columns, ValueOptions
 from driftbus_agent.formats.times import TimeColumn
+from driftbus_shared.errors import UserError
+
+LOOK_AHEAD = 1000
+"""Rows of a file that are searched for its decimal marks and JSON keys before any is read."""
+
+
+class AmbiguousTime(UserError):
+    """A file's times can be read in two ways."""
+
+
+class Row(NamedTuple):
+    """`values` has a float for a number, stripped text for a text, and None for a blank.
+
+    It leaves out an optional column that the log lacks, and a key that a JSON object lacks. An
+    unreadable row has no values, and a `problem` that names its file, line and column.
+    """
+
+    file: str
+    line: int
+    values: dict[str, float | str | None]
+    problem: str | None = None
+
+
+class Missing:
+    """A logger's own codes for no value, such as 65535.
+
+    A code matches as text in any column, and by its value in a column of numbers.
+    """
+
+    def __init__(self, codes: Sequence[str], decimal: str | None) -> None:
+        self._texts = {fold(code) for code in codes}
+        self.numbers: set[float | None] = set()
+        for code in codes:
+            with contextlib.suppress(UnreadableError):
+                self.numbers.add(NumberColumn(decimal).read(code))
+
+    def matches_text(self, cell: object) -> bool:
+        return bool(self._texts) and fold(str(cell)) in self._texts
 
 
 class Fields:
@@ -25,7 +66,30 @@ class Fields:
         """The decimal marks that were taken from other cells, to read one such as `1,234`."""
         return {column.inferred for column in self._numbers.values()} - {""}
 
-    def note(self, cells: Mapping[str, object]) -> None:
+    def rows(
+        self, records: Iterator[Record], file: str, live: bool, close: Callable[[], None]
+    ) -> Iterator[Row]:
+        """An ambiguous cell costs a `live` stream its row, and in a file raises `UserError`."""
+        try:
+            ahead = list(itertools.islice(records, 1 if live else LOOK_AHEAD))
+            for _, cells in ahead:
+                if not isinstance(cells, str):
+                    self._note(cells)
+            for line, cells in itertools.chain(ahead, records):
+                if isinstance(cells, str):
+                    yield Row(file, line, {}, f"{file}, line {line}: {cells}")
+                    continue
+                try:
+                    yield Row(file, line, self.read(cells))
+                except UnreadableError as error:
+                    problem = f"{file}, line {line}, {error}"
+                    if isinstance(error, AmbiguousError) and not live:
+                        raise (AmbiguousTime if error.in_time else UserError)(problem) from None
+                    yield Row(file, line, {}, problem)
+        finally:
+            close()
+
+    def _note(self, cells: Mapping[str, object]) -> None:
         """Learn the decimal marks and the order of day and month from a row before it is read."""
         if self.time:
             self.times.note(cells.get(self.time))

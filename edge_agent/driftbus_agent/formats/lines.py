@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from typing import BinaryIO, TypeAlias, cast
 
-from driftbus_agent.formats.options import MAX_LINE, check_expansion, option_hint
+from driftbus_agent.formats.options import MAX_LINE, option_hint
 from driftbus_shared.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -21,6 +21,8 @@ TOO_LONG = f"the line is longer than the limit of {MAX_LINE:,} characters"
 
 _CHUNK = 2**14
 _MAX_BLANK = 2**23
+_MAX_EXPANSION, _SMALL = 100, 2**21
+"""Real logs pack to a fiftieth at best. Below 2 MiB, any ratio is harmless."""
 _FOREIGN = {
     b"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "an old Excel workbook. Save the sheet as CSV or xlsx",
@@ -107,3 +109,11 @@ class _Bytes:
         data, self._held = self._held[:size], self._held[size:]
         self.count += len(data)
         return data
+
+
+def check_expansion(name: str, packed: int, unpacked: int) -> None:
+    if unpacked > _SMALL + _MAX_EXPANSION * packed:
+        raise UserError(
+            f"{name} unpacks to more than {_MAX_EXPANSION} times its size, which is the limit. "
+            "If it is a real log, save it as plain CSV"
+        )

@@ -7,7 +7,6 @@ from typing import Self
 from pydantic import field_validator
 
 from driftbus_agent.formats.names import find, is_position
-from driftbus_shared.errors import UserError
 from driftbus_shared.reading import MissingCodes, ReadingSpec, TableFormat, ValueFormat
 from driftbus_shared.spec import DataSpec
 
@@ -18,8 +17,6 @@ MAX_PREAMBLE = 100
 """Lines above the header, unless `skip` passes over them."""
 COMMENTS = ("#", "//", "```")
 """A line that starts so, and is not a row, is passed over like a blank one."""
-_MAX_EXPANSION, _SMALL = 100, 2**21
-"""Real logs pack to a fiftieth at best. Below 2 MiB, any ratio is harmless."""
 
 
 class ValueOptions(ValueFormat):
@@ -125,11 +122,3 @@ class Columns:
 def option_hint(key: str, value: str) -> str:
     """How to set an option, for a message that may reach a user of either command."""
     return f'--{key.replace("_", "-")} "{value}" (in agent.toml: input.{key})'
-
-
-def check_expansion(name: str, packed: int, unpacked: int) -> None:
-    if unpacked > _SMALL + _MAX_EXPANSION * packed:
-        raise UserError(
-            f"{name} unpacks to more than {_MAX_EXPANSION} times its size, which is the limit. "
-            "If it is a real log, save it as plain CSV"
-        )

@@ -1,42 +1,22 @@
-"""Opening a log, and walking through its rows."""
+"""Opening a log: finding its format and its header."""
 
 import itertools
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Self
+from typing import BinaryIO, Self
 
 from driftbus_agent.formats import arff, long
 from driftbus_agent.formats.delimited import continues_table, read_delimited
-from driftbus_agent.formats.fields import Fields
+from driftbus_agent.formats.fields import LOOK_AHEAD, Fields, Row
 from driftbus_agent.formats.grid import Records
 from driftbus_agent.formats.json_lines import read_json_lines
 from driftbus_agent.formats.lines import Line, read_lines
-from driftbus_agent.formats.numbers import AmbiguousError, UnreadableError
 from driftbus_agent.formats.options import COMMENTS, Columns, ReadOptions
 from driftbus_shared.errors import UserError
 
-LOOK_AHEAD = 1000
-"""Rows of a file that are searched for its decimal marks and JSON keys before any is read."""
 _MAX_COMMENTS = 1000
-
-
-class AmbiguousTime(UserError):
-    """A file's times can be read in two ways."""
-
-
-class Row(NamedTuple):
-    """`values` has a float for a number, stripped text for a text, and None for a blank.
-
-    It leaves out an optional column that the log lacks, and a key that a JSON object lacks. An
-    unreadable row has no values, and a `problem` that names its file, line and column.
-    """
-
-    file: str
-    line: int
-    values: dict[str, float | str | None]
-    problem: str | None = None
 
 
 class Table:
@@ -76,30 +56,11 @@ class Table:
         self.close()
 
     def __iter__(self) -> Iterator[Row]:
-        try:
-            ahead = list(itertools.islice(self.records.rows, 1 if self._live else LOOK_AHEAD))
-            for _, cells in ahead:
-                if not isinstance(cells, str):
-                    self.fields.note(cells)
-            for line, cells in itertools.chain(ahead, self.records.rows):
-                yield self._row(line, cells)
-        finally:
-            self.close()
+        return self.fields.rows(self.records.rows, self.file, self._live, self.close)
 
     def cells(self) -> Iterator[dict[str, object]]:
         """Instead of the rows: their cells as written, to find out what each column holds."""
         return (cells for _, cells in self.records.rows if not isinstance(cells, str))
-
-    def _row(self, line: int, cells: dict[str, object] | str) -> Row:
-        if isinstance(cells, str):
-            return Row(self.file, line, {}, f"{self.file}, line {line}: {cells}")
-        try:
-            return Row(self.file, line, self.fields.read(cells))
-        except UnreadableError as error:
-            problem = f"{self.file}, line {line}, {error}"
-            if isinstance(error, AmbiguousError) and not self._live:
-                raise (AmbiguousTime if error.in_time else UserError)(problem) from None
-            return Row(self.file, line, {}, problem)
 
 
 def read_table(

@@ -10,11 +10,7 @@ import re
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 
 from driftbus_agent.formats.names import shown
-from driftbus_agent.formats.numbers import (
-    AmbiguousError,
-    UnreadableError,
-    is_blank,
-)
+from driftbus_agent.formats.numbers import AmbiguousError, UnreadableError, is_blank
 from driftbus_agent.formats.options import option_hint
 from driftbus_shared.reading import TIME_UNITS, ValueFormat, zone_named
 

@@ -53,6 +53,12 @@ class Input(ValueOptions):
                 pipeline.reject(f"{self.kind}: {error}")
 
 
+def last_time(pipeline: SamplePipeline) -> tuple[float | None, float]:
+    """The time of the device's newest sample, and the usual step between two."""
+    timeline = pipeline.agent.timeline
+    return timeline.newest, timeline.usual_step
+
+
 def input_type(kind: str) -> type[Input]:
     chosen: type[Input] = INPUTS.part(kind, "INPUT")
     return chosen

@@ -12,8 +12,7 @@ from driftbus_agent.formats.messages import FORMATS, Message, Point, points_in
 from driftbus_agent.formats.numbers import UnreadableError
 from driftbus_agent.formats.options import ValueOptions
 from driftbus_agent.formats.times import TimeColumn
-from driftbus_agent.inputs import Input
-from driftbus_agent.inputs._continuity import last_time
+from driftbus_agent.inputs import Input, last_time
 from driftbus_agent.serving.clock import wall_clock
 from driftbus_agent.serving.pipeline import Rejected, SamplePipeline, Values
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Generator
 from pathlib import Path
 
-from driftbus_agent.inputs._tail import POLL
+from driftbus_agent.inputs._resuming import POLL
 from driftbus_shared.errors import UserError
 
 _CHUNK = 2**16

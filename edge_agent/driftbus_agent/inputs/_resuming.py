@@ -8,14 +8,17 @@ import contextlib
 import gzip
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from driftbus_agent.formats import Row, Table
-from driftbus_agent.formats.position import FileIdentity, Position, RowMark
+from driftbus_agent.formats import Table
+from driftbus_agent.formats.position import FileIdentity, Position
+from driftbus_agent.inputs._tables import marked
 from driftbus_shared.errors import UserError
 
+POLL = 0.05
+"""Seconds between two looks at a file or a pipe that has nothing new."""
 _CHUNK = 2**20
 
 
@@ -44,11 +47,6 @@ def line_of_mark(position: Position, read: Callable[[], Table]) -> int:
     with contextlib.suppress(UserError), read() as table:
         return next((row.line for row, mark in marked(table) if mark == position.mark), 0)
     return 0
-
-
-def marked(rows: Iterable[Row]) -> Iterator[tuple[Row, int | None]]:
-    mark = RowMark()
-    return ((row, mark.add(row.values)) for row in rows)
 
 
 def _checksum(file: BinaryIO, most: int) -> tuple[int, int]:

@@ -12,23 +12,22 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from driftbus_agent.formats import Row
-from driftbus_agent.inputs._continuity import Continuity
 from driftbus_agent.inputs._pipe import pipe_bytes
 from driftbus_agent.inputs._serial import port_bytes
-from driftbus_agent.inputs._tables import Rows, TableInput
-from driftbus_agent.inputs._tail import Cut
+from driftbus_agent.inputs._tables import Continuity, CutShort, Rows, TableInput
 from driftbus_agent.serving.pipeline import SamplePipeline
 from driftbus_shared.errors import UserError
 
 
-class _Sender:
+class Sender:
     """A stream that ends when its sender leaves, or between two lines when the spec changes.
 
-    It hands over a line at most, so a table that is given up takes nothing with it.
+    It hands over a line at most, so a table that is given up takes nothing with it. If the sender
+    `may_cut` a row by leaving, a last line without its line break raises `CutShort`.
     """
 
-    def __init__(self, chunks: Iterator[bytes], pipeline: SamplePipeline) -> None:
-        self._chunks, self._pipeline = chunks, pipeline
+    def __init__(self, chunks: Iterator[bytes], pipeline: SamplePipeline, may_cut: bool) -> None:
+        self._chunks, self._pipeline, self._may_cut = chunks, pipeline, may_cut
         self._lines: deque[bytes] = deque()
         self._between_lines = True
         self.columns = pipeline.columns
@@ -46,7 +45,9 @@ class _Sender:
         if self._between_lines and (not self._lines or self._pipeline.columns is not self.columns):
             return b""
         if not self._lines:
-            raise Cut
+            if self._may_cut:
+                raise CutShort
+            return b""
         line = self._lines.popleft()
         self._between_lines = line.endswith((b"\n", b"\r", b"\0"))  # the last as in UTF-16
         return line
@@ -68,7 +69,7 @@ def sent_rows(
     chunks = (
         port_bytes(path, baud, guessed, stop, lost.append) if is_port else pipe_bytes(path, stop)
     )
-    sender, times = _Sender(chunks, pipeline), Continuity(pipeline)
+    sender, times = Sender(chunks, pipeline, may_cut=True), Continuity(pipeline)
     header: tuple[str, ...] = ()
     forgiving = is_port
 
@@ -85,7 +86,7 @@ def sent_rows(
                 for row in times.rows(table):
                     yield from losses()
                     yield row, None
-            except Cut:
+            except CutShort:
                 lost.append("the sender left in the middle of a row")
             except UserError as error:
                 if not forgiving:

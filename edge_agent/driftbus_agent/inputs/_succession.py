@@ -14,9 +14,8 @@ from typing import BinaryIO, NamedTuple
 
 from driftbus_agent.formats import Table
 from driftbus_agent.formats.position import FileIdentity, Position
-from driftbus_agent.inputs._resuming import continues, line_of_mark, opened
+from driftbus_agent.inputs._resuming import POLL, continues, line_of_mark, opened
 from driftbus_agent.inputs._series import Part, Series
-from driftbus_agent.inputs._tail import POLL
 from driftbus_shared.errors import UserError
 
 log = logging.getLogger(__name__)

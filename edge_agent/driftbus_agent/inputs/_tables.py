@@ -7,15 +7,16 @@ import logging
 import stat
 import threading
 import time
-from collections.abc import Iterator
+import zlib
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, TypeAlias, TypeVar
 
 from driftbus_agent.formats import Columns, ReadOptions, Row, Table, read_table
 from driftbus_agent.formats.names import nearest, no_such_column
 from driftbus_agent.formats.position import Position
-from driftbus_agent.inputs import Input
-from driftbus_agent.inputs._thread import in_thread
+from driftbus_agent.inputs import Input, last_time
 from driftbus_agent.serving.answer_stream import AnswerStream
 from driftbus_agent.serving.answers import Answer
 from driftbus_agent.serving.pipeline import Rejected, SamplePipeline
@@ -24,9 +25,18 @@ from driftbus_shared.spec import DataSpec
 
 log = logging.getLogger(__name__)
 
+_FULL, _LOW = 256, 64
+"""The reading thread pauses when it is so many rows ahead, until so few are left."""
+_MARKED_ROWS, _BITS_PER_ROW = 16, 3
+
+T = TypeVar("T")
 Rows: TypeAlias = Iterator[tuple[Row, Position | None] | None]
 """Each row, with its position if reading can resume there. After a None, the rows are ones that
 were written while this run was reading."""
+
+
+class CutShort(Exception):
+    """The stream has no proper end, so the unfinished line in the reader must not become a row."""
 
 
 class TableInput(Input, ReadOptions):
@@ -58,7 +68,7 @@ class TableInput(Input, ReadOptions):
     ) -> bool:
         """Whether the input has ended. Rows read ahead under another spec are read again."""
         columns, pace, due = pipeline.columns, self.pace, time.monotonic()
-        async with contextlib.aclosing(in_thread(lambda stop: self.rows(pipeline, stop))) as rows:
+        async with contextlib.aclosing(_in_thread(lambda stop: self.rows(pipeline, stop))) as rows:
             async for item in rows:
                 if item is None:
                     pipeline.agent.rewinder.catch_up(pipeline.agent.rows)
@@ -147,3 +157,91 @@ def _take(pipeline: SamplePipeline, answers: AnswerStream, row: Row) -> None:
             answers.write(result)
     except Rejected as error:
         pipeline.reject(f"{row.file}, line {row.line}: {error}")
+
+
+class Continuity:
+    """Carries the last time over a restart, and from one table of an input to the next.
+
+    In the hour that comes twice when summer time ends, only the row before says which is meant.
+    """
+
+    def __init__(self, pipeline: SamplePipeline) -> None:
+        self._last = last_time(pipeline)
+
+    def rows(self, table: Table, after: int = 0) -> Iterator[Row]:
+        """All of the table's rows. Those up to the line `after` have been used before."""
+        if not after:
+            table.times.resume(*self._last)
+        for row in table:
+            if row.line == after:
+                table.times.resume(*self._last)
+            elif row.line > after and table.times.latest[0] is not None:
+                self._last = table.times.latest
+            yield row
+
+
+def marked(rows: Iterable[Row]) -> Iterator[tuple[Row, int | None]]:
+    """Each row with a hash of the last sixteen, which finds its place whatever stands above them.
+
+    Rows that mostly repeat, as a parked truck's do, could stand anywhere, and get no mark.
+    """
+    mark = last = changes = 0
+    for row in rows:
+        crc = zlib.crc32(ascii(row.values).encode())
+        mark = (mark << _BITS_PER_ROW ^ crc) % 2 ** (_MARKED_ROWS * _BITS_PER_ROW)
+        changes, last = (changes << 1 | (crc != last)) % 2**_MARKED_ROWS, crc
+        yield row, mark if 2 * changes.bit_count() > _MARKED_ROWS else None
+
+
+async def _in_thread(produce: Callable[[threading.Event], Iterable[T]]) -> AsyncGenerator[T, None]:
+    """The items of `produce(stop)`, read a bounded way ahead. Its exception is raised here.
+
+    The thread is a daemon, since a read from a silent pipe cannot be interrupted. The two sides
+    wake each other only when the queue is empty or has been full, not for every item.
+    """
+    loop = asyncio.get_running_loop()
+    items: deque[T] = deque()
+    ended: list[Exception | None] = []
+    stop, room, hungry = threading.Event(), threading.Event(), threading.Event()
+    arrived = asyncio.Event()
+
+    def wake() -> None:
+        if hungry.is_set():
+            hungry.clear()
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(arrived.set)
+
+    def work() -> None:
+        try:
+            for item in produce(stop):
+                items.append(item)
+                wake()
+                if len(items) >= _FULL:
+                    room.clear()
+                    if len(items) > _LOW and not stop.is_set():
+                        room.wait()
+                if stop.is_set():
+                    break
+            ended.append(None)
+        except Exception as error:
+            ended.append(error)
+        wake()
+
+    threading.Thread(target=work, name="driftbus-input", daemon=True).start()
+    try:
+        while not ended or items:
+            if items:
+                item = items.popleft()
+                if len(items) <= _LOW and not room.is_set():
+                    room.set()
+                yield item
+            else:
+                arrived.clear()
+                hungry.set()
+                if not items and not ended:
+                    await arrived.wait()
+        if ended[0]:
+            raise ended[0]
+    finally:
+        stop.set()
+        room.set()

@@ -12,11 +12,10 @@ from pydantic import PositiveFloat, field_validator
 
 from driftbus_agent.formats import read_table
 from driftbus_agent.formats.position import FileIdentity, Position
-from driftbus_agent.inputs._continuity import Continuity
-from driftbus_agent.inputs._resuming import continues, line_of_mark, marked, origin_of
+from driftbus_agent.inputs._resuming import continues, line_of_mark, origin_of
 from driftbus_agent.inputs._senders import sent_rows
 from driftbus_agent.inputs._serial import SPEEDS
-from driftbus_agent.inputs._tables import Rows, TableInput
+from driftbus_agent.inputs._tables import Continuity, Rows, TableInput, marked
 from driftbus_agent.serving.pipeline import SamplePipeline
 from driftbus_shared.config import ConfigPath
 from driftbus_shared.errors import UserError

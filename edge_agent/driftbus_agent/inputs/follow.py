@@ -2,25 +2,29 @@
 
 import contextlib
 import logging
+import os
 import threading
+import zlib
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, cast
 
 from driftbus_agent.formats import Columns, Table, read_table
-from driftbus_agent.formats.position import Position
-from driftbus_agent.inputs._continuity import Continuity
-from driftbus_agent.inputs._resuming import marked
+from driftbus_agent.formats.lines import check_expansion
+from driftbus_agent.formats.position import FileIdentity, Position
+from driftbus_agent.inputs._resuming import POLL
 from driftbus_agent.inputs._series import Series
 from driftbus_agent.inputs._succession import Succession
-from driftbus_agent.inputs._tables import Rows, TableInput
-from driftbus_agent.inputs._tail import Cut, Tail
+from driftbus_agent.inputs._tables import Continuity, CutShort, Rows, TableInput, marked
 from driftbus_agent.serving.pipeline import SamplePipeline
 from driftbus_shared.config import ConfigPath
 from driftbus_shared.errors import UserError
 from driftbus_shared.spec import DataSpec
 
 log = logging.getLogger(__name__)
+
+_OVERLAP = 1024
 
 
 class FollowInput(TableInput):
@@ -64,10 +68,10 @@ class FollowInput(TableInput):
                 header = position.origin.columns
             old = not files.series.is_live(part)
             copy = old and bool(position and after and position.origin.inode != part.inode)
-            tail, table = Tail(file, files.supersedes, stop, copy), None
+            tail, table = _Tail(file, files.supersedes, stop, copy), None
             columns = replace(pipeline.columns, inherited=header)
             line, mark = position[1:] if position and after else (0, None)
-            with file, contextlib.suppress(Cut):
+            with file, contextlib.suppress(CutShort):
                 table = self._open_tail(
                     tail, part.path, pipeline, _as_of(columns) if old else columns
                 )
@@ -87,7 +91,7 @@ class FollowInput(TableInput):
                 header = table.records.header()
 
     def _open_tail(
-        self, tail: Tail, path: Path, pipeline: SamplePipeline, columns: Columns
+        self, tail: "_Tail", path: Path, pipeline: SamplePipeline, columns: Columns
     ) -> Table:
         stream = cast(BinaryIO, tail)
         try:
@@ -104,6 +108,59 @@ class FollowInput(TableInput):
                 raise error from None
             log.warning("%s, line 1: not a whole row", path)
             return table
+
+
+class _Tail:
+    """Reads a file, and waits for more until it is `superseded`.
+
+    A `copy` may end in the middle of a line. Once it has `waited`, it has had all that was there.
+    """
+
+    def __init__(
+        self,
+        file: BinaryIO,
+        superseded: Callable[[FileIdentity], bool],
+        stop: threading.Event,
+        copy: bool,
+    ) -> None:
+        self.finished = self.waited = False
+        self._file, self._superseded, self._stop, self._copy = file, superseded, stop, copy
+        self.rewind()
+
+    def read(self, size: int) -> bytes:
+        while True:
+            if chunk := self._next(size):
+                return chunk
+            superseded = self._superseded(self.origin)
+            if superseded and (chunk := self._next(size)):  # a last line may have slipped in
+                return chunk
+            self.finished = superseded
+            if superseded and self.origin.size and not self._copy:
+                return b""
+            if superseded or self._stop.wait(POLL):
+                raise CutShort
+            self.waited = True
+
+    def rewind(self) -> None:
+        self.origin = FileIdentity(os.fstat(self._file.fileno()).st_ino, 0, 0, 0)
+        self._last = b""
+        self._file.seek(0)
+
+    def _next(self, size: int) -> bytes:
+        """Reads the last bytes again, as a truncated file may have grown past the offset since."""
+        origin, again = self.origin, len(self._last)
+        if self._file.name.endswith(".gz"):
+            data = self._last + self._file.read(size)
+            check_expansion(self._file.name, os.fstat(self._file.fileno()).st_size, origin.size)
+        else:
+            data = os.pread(self._file.fileno(), again + size, origin.size - again)
+        if not data.startswith(self._last):
+            raise CutShort
+        if chunk := data[again:]:
+            self._last, size = data[-_OVERLAP:], origin.size + len(chunk)
+            crc, written = zlib.crc32(chunk, origin.crc), os.fstat(self._file.fileno()).st_mtime_ns
+            self.origin = origin._replace(size=size, head=size, crc=crc, written=written)
+        return chunk
 
 
 def _as_of(columns: Columns) -> Columns:

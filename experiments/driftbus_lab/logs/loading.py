@@ -10,8 +10,8 @@ import numpy as np
 
 from driftbus_agent.features.encoder import Counts, Encoder
 from driftbus_agent.formats import Columns, Row
+from driftbus_agent.formats.fields import AmbiguousTime
 from driftbus_agent.formats.names import shown
-from driftbus_agent.formats.table import AmbiguousTime
 from driftbus_lab.logs.devices import DeviceNames, stem
 from driftbus_lab.logs.notes import on_times, on_wild_values
 from driftbus_lab.logs.request import Request

@@ -8,7 +8,7 @@ from driftbus_agent.formats import Columns, ReadOptions, Table
 from driftbus_agent.formats.fields import Fields
 from driftbus_agent.formats.grid import Cells, under_header
 from driftbus_agent.formats.header import Candidate, Header
-from driftbus_agent.formats.options import check_expansion
+from driftbus_agent.formats.lines import check_expansion
 from driftbus_shared.errors import UserError
 
 

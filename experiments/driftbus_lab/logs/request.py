@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from driftbus_agent.formats import Columns, ReadOptions, Table, long, read_table
+from driftbus_agent.formats.fields import LOOK_AHEAD
 from driftbus_agent.formats.names import NoSuchColumn, fold, nearest, untagged
-from driftbus_agent.formats.table import LOOK_AHEAD
 from driftbus_lab.logs.long import widen
 from driftbus_lab.logs.parquet import is_parquet, read_parquet
 from driftbus_lab.logs.workbook import is_workbook, read_workbook

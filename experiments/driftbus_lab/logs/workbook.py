@@ -12,8 +12,9 @@ from driftbus_agent.formats import Columns, ReadOptions, Table
 from driftbus_agent.formats.fields import Fields
 from driftbus_agent.formats.grid import Records, under_header
 from driftbus_agent.formats.header import Candidate, find_header
+from driftbus_agent.formats.lines import check_expansion
 from driftbus_agent.formats.names import fold
-from driftbus_agent.formats.options import MAX_PREAMBLE, check_expansion
+from driftbus_agent.formats.options import MAX_PREAMBLE
 from driftbus_shared.errors import UserError, unknown
 
 _Cells = tuple[int, list[object]]
