@@ -46,7 +46,7 @@ def host_name(text: str) -> str:
 
 
 class SiteSettings(Frozen):
-    """What `init` was told, kept so that later runs need no flags. Bundles name `hosts[0]`."""
+    """The options of `init`, kept so that later runs need no flags. Bundles name `hosts[0]`."""
 
     format: Literal[1] = 1
     hosts: tuple[str, ...] = Field(min_length=1)

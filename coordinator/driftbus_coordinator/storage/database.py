@@ -22,7 +22,7 @@ class Database(Protocol):
     name: str
     """What messages call it. It holds no password."""
     place: str
-    """Tells it from any other store on this host, or with `spans_hosts` anywhere."""
+    """Distinguishes it from any other store on this host, or with `spans_hosts` anywhere."""
     spans_hosts: bool
     afresh: str
     """How to start with an empty store, in words that follow "by"."""

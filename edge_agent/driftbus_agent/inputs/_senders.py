@@ -63,15 +63,17 @@ def sent_rows(
     """Only a pipe's first header is refused if it is wrong. On a port, it may be noise."""
     name, is_port = str(path), not path.is_fifo()
     lost: list[str] = []
-    guessed = is_port and source.completed(pipeline.columns.reading).encoding is None
-    if guessed:  # or noise could pass for another encoding
+    no_encoding_given = is_port and source.completed(pipeline.columns.reading).encoding is None
+    if no_encoding_given:  # or noise could pass for another encoding
         source = source.model_copy(update={"encoding": "utf-8-sig"})
     chunks = (
-        port_bytes(path, baud, guessed, stop, lost.append) if is_port else pipe_bytes(path, stop)
+        port_bytes(path, baud, no_encoding_given, stop, lost.append)
+        if is_port
+        else pipe_bytes(path, stop)
     )
     sender, times = Sender(chunks, pipeline, may_cut=True), Continuity(pipeline)
     header: tuple[str, ...] = ()
-    forgiving = is_port
+    skips_bad_header = is_port
 
     def losses() -> Rows:
         while lost:
@@ -82,14 +84,14 @@ def sent_rows(
             columns, table = replace(sender.columns, inherited=header), None
             try:
                 table = source.open(cast(BinaryIO, sender), name, pipeline, columns)
-                table.times.current = forgiving = True
+                table.times.current = skips_bad_header = True
                 for row in times.rows(table):
                     yield from losses()
                     yield row, None
             except CutShort:
                 lost.append("the sender left in the middle of a row")
             except UserError as error:
-                if not forgiving:
+                if not skips_bad_header:
                     raise
                 lost.append(str(error))
             header = table.records.header() if table else header

@@ -15,8 +15,8 @@ class Part(NamedTuple):
 
 
 class Series:
-    """Those that a pattern such as `s-*.csv` matches, by name. Or else the file at `path`, after
-    what rotation has made of its forerunners, by the time that they were last written."""
+    """The files that a pattern such as `s-*.csv` matches, in the order of their names. For a plain
+    `path`: its rotated files, in the order in which they were last written, and then the file."""
 
     def __init__(self, path: Path) -> None:
         self.is_pattern = glob.has_magic(path.name) and not path.exists()
@@ -27,9 +27,9 @@ class Series:
 
     def live(self) -> list[Part]:
         """Those that the user has named."""
-        return [part for part in self.kin() if self.is_live(part)]
+        return [part for part in self.related() if self.is_live(part)]
 
-    def kin(self) -> list[Part]:
+    def related(self) -> list[Part]:
         """All that the file being read may have been renamed or copied to."""
         name = self._path.name if self.is_pattern else f"{glob.escape(self._path.stem)}*"
         return sorted(self._found(name), key=lambda part: _natural(part.path.name))
@@ -40,28 +40,32 @@ class Series:
 
     def after(self, inode: int | None, written: int | None) -> list[Part]:
         """Those that hold something, and follow a file. One that is gone is known by its time."""
-        kin = self.kin()
-        own = next((part for part in kin if part.inode == inode), None)
-        parts = kin if self.is_pattern else self._rotations(kin, own) + self._newest(kin)
+        related = self.related()
+        own = next((part for part in related if part.inode == inode), None)
+        parts = (
+            related if self.is_pattern else self._rotations(related, own) + self._newest(related)
+        )
         if own in parts:
             parts = parts[parts.index(own) + 1 :]
         else:
             parts = [p for p in parts if p == parts[-1] or (written and p.written > written)]
         return [part for part in parts if part.size]
 
-    def _newest(self, kin: list[Part]) -> list[Part]:
-        return [part for part in kin if part.path == self._path]
+    def _newest(self, related: list[Part]) -> list[Part]:
+        return [part for part in related if part.path == self._path]
 
-    def _rotations(self, kin: list[Part], own: Part | None) -> list[Part]:
+    def _rotations(self, related: list[Part], own: Part | None) -> list[Part]:
         """`s.csv.2` is a rotation of `s.csv`. `s-2.csv` may be another device's log, and is one
         only if the file that was being read has been renamed likewise."""
         forms = [rf"{re.escape(self._path.name)}[-._]\d[-._\dT]*"]
         if own and self.is_rotation(own):
             forms.append(re.sub(r"\d+", r"\\d+", re.escape(own.path.name.removesuffix(".gz"))))
         rotation = re.compile(rf"(?:{'|'.join(forms)})(?:\.gz)?")
-        being_packed = {f"{part.path.name}.gz" for part in kin}
+        being_packed = {f"{part.path.name}.gz" for part in related}
         older = [
-            p for p in kin if rotation.fullmatch(p.path.name) and p.path.name not in being_packed
+            p
+            for p in related
+            if rotation.fullmatch(p.path.name) and p.path.name not in being_packed
         ]
         return sorted(older, key=lambda p: (p.written, _age_order(p.path.name, self._path.name)))
 

@@ -20,7 +20,7 @@ from driftbus_shared.errors import UserError
 
 log = logging.getLogger(__name__)
 
-_QUIET, _PATIENCE = 1.0, 10.0
+_QUIET, _LONGEST_REWRITE = 1.0, 10.0
 """Seconds. A rewrite is taken to be over once the file stands still, or has long been growing."""
 
 
@@ -65,7 +65,7 @@ class Succession:
         return bool(self.series.after(origin.inode, origin.written))
 
     def _listing(self) -> list[tuple[Path, int]]:
-        return [(part.path, part.inode) for part in self.series.kin()]
+        return [(part.path, part.inode) for part in self.series.related()]
 
     def _choose(self, position: Position | None, finished: bool) -> Start | None:
         series = self.series
@@ -91,14 +91,16 @@ class Succession:
 
     def _find(self, origin: FileIdentity) -> Part | None:
         """The same inode if possible, else a copy."""
-        kin = self.series.kin()
-        kin.sort(key=lambda p: (p.inode != origin.inode, not self.series.is_live(p), -p.written))
-        return next((part for part in kin if _continues(part, origin)), None)
+        related = self.series.related()
+        related.sort(
+            key=lambda p: (p.inode != origin.inode, not self.series.is_live(p), -p.written)
+        )
+        return next((part for part in related if _continues(part, origin)), None)
 
     def _await_rewrite(self, origin: FileIdentity) -> Part | None:
         began = moved = time.monotonic()
         last: list[Part] = []
-        while (now := time.monotonic()) < min(moved + _QUIET, began + _PATIENCE):
+        while (now := time.monotonic()) < min(moved + _QUIET, began + _LONGEST_REWRITE):
             if (newest := self.series.live()[-1:]) != last:
                 last, moved = newest, now
                 if found := self._find(origin):

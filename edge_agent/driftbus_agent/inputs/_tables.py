@@ -202,12 +202,12 @@ async def _in_thread(produce: Callable[[threading.Event], Iterable[T]]) -> Async
     loop = asyncio.get_running_loop()
     items: deque[T] = deque()
     ended: list[Exception | None] = []
-    stop, room, hungry = threading.Event(), threading.Event(), threading.Event()
+    stop, room, consumer_waits = threading.Event(), threading.Event(), threading.Event()
     arrived = asyncio.Event()
 
     def wake() -> None:
-        if hungry.is_set():
-            hungry.clear()
+        if consumer_waits.is_set():
+            consumer_waits.clear()
             with contextlib.suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(arrived.set)
 
@@ -237,7 +237,7 @@ async def _in_thread(produce: Callable[[threading.Event], Iterable[T]]) -> Async
                 yield item
             else:
                 arrived.clear()
-                hungry.set()
+                consumer_waits.set()
                 if not items and not ended:
                     await arrived.wait()
         if ended[0]:

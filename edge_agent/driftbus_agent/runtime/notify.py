@@ -6,7 +6,7 @@ import socket
 
 
 def notify(*lines: str) -> None:
-    """Tell systemd, if it is listening. This neither blocks nor fails."""
+    """Report to systemd, if it is listening. This neither blocks nor fails."""
     address = os.environ.get("NOTIFY_SOCKET", "")
     if address[:1] not in ("/", "@"):
         return

@@ -1,4 +1,4 @@
-"""Reading the samples of each device, and telling what had to be left out or made up for."""
+"""Reading the samples of each device, and reporting what was rejected or imputed."""
 
 import math
 from array import array

@@ -1,4 +1,4 @@
-"""What a look at whole logs can tell the user. Nothing here changes a value."""
+"""Remarks for the user on whole logs. Nothing here changes a value."""
 
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta

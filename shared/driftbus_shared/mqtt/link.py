@@ -39,7 +39,7 @@ REFUSED_PAUSE = 60.0
 """The longest pause once every attempt has been refused for this long. Until then a refusal may be
 a node going down or an accounts database that is away: MQTT 3.1.1 has the same answers for both."""
 SILENCE = 10.0
-_FAREWELL = 2.0
+_DISCONNECT_TIMEOUT = 2.0
 _IN_FLIGHT = 100
 _SHORT_LIVED = 10.0
 
@@ -78,7 +78,7 @@ class Link:
         self._early: list[Publication] = []
         self._wanted: frozenset[str] = frozenset()
         self._subscribed: frozenset[str] = frozenset()
-        self._changing = self._stays = False
+        self._changing = self._reconnects = False
         self._changed = asyncio.Event()
         self._since: float | None = None
 
@@ -123,27 +123,28 @@ class Link:
 
     async def run(self) -> None:
         """Stay connected until cancelled; then send what waits, and the will."""
-        self._stays, failures, kicks = True, 0, 0
-        unrefused = time.monotonic()
+        self._reconnects, failures, short_lived = True, 0, 0
+        refused_since = time.monotonic()
         while True:
             problem = await self.attempt()
             lasted = None if self._since is None else time.monotonic() - self._since
             brief = lasted is not None and lasted < _SHORT_LIVED
-            kicks = kicks + 1 if brief else 0
+            short_lived = short_lived + 1 if brief else 0
             failures = failures + 1 if lasted is None or brief else 0
             text = str(problem)
-            if kicks >= 3:
+            if short_lived >= 3:
                 text += (
-                    f" {kicks} times in a row, soon after connecting: another client probably uses "
-                    f"the name {self.broker.username or self.client_id!r}, as a cloned device would"
+                    f" {short_lived} times in a row, soon after connecting: another client "
+                    f"probably uses the name {self.broker.username or self.client_id!r}, as a "
+                    "cloned device would"
                 )
             if text != self.problem:
                 log.warning("%s: %s", self.client_id, text)
             self.problem = text
             if lasted is not None or not problem.lasting:
-                unrefused = time.monotonic()
+                refused_since = time.monotonic()
             first, longest = BACKOFF
-            if time.monotonic() - unrefused > REFUSED_PAUSE:
+            if time.monotonic() - refused_since > REFUSED_PAUSE:
                 longest = REFUSED_PAUSE
             await asyncio.sleep(
                 min(longest, first * 2 ** min(failures, 10)) * random.uniform(0.5, 1)
@@ -156,30 +157,30 @@ class Link:
         """
         self._since, failed = None, []
         for _ in range(len(self._nodes)):
-            failed.append(await self._visit(self._nodes[0]))
+            failed.append(await self._use_address(self._nodes[0]))
             self._nodes.rotate(-1)
             if self._since is not None:
                 return failed[-1]
         return problems.all_of(failed)
 
-    async def _visit(self, node: BrokerSettings) -> LinkProblem:
+    async def _use_address(self, node: BrokerSettings) -> LinkProblem:
         try:
             session = Session(node, self.client_id, self.will, self._receive, self._send_waiting)
         except UserError as error:
             return problems.unreachable(error, node)
-        work = asyncio.create_task(self._converse(session))
-        doubt = asyncio.get_running_loop().call_later(SILENCE, self._doubt, node)
+        work = asyncio.create_task(self._serve(session))
+        silence_timer = asyncio.get_running_loop().call_later(SILENCE, self._warn_if_silent, node)
         try:
             reason = await asyncio.shield(session.ended)
             if not isinstance(reason, LinkProblem):
-                await self._take_leave(session)
+                await self._disconnect(session)
                 raise reason
         except asyncio.CancelledError:
-            await self._take_leave(session)
+            await self._disconnect(session)
             raise
         finally:
             work.cancel()
-            doubt.cancel()
+            silence_timer.cancel()
             session.close()
             self.dropped += len(self._waiting) + session.in_flight
             self._live, self._subscribed, self._changing = None, frozenset(), False
@@ -190,15 +191,15 @@ class Link:
             return problems.revoked(node)
         return reason
 
-    async def _converse(self, session: Session) -> None:
+    async def _serve(self, session: Session) -> None:
         try:
             await session.open()
             await self._resubscribe(session)
             if session.ended.done():
                 return
             self._live, self._since = session, time.monotonic()
-            news = self._stays and (self.problem or self.broker.identified)
-            level = logging.INFO if news else logging.DEBUG
+            worth_logging = self._reconnects and (self.problem or self.broker.identified)
+            level = logging.INFO if worth_logging else logging.DEBUG
             log.log(level, "%s: connected to %s", self.client_id, self.address)
             self.problem = None
             self._on_connect()
@@ -237,7 +238,7 @@ class Link:
         else:
             self.dropped += 1
 
-    def _doubt(self, node: BrokerSettings) -> None:
+    def _warn_if_silent(self, node: BrokerSettings) -> None:
         """Under a wrong prefix nothing fails, and many brokers deny a topic by passing nothing."""
         if self._warn_of_silence and self._live and self._wanted:
             log.warning("%s: %s", self.client_id, problems.silence(min(self._wanted), node))
@@ -256,19 +257,19 @@ class Link:
             self._waiting_bytes -= len(publication.payload)
             session.send(publication)
 
-    async def _take_leave(self, session: Session) -> None:
+    async def _disconnect(self, session: Session) -> None:
         """A clean disconnect discards the will, so publish it first. If that stalls, just drop."""
         if self._live is None:
             return
         session.end(LinkProblem("lost", "stopped"))  # no more callbacks
         if self.will:
             self.publish(self.will)
-        deadline = time.monotonic() + _FAREWELL
+        deadline = time.monotonic() + _DISCONNECT_TIMEOUT
         while session.is_open and time.monotonic() < deadline:
             self._changed.clear()
             self._send_waiting()
             if not session.in_flight:
-                session.close(politely=True)
+                session.close(cleanly=True)
                 return
             await asyncio.sleep(0.005)
 

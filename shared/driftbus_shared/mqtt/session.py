@@ -46,9 +46,9 @@ class Session:
         self._prefix = broker.on_wire("")
         self._answers: dict[int, asyncio.Future[Any]] = {}
         self._socket: Any = None
-        self._upkeep: asyncio.TimerHandle | None = None
+        self._keep_alive_timer: asyncio.TimerHandle | None = None
         self._login_error: BaseException | None = None
-        self._accepted = self._closed = self._awaits_room = False
+        self._accepted = self._closed = self._write_blocked = False
         self._packets = 0
         self._client = self._make_client(will)
 
@@ -91,7 +91,7 @@ class Session:
         paho's connect blocks and cannot be cancelled. In a daemon thread, a silent name server or
         peer does not hold up the end of the process.
         """
-        threading.Thread(target=self._dial, name="mqtt-dial", daemon=True).start()
+        threading.Thread(target=self._connect, name="mqtt-connect", daemon=True).start()
         await self._answer(_LOGIN)
 
     async def subscribe(self, filters: Sequence[str], qos: int) -> None:
@@ -109,10 +109,10 @@ class Session:
         self._client.publish(self._prefix + topic, payload, 1, retain)
         self.in_flight += 1
 
-    def close(self, *, politely: bool = False) -> None:
-        """A polite close tells the broker to discard the will."""
+    def close(self, *, cleanly: bool = False) -> None:
+        """After a clean close, the broker discards the will."""
         self._closed = True
-        if politely:
+        if cleanly:
             self._client.disconnect()
             self._write()
         if (sock := self._socket) is not None:
@@ -129,16 +129,16 @@ class Session:
         self.end(problems.unreachable(TimeoutError(), self.broker))
         raise self.ended.result()
 
-    def _dial(self) -> None:
+    def _connect(self) -> None:
         address, error = self.broker.address, None
         try:
             self._client.connect(address.host, address.port, KEEPALIVE)
         except Exception as failure:
             error = failure
         with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(self._on_dialled, error)
+            self._loop.call_soon_threadsafe(self._on_socket_open, error)
 
-    def _on_dialled(self, error: Exception | None) -> None:
+    def _on_socket_open(self, error: Exception | None) -> None:
         if error:
             self.end(problems.unreachable(error, self.broker))
             return
@@ -163,11 +163,11 @@ class Session:
         if sock is not None and not self._loop.is_closed():
             self._loop.remove_reader(sock.fileno())
             self._loop.remove_writer(sock.fileno())
-        if self._upkeep:
-            self._upkeep.cancel()
+        if self._keep_alive_timer:
+            self._keep_alive_timer.cancel()
 
     def _keep_alive(self) -> None:
-        self._upkeep = self._loop.call_later(1, self._keep_alive)
+        self._keep_alive_timer = self._loop.call_later(1, self._keep_alive)
         self._client.loop_misc()
 
     def _read(self) -> None:
@@ -186,9 +186,9 @@ class Session:
     def _write(self) -> None:
         if self._socket is not None:
             self._client.loop_write()
-        if self._socket is not None and self._client.want_write() != self._awaits_room:
-            self._awaits_room = not self._awaits_room
-            if self._awaits_room:
+        if self._socket is not None and self._client.want_write() != self._write_blocked:
+            self._write_blocked = not self._write_blocked
+            if self._write_blocked:
                 self._loop.add_writer(self._socket.fileno(), self._write)
             else:
                 self._loop.remove_writer(self._socket.fileno())
@@ -234,7 +234,7 @@ class Session:
 def _keep_half_sent_frames(websocket: Any) -> None:
     """paho's WebSocket returns 0 for a frame that it sent in part, and the packet is forgotten.
 
-    Told instead that the socket is full, paho offers the packet again, which sends the rest.
+    If the socket seems full instead, paho offers the packet again, which sends the rest.
     """
     send = websocket.send
 
