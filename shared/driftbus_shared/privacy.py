@@ -1,14 +1,11 @@
-"""Blurring each figure that leaves a device, so that none is a reading or a label.
+"""How figures are rounded, so that none that leaves a device is a reading or a label.
 
-docs/privacy.md lists what leaves, and what can still be inferred from it.
+The agent's `core/exit.py` applies this to messages, and its `Trainer` to what a model learns.
 """
-
-import math
 
 import numpy as np
 
 from driftbus_shared import scaling
-from driftbus_shared.messages import Reason
 from driftbus_shared.model import Array, Model
 from driftbus_shared.spec import FleetSpec, Scaling, Task
 from driftbus_shared.sums import LARGEST, Sums
@@ -118,13 +115,8 @@ def blur_model(spec: FleetSpec, model: Model) -> Model:
     return Model(weights=model.weights, scaling=wanted)
 
 
-def blur_reason(reason: Reason) -> Reason:
-    values = {name: coarse(value) for name, value in reason.values.items()}
-    return Reason(test=reason.test, values={n: v for n, v in values.items() if math.isfinite(v)})
-
-
 def mean_loss(task: Task, losses: Array) -> Array:
-    """The mean of each row, which must hold `MIN_SAMPLES` losses. Tell it `coarse`.
+    """The mean of each row, which must hold `MIN_SAMPLES` losses.
 
     In regression the largest counts as the second largest, or one outsized label would be the mean
     times the count.

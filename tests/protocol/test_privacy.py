@@ -90,7 +90,7 @@ async def test_the_search_finds_the_position_once_blurring_is_taken_out(broker, 
     assert {kind for kind, _ in found} >= {"found", "update", "model"}
 
 
-def test_a_heartbeat_tells_no_loss_until_30_labels_stand_behind_it():
+def test_a_heartbeat_reports_no_loss_until_30_labels_stand_behind_it():
     spec = make_spec(data=SPEC["data"] | {"task": "regression", "classes": []})
     hub = Hub(spec)
     wire = Wire(hub, "a")
@@ -107,9 +107,9 @@ def test_a_heartbeat_tells_no_loss_until_30_labels_stand_behind_it():
 
 
 @pytest.mark.parametrize("jitter", [0.0, 3e-5], ids=["constant", "GPS noise of 3 m"])
-def test_a_column_that_stands_still_is_told_to_under_two_digits(jitter):
+def test_a_column_that_stands_still_is_sent_to_under_two_digits(jitter):
     rng = np.random.default_rng(0)
     x = np.column_stack([rng.normal(LATITUDE, jitter, 300), rng.normal(1000.3, 1.0, 300)])
-    told = privacy.blur_sums(scaling.measure(make_spec(), x, np.zeros(300)))
-    assert (told.mean[0], told.variance[0]) == (48.0, 0.0)
-    assert told.mean[1] == pytest.approx(1000.3, abs=0.25) and told.mean[1] % 0.125 == 0
+    sent = privacy.blur_sums(scaling.measure(make_spec(), x, np.zeros(300)))
+    assert (sent.mean[0], sent.variance[0]) == (48.0, 0.0)
+    assert sent.mean[1] == pytest.approx(1000.3, abs=0.25) and sent.mean[1] % 0.125 == 0

@@ -126,16 +126,14 @@ class DeviceMembership:
         self, index: int, reason: m.Reason, best: int | None = None, loss: float | None = None
     ) -> None:
         model, work = self.pending.cut(), self.pending.work
-        if self._outbox.labels_still:
-            loss = None
         message = self._outbox.report(
             m.Found,
             index,
             reason,
             model=model,
-            moments=privacy.blur_sums(self.live.measure(work.count)),
+            moments=self.live.measure(work.count),
             span=work.span,
-            loss=privacy.coarse(loss) if loss is not None and loss <= m.MAX_LOSS else None,
+            loss=loss,
             tested=tuple(self.cache.models),
             best=best,
         )

@@ -9,8 +9,10 @@ import math
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from driftbus_shared import codec, privacy
+from driftbus_agent.core.exit import Exit
+from driftbus_shared import codec
 from driftbus_shared.messages import MAX_TIME, Hello, Reason, Report, Up
+from driftbus_shared.model import Array
 from driftbus_shared.spec import FleetSpec
 from driftbus_shared.topics import Publication, Topics
 
@@ -39,8 +41,7 @@ class Outbox:
         self.now = 0.0
         self.data_time: float | None = None
         """That of the newest sample, if it has one."""
-        self.labels_still = False
-        """Whether a regression's labels stand still, so that any loss would give them back."""
+        self.exit = Exit(spec.data.task)
         self.welcomed = False
         self.slow = False
         """Whether the link is too slow to follow the cluster's rounds."""
@@ -54,15 +55,16 @@ class Outbox:
         self._confirmed = math.inf
         self._questions: dict[int, _Question] = {}
 
-    def make(self, kind: type[U], **fields: Any) -> U:
+    def make(self, kind: type[U], scored_on: Array | None = None, **fields: Any) -> U:
+        """From exact figures, which the exit rounds or withholds. See `Exit.release`."""
         self._seq += 1
+        fields = self.exit.release(kind, fields, scored_on)
         return kind(epoch=self.epoch, boot=self.boot, seq=self._seq, **fields)
 
     def report(self, kind: type[R], index: int, reason: Reason, **fields: Any) -> R:
         """What the policy has just decided."""
         time = self.data_time
         at = time if time is not None and abs(time) <= MAX_TIME else None
-        reason = Reason(test=reason.test) if self.labels_still else privacy.blur_reason(reason)
         return self.make(kind, index=index, reason=reason, at=at, **fields)
 
     def publication(self, message: Up) -> Publication:

@@ -1,4 +1,4 @@
-"""The loss of the answers that a device has served lately, as its heartbeats tell it."""
+"""The loss of the answers that a device has served lately, for its heartbeats."""
 
 import numpy as np
 
@@ -35,5 +35,5 @@ class RecentLoss:
             self._mean += (float(privacy.mean_loss(self._task, block)) - self._mean) / self._blocks
 
     @property
-    def told(self) -> float | None:
-        return privacy.coarse(self._mean) if self._blocks and self._mean <= MAX_LOSS else None
+    def mean(self) -> float | None:
+        return self._mean if self._blocks else None

@@ -233,10 +233,10 @@ class RoundClient:
         outputs = self._backend.panel([version.model for version in scored]).predict_many(x)
         means = privacy.mean_loss(spec.data.task, losses(spec.data.task, outputs, y)).tolist()
         worth = math.ceil(len(y) / dependence)
-        secret = spec.data.task == "regression" and privacy.labels_still(y)
         start = pending.shared or self.base.model
         update = self._outbox.make(
             m.Update,
+            scored_on=y,
             cluster=self.base.cluster,
             round=round,
             base=self.base.version,
@@ -244,9 +244,8 @@ class RoundClient:
             span=pending.work.span,
             moments=self._lifetime_moments(len(y)),
             scores=[
-                m.Score(version.cluster, version.version, privacy.coarse(loss), worth)
+                m.Score(version.cluster, version.version, loss, worth)
                 for version, loss in zip(scored, means, strict=True)
-                if loss <= m.MAX_LOSS and not secret
             ],
         )
         pending.mark_sent(update.seq, model)
@@ -260,6 +259,4 @@ class RoundClient:
             self._lifetimes[cluster] = Lifetime(total=first, reported=first, last=work.last)
         elif work.first > lifetime.last:
             self._lifetimes[cluster] = lifetime.extended(live.measure(count), work.last)
-        return privacy.blur_sums(
-            self._lifetimes[cluster].reported.select(scaling.columns(self._spec))
-        )
+        return self._lifetimes[cluster].reported.select(scaling.columns(self._spec))

@@ -9,7 +9,6 @@ from driftbus_agent.core.checkpoint import TaskState
 from driftbus_agent.core.interval import Interval
 from driftbus_agent.core.membership import DeviceMembership
 from driftbus_agent.core.outbox import Outbox
-from driftbus_agent.core.recent_loss import RecentLoss
 from driftbus_agent.features.model_input import InputBuilder
 from driftbus_agent.features.timeline import Step
 from driftbus_agent.learning.learners import Backend
@@ -75,7 +74,6 @@ class Task:
         regression = spec.data.task == "regression"
         self._interval = Interval(state.interval if state else None) if regression else None
         self._shares = spec.policy.traits.shares
-        self._loss = RecentLoss(spec.data.task)
         self._labels = self._labels_at_start = state.labels if state else 0
         self._first_row: int | None = rows
         """This run's, until every input has had a reading."""
@@ -110,8 +108,7 @@ class Task:
         if self._interval:
             self._interval.learn(miss, made.width, max(self._labels - made.labels, 0))
         self._labels += 1
-        self._loss.add(miss, y)
-        self._outbox.labels_still = self._loss.labels_still
+        self._outbox.exit.recent.add(miss, y)
         inputs = (
             (at for at, one in enumerate(data.layout) if one.column in failed) if failed else ()
         )
@@ -139,7 +136,7 @@ class Task:
             "cluster": base and base.cluster,
             "version": base and base.version,
             "catalog": membership.cache.serial,
-            "loss": self._loss.told,
+            "loss": self._outbox.exit.recent.mean,
             "offered": rounds and rounds.offered,
             "uncounted": rounds and rounds.uncounted,
             "borrowed": borrowed and borrowed.cluster,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from driftbus_shared import messages as m
-from driftbus_shared import privacy, scaling
+from driftbus_shared import scaling
 from driftbus_shared.config import parse
 from driftbus_shared.migration import fingerprint
 from driftbus_shared.model import Array, Model, for_wire, initial_weights
@@ -55,6 +55,6 @@ def update_fields(spec: FleetSpec, rng: np.random.Generator, base: int) -> dict[
         "base": base,
         "delta": for_wire(spec, step),
         "span": m.Span(first=base * size, last=(base + 1) * size - 1, count=size),
-        "moments": privacy.blur_sums(scaling.measure(spec, *draw(rng, size))),
+        "moments": scaling.measure(spec, *draw(rng, size)),
         "scores": [m.Score(cluster=CLUSTER, version=base, loss=0.1, count=size)],
     }

@@ -1,0 +1,95 @@
+"""The one way out of the device: each figure computed from readings is rounded or withheld here.
+
+`Outbox.make` passes every message's fields through `Exit.release`, so its callers give exact
+values. The two tables list every numeric field that a device sends, and a test fails for one that
+is in neither. docs/privacy.md says what can still be inferred.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from driftbus_agent.core.recent_loss import RecentLoss
+from driftbus_shared import messages as m
+from driftbus_shared import privacy
+from driftbus_shared.findings import Finding
+from driftbus_shared.model import Array
+from driftbus_shared.spec import MIN_SAMPLES, Task
+from driftbus_shared.sums import Sums
+
+ROUNDED = {
+    "Sums": {"mean", "scatter"},
+    "Heartbeat": {"loss"},
+    "Found": {"loss"},
+    "Score": {"loss"},
+    "Reason": {"values"},
+    "Finding": {"size", "percent"},
+}
+"""By the class that declares them."""
+
+UNCHANGED = {
+    # Identifiers, counts and times, which do not depend on the readings' values.
+    "Message": {"epoch"},
+    "Up": {"boot", "seq"},
+    "Hello": {"stream", "cluster", "layout"},
+    "Rewind": {"index", "spent"},
+    "Heartbeat": {"cluster", "version", "catalog", "borrowed", "offered", "uncounted"}
+    | {"rows", "rejected", "failed"},
+    "Report": {"index", "at", "ago"},
+    "Join": {"cluster"},
+    "Found": {"tested", "best"},
+    "Fetch": {"held", "only"},
+    "Request": {"cluster", "version"},
+    "Abstain": {"cluster", "round"},
+    "Span": {"first", "last", "count"},
+    "Score": {"cluster", "version", "count"},
+    "Sums": {"count"},
+    "Moment": {"index", "time", "ago"},
+    # Rounding these afterwards would not help: `Trainer` trains them under a rounded scaling.
+    "Update": {"cluster", "round", "base", "delta"},
+    "Model": {"weights"},
+    "Scaling": {"mean", "scale", "target_mean", "target_scale", "limit"},
+    # `monitor.lending` rounds these as it packs them.
+    "Normal": {"positions", "mean", "spread", "changes", "correlation", "usual"},
+}
+
+
+class Exit:
+    """Give every label to `recent`. While a regression's labels stand still, any loss on them is
+    their distance from a model's answer, so it is withheld."""
+
+    def __init__(self, task: Task) -> None:
+        self.recent = RecentLoss(task)
+        self._regression = task == "regression"
+
+    def release(
+        self, kind: type[m.Up], fields: Mapping[str, Any], scored_on: Array | None = None
+    ) -> dict[str, Any]:
+        """The fields as they may be sent. Losses rest on `scored_on`, or on the recent labels."""
+        if scored_on is not None:
+            withhold = self._regression and privacy.labels_still(scored_on)
+        else:  # A heartbeat's loss already leaves out the labels that stood still.
+            withhold = self.recent.labels_still and kind is not m.Heartbeat
+        return {name: _released(name, value, withhold) for name, value in fields.items()}
+
+
+def _released(name: str, value: Any, withhold: bool) -> Any:
+    match name, value:
+        case _, Sums():
+            return privacy.blur_sums(value.weighted(value.count >= MIN_SAMPLES))
+        case _, m.Reason():
+            figures = {key: privacy.coarse(figure) for key, figure in value.values.items()}
+            finite = {key: figure for key, figure in figures.items() if math.isfinite(figure)}
+            return m.Reason(test=value.test, values={} if withhold else finite)
+        case _, m.Score():
+            loss = _released("loss", value.loss, withhold)
+            return None if loss is None else value._replace(loss=loss)
+        case _, Finding():
+            sizes = {key: getattr(value, key) for key in ROUNDED["Finding"]}
+            return value.model_copy(update={k: v and privacy.coarse(v) for k, v in sizes.items()})
+        case "loss", _ if value is not None:
+            return privacy.coarse(value) if value <= m.MAX_LOSS and not withhold else None
+        case _, [Sums() | m.Score() | Finding(), *_]:
+            items = (_released(name, item, withhold) for item in value)
+            return [item for item in items if item is not None]
+    return value
