@@ -1,4 +1,4 @@
-"""What a device knows, and when. Driftbus and its rivals are all told by these functions."""
+"""What a device knows, and when. Driftbus and its rivals all get it from here."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -13,7 +13,7 @@ from driftbus_lab.truth import Truth
 from driftbus_shared.messages import Reason
 from driftbus_shared.model import Array
 
-_TOLD = Reason(test="oracle")
+_REASON = Reason(test="oracle")
 
 
 class Oracle:
@@ -29,14 +29,14 @@ class Oracle:
         self.founders: dict[int, str] = {}
         self._devices: set[str] = set()
 
-    def __call__(self, device: str, membership: Membership) -> "Told":
+    def __call__(self, device: str, membership: Membership) -> "OraclePolicy":
         if device in self._devices and membership.cluster is None:  # The plan is being run again.
             self.clusters, self.founders, self._devices = {}, {}, set()
         self._devices.add(device)
-        return Told(self, device, membership)
+        return OraclePolicy(self, device, membership)
 
 
-class Told:
+class OraclePolicy:
     def __init__(self, oracle: Oracle, device: str, membership: Membership) -> None:
         self._oracle, self._device, self._membership = oracle, device, membership
         self._concepts: list[int] = oracle.truth.concept[device].tolist()
@@ -65,7 +65,7 @@ class Told:
         founders = self._oracle.founders
         if founders.get(self._concept) == self._device:
             del founders[self._concept]
-        self._membership.alarm(index, _TOLD)
+        self._membership.alarm(index, _REASON)
         self._membership.start_over()
         following = bisect_right(self._drifts, index)
         end = self._drifts[following] if following < len(self._drifts) else len(self._concepts)
@@ -81,12 +81,12 @@ class Told:
         home = oracle.clusters.get(concept)
         if home is not None:
             if membership.cluster != home and home in membership.cache.models:
-                membership.join(home, index, _TOLD)
+                membership.join(home, index, _REASON)
         elif membership.cluster is not None:  # It was handed the initial model of another concept.
-            membership.alarm(index, _TOLD)
+            membership.alarm(index, _REASON)
             membership.start_over()
         elif (
             membership.can_found
             and oracle.founders.setdefault(concept, self._device) == self._device
         ):
-            membership.found(index, _TOLD)
+            membership.found(index, _REASON)

@@ -82,7 +82,7 @@ class Record:
 
 
 class Observer:
-    """Is told about a run while it goes. Override what you need.
+    """Follows a run while it goes. Override what you need.
 
     On a broker, one that `wants_page` gets the live page, and a `pace` holds each device to that
     many samples a real second. At the end, the page says where the `report` will be.

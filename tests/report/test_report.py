@@ -90,7 +90,7 @@ def test_a_gradual_drift_is_one_change_in_the_grid():
 
 def test_an_empty_cluster_is_level_and_dotted():
     run = scored(record({"a": trace([0] * 100, cluster=[1] * 20 + [2] * 60 + [1] * 20)}))
-    at, line, inside = accuracy.course(run, 1, np.array([19, 99]), np.array([0.5, 0.9]), 99)
+    at, line, inside = accuracy.score_line(run, 1, np.array([19, 99]), np.array([0.5, 0.9]), 99)
     assert (inside == ((at < 20) | (at >= 80))).all()
     assert np.ptp(line[~inside]) == 0
     assert (line[0], line[-1]) == (0.5, 0.9)

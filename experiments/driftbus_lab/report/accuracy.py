@@ -79,7 +79,7 @@ def accuracy_plot(run: Run, history: Sequence[Snapshot]) -> Figure | None:
     return made
 
 
-def course(run: Run, cluster: int, x: Array, y: Array, end: int) -> tuple[Array, Array, Array]:
+def score_line(run: Run, cluster: int, x: Array, y: Array, end: int) -> tuple[Array, Array, Array]:
     """The line through a cluster's versions: indices, scores, and whether it had members there.
 
     An empty cluster does not learn, so the line stays level until the members come back.
@@ -101,7 +101,7 @@ def _draw(
     """The last version lasts until `end`, where the run ends or the cluster goes."""
     cluster = rows[0].cluster
     x, y = np.array([row.at for row in rows]), np.array([row.score for row in rows], dtype=float)
-    fine, line, inside = course(run, cluster, x, y, end)
+    fine, line, inside = score_line(run, cluster, x, y, end)
     empty = np.convolve(~inside, [1, 1, 1], "full")[1:-1] > 0  # reaches out to the solid parts
     pale = luminance(colour(cluster)) > 0.6
     edge: list[AbstractPathEffect] = (

@@ -51,7 +51,7 @@ def write_run(
 ) -> Run:
     """Score a run and fill the folder that `claim_folder` gave.
 
-    `config` adds to what the plan tells of the configuration, such as the transport and the
+    `config` adds to what the plan holds of the configuration, such as the transport and the
     scenario or files. It is shown in the report, so it must hold no secret.
     """
     spec = plan.spec

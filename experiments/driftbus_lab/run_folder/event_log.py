@@ -89,7 +89,7 @@ def read_events(path: Path, note: Note, fleet: str | None = None) -> list[Event]
             )
     if skipped.count and not fleets:
         raise UserError(f"there is no event in {skipped.first}")
-    skipped.tell(note)
+    skipped.report(note)
     names = sorted(name for name in fleets if name)
     if fleet and names and fleet not in names:
         raise unknown(f"fleet in {path}:", fleet, names)

@@ -11,7 +11,7 @@ from typing import TypeAlias
 from driftbus_shared.errors import UserError
 
 Note: TypeAlias = Callable[[str], None]
-"""Tells the user of something that was left out or assumed."""
+"""Reports to the user something that was left out or assumed."""
 
 
 def lines(path: Path) -> Iterator[str]:
@@ -35,6 +35,6 @@ class Skipped:
         self.count += 1
         self.first = self.first or f"{path}, line {line}: {problem}"
 
-    def tell(self, note: Note) -> None:
+    def report(self, note: Note) -> None:
         if self.count:
             note(f"unreadable lines: {self.count:,}. The first is {self.first}")

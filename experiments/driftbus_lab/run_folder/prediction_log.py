@@ -91,7 +91,7 @@ def read_logs(
             f"{gaps[device]:,} indices that have no row; the limit for all devices is {MAX_GAPS:,}"
         )
     traces = {d: _trace(own, origins.get(d, 0), value, skipped) for d, own in rows.items()}
-    skipped.tell(note)
+    skipped.report(note)
     if any(gaps.values()):
         note(f"indices without a row, which are not scored: {sum(gaps.values()):,}")
     return Logs(task, classes, traces, origins)

@@ -14,7 +14,7 @@ from driftbus_shared.sentences import Wording
 
 @dataclass(frozen=True)
 class Run:
-    """`rejected` is None for agents' logs, which do not tell."""
+    """`rejected` is None for agents' logs, which do not record it."""
 
     title: str
     record: Record

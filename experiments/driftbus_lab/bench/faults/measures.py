@@ -44,7 +44,7 @@ def storms(card: Scorecard, seeds: range, policies: Sequence[str]) -> None:
     for fault, count in sorted(injected.items()):
         card.add(f"injected: {fault}", f"{count:,}")
     card.add("versions made", f"{versions:,}")
-    card.add("findings told", f"{findings:,}")
+    card.add("findings reported", f"{findings:,}")
     for invariant in INVARIANTS:
         card.add(
             invariant, f"{broken[invariant]} broken", f"0 of {len(seeds)}", not broken[invariant]

@@ -10,7 +10,7 @@ from driftbus_agent.core.agent import Agent
 from driftbus_agent.learning.learners import load_backend
 from driftbus_agent.runtime.connection import Connection
 from driftbus_lab.bench.speed.job import draw, job_spec
-from driftbus_lab.bench.speed.worker import Start, obey
+from driftbus_lab.bench.speed.worker import Start, serve_orders
 from driftbus_shared.broker import BrokerSettings
 from driftbus_shared.spec import FleetSpec
 
@@ -89,4 +89,4 @@ class Crowd:
 
 
 if __name__ == "__main__":
-    obey(Crowd)
+    serve_orders(Crowd)

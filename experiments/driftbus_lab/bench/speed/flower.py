@@ -63,17 +63,18 @@ class Flower:
             relay = stack.enter_context(relay_to(port))
             server = stack.enter_context(self._peer(folder, "server", port, clients, rounds))
             _await_port(server, port)
-            door = relay.port if count_bytes else port
+            client_port = relay.port if count_bytes else port
             others = [
-                stack.enter_context(self._peer(folder, f"client-{n}", door)) for n in range(clients)
+                stack.enter_context(self._peer(folder, f"client-{n}", client_port))
+                for n in range(clients)
             ]
-            _hear(server, others)
+            _read_seconds(server, others)
 
             def turn() -> Measured:
                 before = _carried(relay)
                 assert server.stdin
                 server.stdin.write(b"\n")
-                seconds = _hear(server, others)
+                seconds = _read_seconds(server, others)
                 memory = min(resident_mib(client.pid, peak=True) for client in others)
                 return Measured(seconds, memory, (_carried(relay) - before) / clients / rounds)
 
@@ -119,7 +120,7 @@ def _await_port(server: Child, port: int) -> None:
     raise server.failure("did not start")
 
 
-def _hear(server: Child, clients: Sequence[Child]) -> list[float]:
+def _read_seconds(server: Child, clients: Sequence[Child]) -> list[float]:
     assert server.stdout
     deadline = time.monotonic() + _PATIENCE
     while not select.select([server.stdout], [], [], 0.5)[0]:

@@ -8,7 +8,7 @@ import numpy as np
 from driftbus_agent.core.outbox import Outbox
 from driftbus_lab.bench.speed.crowd import crowd_spec
 from driftbus_lab.bench.speed.job import CLUSTER, hello_fields, update_fields
-from driftbus_lab.bench.speed.worker import Start, obey
+from driftbus_lab.bench.speed.worker import Start, serve_orders
 from driftbus_shared import codec
 from driftbus_shared import messages as m
 from driftbus_shared.broker import BrokerSettings
@@ -89,4 +89,4 @@ class Scripted:
 
 
 if __name__ == "__main__":
-    obey(Scripted)
+    serve_orders(Scripted)

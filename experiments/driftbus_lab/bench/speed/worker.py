@@ -16,7 +16,7 @@ Start: TypeAlias = Callable[[Coroutine[Any, Any, None]], object]
 
 
 class Worker(Child):
-    """Runs `module`, which passes its work to `obey`. The first answer says that it is ready."""
+    """Runs `module`, which calls `serve_orders`. The first answer says that it is ready."""
 
     def __init__(self, module: str, log: Path, **arguments: object) -> None:
         command = [sys.executable, "-m", module, json.dumps(arguments)]
@@ -42,7 +42,7 @@ def ask(workers: Sequence[Worker], order: str) -> list[Any]:
     return [worker.answer() for worker in workers]
 
 
-def obey(make: Callable[..., Any]) -> None:
+def serve_orders(make: Callable[..., Any]) -> None:
     """In the child: `make` an object from the arguments, and await its method for each order.
 
     Its method `connect` comes first, and gets a function that starts a background task.
