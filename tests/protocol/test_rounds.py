@@ -41,7 +41,7 @@ def test_a_held_update_is_one_object_to_the_garbage_collector():
     gc.collect(), gc.collect()
     offer = hub.state.clusters[1].round.updates["a"]
     assert offer.scores
-    assert list(filter(gc.is_tracked, gc.get_referents(offer))) == [type(offer)]
+    assert list(filter(gc.is_tracked, gc.get_referents(offer))) == [offer.state, type(offer)]
 
 
 def test_the_median_gives_each_device_one_vote():

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from driftbus_coordinator.aggregation.member_moments import stacked
+from driftbus_shared.member_state import MemberState
 from driftbus_shared.messages import Update
 from driftbus_shared.model import Array, flatten
 from driftbus_shared.spec import FleetSpec
@@ -28,8 +29,7 @@ class PendingUpdate:
     """Each in the order of `Score`: cluster, version, loss and count."""
     share: float = 1.0
     """How much of `delta` is applied."""
-    late: bool = False
-    """Whether the device waits for a receipt."""
+    state: MemberState = MemberState.AWAITS_VERSION
 
     def covered(self, update: Update) -> bool:
         """Whether `update` offers these samples again."""

@@ -87,7 +87,7 @@ def _move_cluster(cluster: Cluster, seconds: float, moved: Callable[[float], flo
     cluster.used = moved(cluster.used)
     cluster.requested += seconds
     cluster.last_round += seconds
-    cluster.prompt_until = {round: time + seconds for round, time in cluster.prompt_until.items()}
+    cluster.patience.clock_set(seconds)
     if cluster.round:
         cluster.round.opened += seconds
         cluster.round.called += seconds

@@ -16,7 +16,7 @@ from driftbus_coordinator.core.records import (
     Table,
 )
 from driftbus_coordinator.core.settings import CoordinatorSettings
-from driftbus_coordinator.core.state import Cluster, DeviceRecord, FleetState, remember
+from driftbus_coordinator.core.state import Cluster, DeviceRecord, FleetState
 from driftbus_shared import codec, migration
 from driftbus_shared import messages as m
 from driftbus_shared.codec import BadMessage
@@ -29,6 +29,8 @@ _Spans: TypeAlias = Mapping[str, m.Span | PendingUpdate]
 
 _HEARTBEATS_MISSED = 3.5
 _ROUNDS_CLAIMED = 2
+_VERSIONS_LATE = 256
+"""An update counts only if its base is at most this many versions old."""
 
 _FORWARDS = 128
 """A device that comes back after more merges than this finds its cluster by testing them all."""
@@ -202,10 +204,11 @@ class Fleet:
         """Make `model` the next version. `spans` are the samples behind it, by device."""
         samples = min(sum(span.count for span in spans.values()), 2**53)
         if origin == "rollback":  # Work on the versions that it undoes would bring them back.
-            cluster.late, cluster.scalings = {}, {}
+            cluster.kept, cluster.scalings = {}, {}
             self.put(ROLLBACKS, str(cluster.id), Rollback(version=cluster.version + 1))
         else:
-            remember(cluster.scalings, cluster.version, cluster.model.scaling)
+            cluster.scalings[cluster.version] = cluster.model.scaling
+            cluster.scalings.pop(cluster.version - _VERSIONS_LATE, None)
         cluster.version += 1
         cluster.model = model
         cluster.samples += sum(self.believed(span.count) for span in spans.values())

@@ -7,6 +7,7 @@ from driftbus_coordinator.core.records import OUTAGES, Outage
 from driftbus_coordinator.core.state import DeviceRecord
 from driftbus_shared import messages as m
 from driftbus_shared.codec import BadMessage
+from driftbus_shared.member_state import MemberEvent
 
 _BOOTS_KEPT = 8
 _DAY = 86_400.0
@@ -34,7 +35,8 @@ class Roster:
         return device
 
     def heard(self, device: DeviceRecord, other_protocol: int | None = None) -> None:
-        device.heard, device.missed_round = self._fleet.now, False
+        device.heard = self._fleet.now
+        device.note(MemberEvent.HEARD)
         if device.other_protocol != other_protocol:
             device.other_protocol = other_protocol
             self._fleet.effects.devices.add(device.name)

@@ -1,7 +1,6 @@
 """Each cluster's rounds: requested, opened, answered, closed. No cluster waits for another.
 
-A member that answers much later than most is *slow*. Rounds do not wait for it, and its update is
-kept for the next version. It is told so, and then sends updates unasked, as `round` 0.
+`member_state.py` says which members a round waits for, and what becomes of a late update.
 """
 
 import logging
@@ -19,8 +18,9 @@ from driftbus_coordinator.core.expected_loss import track_loss
 from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.lifecycle import Lifecycle
 from driftbus_coordinator.core.model_publisher import ModelPublisher
-from driftbus_coordinator.core.state import Cluster, DeviceRecord, Round, remember
+from driftbus_coordinator.core.state import Cluster, DeviceRecord, Round
 from driftbus_shared import messages as m
+from driftbus_shared.member_state import MemberEvent, MemberState, timed
 from driftbus_shared.model import Model
 from driftbus_shared.sums import Sums
 from driftbus_shared.tally import Tally
@@ -28,9 +28,6 @@ from driftbus_shared.tally import Tally
 log = logging.getLogger(__name__)
 
 _CALLS = 5
-_SLOW_FACTOR = 3
-_SLOW_MARGIN = 0.1
-"""A slow member takes this factor longer than half of them, and this share of a deadline more."""
 
 
 def overdue(fleet: Fleet, round: Round) -> bool:
@@ -88,7 +85,7 @@ class Rounds:
             return
         if cluster.id == update.cluster:
             self._answered(device, cluster, update.round)
-        device.idle = False
+        device.note(MemberEvent.REPORTED_LEARNING)
         if why := contributions.objection(fleet, cluster, device, update):
             self._turn_down(device, PendingUpdate.of(fleet.spec, update), why)
         else:
@@ -99,13 +96,19 @@ class Rounds:
         self.advance(cluster)
 
     def on_abstain(self, device: DeviceRecord, abstain: m.Abstain) -> None:
-        device.idle = abstain.idle
-        self.excuse(device, abstain)
+        idle = MemberEvent.REPORTED_IDLE if abstain.idle else MemberEvent.REPORTED_LEARNING
+        cluster = self._fleet.resolve(device.cluster)
+        if cluster and cluster.id == abstain.cluster:
+            self._answered(device, cluster, abstain.round)
+            device.note(idle)
+            self.advance(cluster)
+        else:
+            device.note(idle)
         if device.slow and (cluster := self._fleet.resolve(device.cluster)):
-            self._receipt(device, abstain.seq, False, patience=cluster.patience)
+            self._receipt(device, abstain.seq, False, patience=cluster.patience.seconds)
 
-    def excuse(self, device: DeviceRecord, answer: m.Abstain | m.Update) -> None:
-        """The device has nothing usable for this round."""
+    def excuse(self, device: DeviceRecord, answer: m.Update) -> None:
+        """The device's answer to this round is unusable."""
         cluster = self._fleet.resolve(device.cluster)
         if cluster and cluster.id == answer.cluster:
             self._answered(device, cluster, answer.round)
@@ -140,7 +143,7 @@ class Rounds:
         """Whether the silent have let a second call pass too. They lose nothing by being late."""
         fleet = self._fleet
         called_twice = round.opened + 2 * fleet.spec.rounds.deadline / _CALLS
-        return fleet.now >= max(cluster.prompt_until[round.id], called_twice)
+        return fleet.now >= max(cluster.patience.until(round.id), called_twice)
 
     def _is_open(self, cluster: Cluster, round_id: int) -> bool:
         return cluster.round is not None and cluster.round.id == round_id
@@ -155,9 +158,13 @@ class Rounds:
         return [
             d
             for d in members
-            if d.reachable
-            and not (d.missed_round or d.slow or fleet.quarantined(d.name) or fleet.behind(d))
+            if d.attendance.awaited
+            and d.reachable
+            and not (fleet.quarantined(d.name) or fleet.behind(d))
         ]
+
+    def _learning(self, cluster: Cluster) -> list[DeviceRecord]:
+        return [d for d in self._awaited(cluster) if d.attendance is not MemberState.IDLE]
 
     def _open(self, cluster: Cluster) -> None:
         fleet, awaited = self._fleet, self._awaited(cluster)
@@ -166,38 +173,29 @@ class Rounds:
         cluster.rounds += 1
         cluster.requested = math.inf
         silent = {device.name for device in awaited}
-        late, cluster.late = cluster.late, {}
-        cluster.round = Round(cluster.rounds, fleet.now, fleet.now, silent, len(silent) // 2, late)
-        self._allow(cluster, cluster.round, fleet.spec.rounds.deadline)
+        kept, cluster.kept = cluster.kept, {}
+        cluster.round = Round(cluster.rounds, fleet.now, fleet.now, silent, kept)
+        cluster.patience.open(cluster.rounds, fleet.now, fleet.spec.rounds.deadline, len(silent))
         fleet.publish(
             fleet.topics.cluster(cluster.id, "collect"), self._call(cluster, cluster.round)
         )
 
     def _answered(self, device: DeviceRecord, cluster: Cluster, round_id: int) -> None:
-        """Once half of the awaited members have answered, it is known how long that should take."""
-        fleet, round = self._fleet, cluster.round
+        now, round = self._fleet.now, cluster.round
         if round and round.id == round_id and device.name in round.silent:
             round.silent.remove(device.name)
-            if round.half is not None and len(round.silent) <= round.half:
-                round.half, deadline = None, fleet.spec.rounds.deadline
-                usual = fleet.now - round.opened
-                allowed = max(_SLOW_FACTOR * usual, usual + _SLOW_MARGIN * deadline)
-                self._allow(cluster, round, min(allowed, deadline))
-        device.slow = fleet.now > cluster.prompt_until.get(round_id, -math.inf)
-
-    def _allow(self, cluster: Cluster, round: Round, seconds: float) -> None:
-        cluster.patience = seconds
-        remember(cluster.prompt_until, round.id, round.opened + seconds)
+            cluster.patience.count_answer(round.id, round.opened, now, len(round.silent))
+        device.note(timed(now, cluster.patience.until(round_id)))
 
     def _keep(self, device: DeviceRecord, cluster: Cluster, update: PendingUpdate) -> None:
         """Late work waits for the next round, and gets its own if nobody is about to ask."""
         fleet = self._fleet
-        if cluster.round is None and not update.late:
-            busy = any(not member.idle for member in self._awaited(cluster) if member is not device)
+        if cluster.round is None and update.state is MemberState.AWAITS_VERSION:
+            busy = any(member is not device for member in self._learning(cluster))
             wait = m.LATE_HEARTBEATS * fleet.spec.rounds.heartbeat if busy else 0.0
             cluster.requested = min(cluster.requested, fleet.now + wait)
-        update.late = True
-        self._receipt(device, update.seq, False, patience=cluster.patience)
+        update.state = update.state.after(MemberEvent.UPDATE_KEPT)
+        self._receipt(device, update.seq, False, patience=cluster.patience.seconds)
 
     def _close(self, cluster: Cluster, round: Round) -> None:
         fleet, devices = self._fleet, self._fleet.state.devices
@@ -205,7 +203,7 @@ class Rounds:
         cluster.round, cluster.last_round = None, fleet.now
         fleet.effects.clusters.add(cluster.id)
         for name in round.silent:
-            devices[name].missed_round = True
+            devices[name].note(MemberEvent.MISSED_ROUND)
         updates = {name: u for name, u in offered.items() if not fleet.quarantined(name)}
         for name in sorted(offered.keys() - updates.keys()):
             self._turn_down(devices[name], offered[name], contributions.QUARANTINED)
@@ -215,15 +213,15 @@ class Rounds:
             self._make_version(cluster, round, updates)
             return
         for name, update in updates.items():
-            if update.late:
-                cluster.late[name] = update
+            if update.state is MemberState.AWAITS_RECEIPT:
+                cluster.kept[name] = update
                 cluster.requested = fleet.now + fleet.spec.rounds.retry
             else:
                 self._turn_down(devices[name], update, "too few members took part")
 
     def _at_work(self, cluster: Cluster, updates: dict[str, PendingUpdate]) -> int:
-        others = (d for d in self._awaited(cluster) if d.name not in updates)
-        return len(updates) + sum(not d.idle and self._fleet.lately(d.contributed) for d in others)
+        others = (d for d in self._learning(cluster) if d.name not in updates)
+        return len(updates) + sum(self._fleet.lately(d.contributed) for d in others)
 
     def _make_version(
         self, cluster: Cluster, round: Round, updates: dict[str, PendingUpdate]
@@ -243,7 +241,7 @@ class Rounds:
         track_loss(fleet, cluster, updates.values())
         fleet.add_version(cluster, model, "round", updates)
         for name, update in updates.items():
-            if update.late:
+            if update.state is MemberState.AWAITS_RECEIPT:
                 self._receipt(devices[name], update.seq, True, boot=update.boot)
         fleet.announce(
             cluster, updates, round=round.id, seconds=float(f"{fleet.now - round.opened:.4f}")

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from driftbus_coordinator.aggregation.member_moments import MemberMoments
 from driftbus_coordinator.aggregation.pending_update import PendingUpdate
 from driftbus_coordinator.core.token_bucket import TokenBucket
+from driftbus_shared.member_state import MemberEvent, MemberState, Patience
 from driftbus_shared.model import Model
 from driftbus_shared.spec import Scaling
 from driftbus_shared.sums import Sums
@@ -21,22 +22,10 @@ FIGURES = (
     "other_protocol",
     "cloned",
     "uncounted_since",
-    "slow",
     "borrowed",
     "failed",
 )
 """What a device last said of itself. These JSON values are stored too, up to a minute late."""
-
-_REMEMBERED = 256
-
-V = TypeVar("V")
-
-
-def remember(recent: dict[int, V], number: int, value: V) -> None:
-    """Note something of a round or a version, and forget that of the oldest."""
-    recent[number] = value
-    if len(recent) > _REMEMBERED:
-        del recent[next(iter(recent))]
 
 
 @dataclass(slots=True)
@@ -66,8 +55,8 @@ class DeviceRecord:
     """When another agent's hello under this name was last refused."""
     uncounted_since: float | None = None
     """Since when it has had work for a round that has not counted, once that is too long."""
-    slow: bool = False
-    """Its last answer came much later than most, so rounds do not wait for it."""
+    attendance: MemberState = MemberState.PROMPT
+    """Only whether it is `slow` is stored."""
     borrowed: int | None = None
     """The cluster whose model it serves while it is in none."""
     failed: int = 0
@@ -78,11 +67,15 @@ class DeviceRecord:
     """Boots that a later one replaced, and whether each has been reported as a clone."""
     messages: TokenBucket = field(default_factory=TokenBucket)
     foundings: TokenBucket = field(default_factory=TokenBucket)
-    missed_round: bool = False
     contributed: float = -math.inf
     """When its work last counted, or when it joined its cluster."""
-    idle: bool = False
-    """At its last answer, it had learned nothing for a while."""
+
+    def note(self, event: MemberEvent) -> None:
+        self.attendance = self.attendance.after(event)
+
+    @property
+    def slow(self) -> bool:
+        return self.attendance is MemberState.SLOW
 
     @property
     def reachable(self) -> bool:
@@ -92,13 +85,12 @@ class DeviceRecord:
 
 @dataclass(slots=True)
 class Round:
-    """`half` is how many are `silent` once half have answered, and None from then on."""
+    """`silent` are the awaited members that have yet to answer."""
 
     id: int
     opened: float
     called: float
     silent: set[str]
-    half: int | None = None
     updates: dict[str, PendingUpdate] = field(default_factory=dict)
 
 
@@ -122,19 +114,16 @@ class Cluster:
     last_round: float = -math.inf
     member_moments: MemberMoments | None = None
     """None until the first round after a founding, a rollback or a start."""
-    late: dict[str, PendingUpdate] = field(default_factory=dict)
+    kept: dict[str, PendingUpdate] = field(default_factory=dict)
     """Updates that came while no round was open."""
     scalings: dict[int, Scaling] = field(default_factory=dict)
     """Those of the earlier versions whose updates may still count."""
-    prompt_until: dict[int, float] = field(default_factory=dict)
-    """For recent rounds, the time after which an answer is slow."""
-    patience: float = 0.0
-    """How long after its call that was, in the newest round."""
+    patience: Patience = field(default_factory=Patience)
 
     @property
     def updates(self) -> dict[str, PendingUpdate]:
         """What there is so far for the next version."""
-        return self.round.updates if self.round else self.late
+        return self.round.updates if self.round else self.kept
 
 
 class InitialCluster(NamedTuple):

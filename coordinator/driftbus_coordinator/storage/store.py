@@ -19,6 +19,7 @@ from driftbus_coordinator.storage.database import Database, explaining, marks
 from driftbus_coordinator.storage.sqlite import FILE_NAME, Sqlite
 from driftbus_shared import codec
 from driftbus_shared.errors import UserError
+from driftbus_shared.member_state import MemberState
 from driftbus_shared.model import Model
 from driftbus_shared.spec import FleetSpec
 
@@ -298,7 +299,7 @@ def _upsert(table: str, columns: str, keys: int = 1) -> str:
 
 def _device_row(d: DeviceRecord) -> tuple[object, ...]:
     standing = d.cluster, d.moved, d.founded, json.dumps(d.reports)
-    figures = json.dumps({name: getattr(d, name) for name in FIGURES})
+    figures = json.dumps({name: getattr(d, name) for name in (*FIGURES, "slow")})
     return d.name, d.boot, d.stream, *standing, d.spent, int(d.online), d.heard, figures
 
 
@@ -306,4 +307,6 @@ def _device(row: tuple[Any, ...]) -> DeviceRecord:
     values = dict(zip(_DEVICE.split(", "), row, strict=True))
     figures = json.loads(values.pop("figures"))
     values |= {"reports": json.loads(values["reports"]), "online": bool(values["online"])}
+    if figures.get("slow"):
+        values["attendance"] = MemberState.SLOW
     return DeviceRecord(**values, **{name: figures[name] for name in FIGURES if name in figures})

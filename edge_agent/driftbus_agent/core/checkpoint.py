@@ -19,7 +19,7 @@ from driftbus_shared.spec import DataSpec, FleetSpec
 
 
 def _with_layout(version: object) -> object:
-    """Release 0.1.0 stored none. `TaskState.under` sets the right one before a version is used."""
+    """Release 0.1.0 stored none. `TaskState.converted` sets it before a version is used."""
     return {"layout": 0} | version if isinstance(version, dict) else version
 
 

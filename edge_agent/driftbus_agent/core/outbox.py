@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from driftbus_agent.core.exit import Exit
 from driftbus_shared import codec
+from driftbus_shared.member_state import MemberState
 from driftbus_shared.messages import MAX_TIME, Hello, Reason, Report, Up
 from driftbus_shared.model import Array
 from driftbus_shared.spec import FleetSpec
@@ -43,8 +44,8 @@ class Outbox:
         """That of the newest sample, if it has one."""
         self.exit = Exit(spec.data.task)
         self.welcomed = False
-        self.slow = False
-        """Whether the link is too slow to follow the cluster's rounds."""
+        self.attendance = MemberState.PROMPT
+        """It depends on the link, so it outlasts a change of cluster."""
         self.queue: list[Publication] = []
         self._topics = Topics(spec.fleet)
         self._device = device
@@ -54,6 +55,10 @@ class Outbox:
         self._tickets = 0
         self._confirmed = math.inf
         self._questions: dict[int, _Question] = {}
+
+    @property
+    def slow(self) -> bool:
+        return self.attendance is MemberState.SLOW
 
     def make(self, kind: type[U], scored_on: Array | None = None, **fields: Any) -> U:
         """From exact figures, which the exit rounds or withholds. See `Exit.release`."""

@@ -4,16 +4,14 @@ An update is `live - base`, so one that is sent again in a later round on the sa
 first. When the next version comes, the device continues from `new + (live - sent)`: it never waits
 for a round, and what it learns meanwhile goes into the next one.
 
-On a link too slow for that, the device follows neither calls nor versions. It sends an update when
-one is due, waits for its receipt, and then fetches the newest model. So at most one large message
-is on its way in each direction, however fast the cluster moves.
+A member that is slow (`member_state.py`) has at most one large message on its way in each
+direction, however fast the cluster moves.
 """
 
 import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from driftbus_agent.core.lifetime import Lifetime
 from driftbus_agent.core.outbox import Outbox
@@ -21,6 +19,7 @@ from driftbus_agent.core.pending_work import PendingWork
 from driftbus_agent.learning.learners import Backend
 from driftbus_shared import messages as m
 from driftbus_shared import privacy, scaling
+from driftbus_shared.member_state import MemberEvent, MemberState, timed
 from driftbus_shared.model import for_wire, subtract
 from driftbus_shared.outputs import losses
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec
@@ -39,16 +38,19 @@ _DEADLINES_UNCOUNTED = 10
 
 @dataclass(slots=True)
 class Offer:
-    """The newest update. If `asked`, the next version answers it; if `late`, only a receipt."""
+    """The newest update: its `seq`, the index of its `last` sample, and its outbox `ticket`."""
 
     seq: int
     last: int
-    state: Literal["asked", "late", "over"]
+    state: MemberState
     ticket: int
     left: float
     """When it was last known to be on its way."""
     began: float | None
     """When it was first sent, until the link has been timed by it."""
+
+    def note(self, event: MemberEvent) -> None:
+        self.state = self.state.after(event)
 
 
 class RoundClient:
@@ -89,7 +91,8 @@ class RoundClient:
     @property
     def offered(self) -> int | None:
         """The `seq` of the update whose receipt is awaited."""
-        return self._offer.seq if self._offer and self._offer.state == "late" else None
+        offer = self._offer
+        return offer.seq if offer and offer.state is MemberState.AWAITS_RECEIPT else None
 
     @property
     def uncounted(self) -> float | None:
@@ -110,7 +113,7 @@ class RoundClient:
             return
         self._quiet_until = outbox.now + self._spec.rounds.retry
         if outbox.slow:
-            self._send(self._update(0), "late")
+            self._send(self._update(0), MemberState.AWAITS_RECEIPT)
         else:
             cluster, version = self.base.cluster, self.base.version
             outbox.send(outbox.make(m.Request, cluster=cluster, version=version))
@@ -125,8 +128,9 @@ class RoundClient:
     def reconnected(self) -> None:
         """An update may have been cut off, so the next version no longer shows that it counted."""
         self._quiet_until = 0.0
-        if self._offer and self._offer.state != "over":
-            self._offer.began, self._offer.state = None, "late"
+        if self._offer and self._offer.state is not MemberState.SETTLED:
+            self._offer.began = None
+            self._offer.note(MemberEvent.RECONNECTED)
 
     def answer(self, call: m.Collect, willing: bool) -> None:
         """Answer a round's call, in the same words if it is repeated."""
@@ -136,7 +140,7 @@ class RoundClient:
             ready = call.base == self.base.version and self._pending.work.count >= MIN_SAMPLES
             if willing and ready and not self._occupied:
                 self._answer = self._update(call.round)
-                self._send(self._answer, "asked")
+                self._send(self._answer, MemberState.AWAITS_VERSION)
                 return
             idle = outbox.now - self.labelled >= timing.retry
             self._answer = outbox.make(m.Abstain, cluster=call.cluster, round=call.round, idle=idle)
@@ -150,21 +154,22 @@ class RoundClient:
     def on_receipt(self, receipt: m.Receipt) -> None:
         outbox, offer = self._outbox, self._offer
         if offer is None or offer.seq != receipt.seq:
-            if receipt.patience is not None:
-                outbox.slow = True  # An abstention or an earlier update: versions are queueing up.
+            if receipt.patience is not None:  # For an abstention or an earlier update.
+                outbox.attendance = outbox.attendance.after(MemberEvent.ANSWERED_LATE)
         elif receipt.patience is None:
             self._objection = ascii(receipt.detail[:200]) if receipt.detail else self._objection
             self.settle(receipt.counted or receipt.spent > offer.last)
         else:
             if offer.began is not None:
-                outbox.slow, offer.began = outbox.now - offer.began > receipt.patience, None
-            offer.state = "late"
+                event = timed(outbox.now - offer.began, receipt.patience)
+                outbox.attendance, offer.began = outbox.attendance.after(event), None
+            offer.note(MemberEvent.UPDATE_KEPT)
 
     def settle(self, counted: bool) -> None:
         """The newest update has counted, or its work may go into a later one."""
         if (offer := self._offer) is None:
             return
-        offer.state = "over"
+        offer.note(MemberEvent.UPDATE_DECIDED)
         if self._pending.was_sent(offer.seq):
             self._pending.settle(counted)
         if counted:
@@ -195,8 +200,8 @@ class RoundClient:
             pending.restart_from(new.model, None)
         if shared:
             self._due_since = None
-        if self._offer and self._offer.state == "asked":
-            self._offer.state = "over"
+        if self._offer:
+            self._offer.note(MemberEvent.VERSION_ARRIVED)
         self.base = new
         self._quiet_until, self._due_at = 0.0, self._round_length()
 
@@ -204,9 +209,9 @@ class RoundClient:
     def _occupied(self) -> bool:
         """Whether the last update is still on its way, or waits for a round."""
         offer = self._offer
-        if offer is None or offer.state == "over":
+        if offer is None or offer.state is MemberState.SETTLED:
             return False
-        return offer.state == "late" or self._outbox.in_flight(offer.ticket)
+        return offer.state is MemberState.AWAITS_RECEIPT or self._outbox.in_flight(offer.ticket)
 
     def _seems_lost(self, offer: Offer) -> bool:
         crossed = self._outbox.now < offer.left + _CROSSING * self._spec.rounds.deadline
@@ -221,7 +226,7 @@ class RoundClient:
             else full
         )
 
-    def _send(self, update: m.Update, state: Literal["asked", "late"]) -> None:
+    def _send(self, update: m.Update, state: MemberState) -> None:
         now, ticket = self._outbox.now, self._outbox.send(update)
         self._offer = Offer(update.seq, update.span.last, state, ticket, left=now, began=now)
 
