@@ -20,7 +20,7 @@ from typing import Annotated, Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import BeforeValidator, PlainSerializer, PlainValidator, model_validator
+from pydantic import PlainSerializer, PlainValidator, model_validator
 
 from driftbus_shared.config import Frozen
 from driftbus_shared.model import Array
@@ -29,13 +29,16 @@ LARGEST = 1e30
 """No mean or spread is larger than this, so that no square overflows."""
 
 _MAX_COUNT = 2.0**53
+_LEAST = np.array([[0], [-LARGEST], [0]])
+_MOST = np.array([[_MAX_COUNT], [LARGEST], [LARGEST**2]])
+"""Of a count, a mean and a variance."""
 
 
 def _doubles(value: object) -> Array:
     try:
         return np.asarray(value, np.float64)
     except (TypeError, ValueError, OverflowError):
-        raise ValueError("expected a list of numbers") from None
+        raise ValueError("expected a list of numbers, or such lists of one length") from None
 
 
 def _listed(array: Array) -> object:
@@ -165,25 +168,22 @@ def without_names(sums: Sums) -> dict[str, Any]:
     return {"count": count, "mean": sums.mean.tolist(), "variance": sums.variance.tolist()}
 
 
-def _numbered(value: object) -> object:
-    """The short form as the fields of `Sums`, with columns named "0", "1" and so on."""
-    if not isinstance(value, dict):
-        return value
-    count, mean, variance = (_doubles(value.get(key)) for key in ("count", "mean", "variance"))
-    if mean.ndim != 1 or variance.shape != mean.shape or count.shape not in ((), mean.shape):
-        raise ValueError("expected a count, a mean and a variance for each column")
-    with np.errstate(all="ignore"):
-        scatter = variance * count
-    columns = tuple(map(str, range(len(mean))))
-    return {
-        "columns": columns,
-        "count": np.full(len(mean), count),
-        "mean": mean,
-        "scatter": scatter,
-    }
+def _numbered(value: object) -> Sums:
+    """The short form, with columns named "0", "1" and so on. Every update passes here, so all its
+    figures are checked as one array."""
+    match value:
+        case Sums():
+            return value
+        case {"count": count, "mean": list(mean), "variance": variance}:
+            counts = count if isinstance(count, list) else [count] * len(mean)
+            figures = _doubles([counts, mean, variance])
+            if figures.ndim == 2 and ((figures >= _LEAST) & (figures <= _MOST)).all():
+                columns = tuple(map(str, range(len(mean))))
+                return _unchecked(columns, figures[0], figures[1], figures[0] * figures[2])
+    raise ValueError("expected a count, a mean and a variance for each column, none out of range")
 
 
-UnnamedSums: TypeAlias = Annotated[Sums, BeforeValidator(_numbered), PlainSerializer(without_names)]
+UnnamedSums: TypeAlias = Annotated[Sums, PlainValidator(_numbered), PlainSerializer(without_names)]
 """Sums without products that travel in the short form, since the receiver knows their columns."""
 
 

@@ -101,5 +101,5 @@ def test_the_short_form_has_no_names_and_one_count_if_that_is_enough(missing, co
     [{"mean": [1e200]}, {"variance": [1e308]}, {"count": [[9]]}, {"count": None}, {"mean": [0, 0]}],
 )
 def test_an_unsound_short_form_is_refused(change):
-    with pytest.raises(ValueError, match=r"out of range|for each column"):
+    with pytest.raises(ValueError, match=r"out of range|of one length"):
         Carrier(sums={"count": 50, "mean": [0], "variance": [1]} | change)
