@@ -169,3 +169,16 @@ def test_the_library_is_refreshed_at_doublings_and_then_by_the_clock():
     hub.wait(900)
     shelved = read([p for p in hub.published if "/library/" in p.topic], m.Version)
     assert [version.version for version in shelved] == [0, 1, 2, 4, 8, 16, 20]
+
+
+def test_a_member_that_answers_late_is_slow_until_it_answers_in_time_also_over_a_restart():
+    hub = Hub()
+    a, b = hub.cluster_of("a", "b")
+    a.request(), a.update(0.5), hub.wait(4)
+    assert read(b.abstain(), m.Receipt)[0].patience == pytest.approx(0.8)
+    hub.wait(61, a, b), hub.restart()
+    hub.play_round({a: 0.5})
+    assert hub.weight() == 1 and hub.state.devices["b"].slow
+    b.abstain()
+    hub.play_round({a: 0.5})
+    assert hub.state.clusters[1].round.silent == {"b"}
