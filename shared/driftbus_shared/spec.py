@@ -4,7 +4,14 @@ import functools
 import math
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, model_validator
+from pydantic import (
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
 
 from driftbus_shared.config import Frozen, Options
 from driftbus_shared.durations import RowsOrTime, TimeLength
@@ -20,9 +27,7 @@ MIN_SAMPLES = 30
 
 Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
 Task = Literal["binary", "multiclass", "regression"]
-GuardedPart = Literal[
-    "known", "novel", "clearance", "mixture", "merging", "calibration", "last-label"
-]
+GuardedPart = Literal["novel", "clearance", "mixture", "merging", "calibration", "last-label"]
 
 
 class HistorySpec(Frozen):
@@ -236,6 +241,12 @@ class GuardedSpec(Frozen):
     watched: int = Field(6, ge=0, le=64)
     memory: int = Field(8192, ge=MIN_SAMPLES, le=100_000)
     without: tuple[GuardedPart, ...] = ()
+
+    @field_validator("without", mode="before")
+    @classmethod
+    def _drop_known(cls, parts: object) -> object:
+        """Specs stored by 0.1.0 and 0.2.0 may name `known`, a part that no longer exists."""
+        return tuple(p for p in parts if p != "known") if isinstance(parts, list | tuple) else parts
 
 
 class PolicySpec(Frozen):

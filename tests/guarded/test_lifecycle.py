@@ -3,6 +3,7 @@
 import pytest
 
 from driftbus_shared import messages as m
+from driftbus_shared.spec import GuardedSpec
 from tests.protocol.kit import Hub, Puppet, make_spec
 
 
@@ -76,6 +77,13 @@ def test_merging_can_be_off(choice):
     hub, first, second = two_clusters(**choice)
     play(hub, 10, dict.fromkeys(first + second, (0.1, 0.1)))
     assert list(hub.state.clusters) == [1, 2]
+
+
+def test_a_stored_spec_that_names_the_former_part_known_opens():
+    stored = '{"without": ["known", "merging"]}'
+    assert GuardedSpec.model_validate_json(stored).without == ("merging",)
+    with pytest.raises(ValueError, match="without"):
+        GuardedSpec.model_validate_json(stored.replace("known", "unknown"))
 
 
 def test_an_empty_cluster_is_kept_for_its_concept_but_not_as_a_twin():
