@@ -42,8 +42,16 @@ def machine(seed, count=9000):
     return x, 0.2 * x[:, 0] + 0.005 * x[:, 1] + wander(rng, count, 0.98)
 
 
+def rough_road(seed, count=3000):
+    """The noise swells and fades over tens of samples, so large errors come in runs."""
+    (x, y), rng = machine(seed, count), np.random.default_rng(seed + 50)
+    return x, y + 0.6 * rng.normal(size=count) * np.exp(0.7 * wander(rng, count, 0.95))
+
+
 def test_errors_that_come_in_runs_are_not_taken_for_drifts():
-    assert len(alarms(guarded_spec(REGRESSION), machine(0), machine(1))[0]) <= 2
+    streams = rough_road(0), rough_road(1)
+    assert not alarms(guarded_spec(REGRESSION), *streams)[0]
+    assert len(alarms(guarded_spec(REGRESSION, without=["calibration"]), *streams)[0]) >= 4
 
 
 @pytest.mark.parametrize(
