@@ -75,13 +75,20 @@ def test_a_wrong_gain_on_a_slow_stream_is_found_and_kept_apart(data, labels, wit
 
 
 @pytest.mark.parametrize("since", [0, 3000])
-def test_a_steady_offset_is_no_new_concept(since):
-    x, y = machine(2, 8000)
+def test_a_steady_offset_is_no_new_concept_and_alarms_no_peer(since):
+    x, y = machine(2, 6000)
     y[since:] += 3 * y.std()
-    found, record = alarms(guarded_spec(REGRESSION), machine(0, 8000), machine(1, 8000), (x, y))
-    assert record.clusters == [1]
-    assert since or not found  # docs/guarded.md has the later case among the limits.
+    found, record = alarms(guarded_spec(REGRESSION), machine(0, 6000), machine(1, 6000), (x, y))
+    assert not found and record.clusters == [1]
     assert {int(trace.cluster[-1]) for trace in record.traces.values()} == {1}
+
+
+def test_a_late_offset_stays_out_of_the_model_that_others_borrow():
+    x, y = machine(2, 6000)
+    y[2000:] += 3 * y.std()
+    streams = machine(0, 6000), (x, y), machine(1, 6000)
+    _, record = alarms(guarded_spec(REGRESSION), *streams, unlabelled=frozenset(["d2"]))
+    assert abs(np.mean((record.traces["d2"].prediction - streams[2][1])[-1000:])) < 1.5
 
 
 def heating(seed, count=8000):

@@ -4,9 +4,13 @@
 - *own model*: it errs more than the live model, which also learns this device's samples.
 
 Errors on unfamiliar inputs count in neither, since the model has yet to learn those inputs.
+
+A steady offset is no drift, so the member stays. Most of it is taken out of the labels that the
+cluster learns, since labels at two levels would spoil the model for the other members.
 """
 
 from collections import deque
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +27,9 @@ from driftbus_shared.spec import MIN_SAMPLES
 
 _RAISED = 0.25
 """No sample is released above this share of the threshold, which no lone wild value reaches."""
+_OFFSET_SHARED = 2.0
+"""An offset reaches the cluster up to this many times the residuals' spread. Labels that differ by
+no more do a model no harm, and an offset that most members have is still learned, step by step."""
 _RELEASED_AT_ONCE, _REVIEWED_AT_ONCE = 8, 128
 """Batches, which only save time."""
 
@@ -58,6 +65,9 @@ class DriftTest:
         self._sums: dict[int, tuple[float, int]] = {}
         """Each rise's CUSUM while it is above 0, and the samples since it left 0."""
         self._familiar = FamiliarInputs(self._window.x[:0])
+        self._offset = 0.0
+        self._corrected: dict[int, Sample] = {}
+        """By index, the held samples from whose labels the offset has been taken out."""
         if window:
             window.keep(min(len(window.own), len(window.y) // 2))
             window.base = window.own
@@ -67,7 +77,11 @@ class DriftTest:
     def update(self, sample: Sample, base: Version, output: Array) -> Alarm | None:
         """`output` is that of `base`, the cluster's model."""
         self._held.append(sample)
-        error, expected = self._measure.step(answer(self._task, output), sample.y)
+        given = answer(self._task, output)
+        # The measured offset lags, so it is applied only to a label that still shows it.
+        if abs(sample.y - self._offset - given) < abs(sample.y - given):
+            self._corrected[sample.index] = replace(sample, y=sample.y - self._offset)
+        error, expected = self._measure.step(given, sample.y)
         self._errors.append(error)
         if self._cusum_on:
             self._add_evidence(self._measure.evidence(error, expected), sample.x)
@@ -105,7 +119,7 @@ class DriftTest:
             return
         else:
             count = sum(sample.index <= newest for sample in held)
-        self._membership.train(*held[:count])
+        self._membership.train(*(self._corrected.pop(one.index, one) for one in held[:count]))
         self._window.fresh += held[:count]
         del held[:count]
 
@@ -129,7 +143,22 @@ class DriftTest:
         # The cluster has had time to learn the older half of the window.
         scaling = base.model.scaling if membership.spec.rescales else None
         self._familiar = FamiliarInputs(window.x[: len(errors) // 2], scaling)
-        return None if window.undertrained(base) else self._test_own_model(errors)
+        self._offset = 0.0
+        if window.undertrained(base):
+            return None
+        if self._task == "regression" and self._cusum_on and base.members > 1:
+            self._offset = self._excess_offset()
+        return self._test_own_model(errors)
+
+    def _excess_offset(self) -> float:
+        """The median of the newest residuals on familiar inputs, less the part that is shared."""
+        window, count = self._window, round(OWN_MODEL_SHARE * self._settings.probation)
+        residuals = (window.y - window.base)[-count:][self._familiar.rows(window.x[-count:])]
+        if len(residuals) < count / 2:
+            return 0.0
+        level = float(np.median(residuals))
+        shared = _OFFSET_SHARED * max(float(np.median(abs(residuals - level))), self._usual)
+        return level - min(max(level, -shared), shared)
 
     def _test_own_model(self, errors: Array) -> Alarm | None:
         """`errors` are the cluster's model's. The live one is compared on their newer half.
