@@ -121,8 +121,21 @@ def test_a_target_that_is_constant_or_mostly_zero_is_one_concept(target):
     assert not found and {int(trace.cluster[-1]) for trace in record.traces.values()} == {1}
 
 
-@pytest.mark.parametrize("inputs", ["stuck out of range", "usual"])
-@pytest.mark.parametrize("spread", [0, 50])
+@pytest.mark.parametrize(
+    ("first", "level", "spikes"), [("varies", 14, 0), ("varies", 0, 0.02), ("zero", 50, 0)]
+)
+def test_newcomers_with_a_flat_target_get_a_cluster_and_alarm_nobody(first, level, spikes):
+    (x, y), rng = machine(0, 1800), np.random.default_rng(0)
+    streams = [(x, y * (first == "varies"))]
+    for seed in (1, 2):
+        y = level + 30.0 * (rng.random(1800) < spikes)
+        y[:300] = np.nan
+        streams.append((machine(seed, 1800)[0], y))
+    found, record = alarms(guarded_spec(REGRESSION), *streams)
+    assert not found and [int(trace.cluster[-1]) for trace in record.traces.values()] == [1, 2, 2]
+
+
+@pytest.mark.parametrize(("inputs", "spread"), [("stuck", 0), ("stuck", 50), ("usual", 50)])
 def test_a_newcomer_with_nonsense_neither_joins_an_empty_cluster_nor_founds_one(inputs, spread):
     x, y = machine(1, 5000)
     if inputs != "usual":

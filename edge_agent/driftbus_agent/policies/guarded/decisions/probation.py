@@ -1,7 +1,8 @@
 """After an alarm, or a cold start: gather samples, train a challenger, and test the known models.
 
 Waiting costs little: predictions go on meanwhile, and the samples gathered here go to the
-cluster that the device ends up in. A device whose labels no model explains stays here.
+cluster that the device ends up in. A device whose labels vary in a way that no model explains
+stays here.
 """
 
 import math
@@ -18,10 +19,13 @@ from driftbus_agent.policies.guarded.decisions.window import Window
 from driftbus_shared.messages import Reason, Version
 from driftbus_shared.model import Array
 from driftbus_shared.outputs import answers
-from driftbus_shared.spec import MIN_SAMPLES
+from driftbus_shared.privacy import labels_still
+from driftbus_shared.spec import MIN_SAMPLES, Scaling
 
 _GROWTH = 8
 """A review comes when the samples have grown by an eighth, so all of them cost as much as eight."""
+_VARIES = 0.25
+"""Values vary if their standard deviation is over this share of their scale in a model."""
 
 
 class Join(NamedTuple):
@@ -55,6 +59,8 @@ class Probation:
         self.window = (alarm and alarm.window) or Window(membership)
         self._samples: list[Sample] = []
         self._seen = 0
+        self._flat = False
+        """Whether it is a newcomer whose regression target is constant, or nearly always so."""
         if alarm:
             self.window.score()
             for sample in alarm.since_change:
@@ -90,8 +96,11 @@ class Probation:
         if not (known := list(self._membership.cache.models.values())):
             return Found(None, reason("first cluster", {"samples": len(window.y)}), loss)
         panel = self._membership.backend.panel([version.model for version in known])
-        given = answers(self._membership.spec.data.task, panel.predict_many(window.x))
-        means = [mean(measure, errors) for errors in measure.errors(given[:, half], y)]
+        task = self._membership.spec.data.task
+        given = answers(task, panel.predict_many(window.x))
+        self._flat = self._newcomer and task == "regression" and labels_still(window.y)
+        compare = measure.losses if self._flat else measure.errors  # It has nothing but its level.
+        means = [mean(measure, errors) for errors in compare(given[:, half], y)]
         order = np.argsort(means, kind="stable").tolist()
         self.ranking = [known[place].cluster for place in order]
         return self._verdict(known[order[0]], given[order[0]], half, own, loss)
@@ -118,7 +127,10 @@ class Probation:
         if self._newcomer and self._brings_new_inputs(best):
             return Join(best.cluster, reason("new inputs", values), self._samples)
         if self._newcomer:
-            proven = over or (whole < 0 and self._no_worse_than_constant(errors))
+            constant = mean(measure, measure.constant_errors(window.y))
+            both_flat = self._flat and given.std() < _VARIES * best.model.scaling.target_scale
+            harmless = both_flat or window.evidence(errors, constant) < 0
+            proven = (over and not self._flat) or (whole < 0 and harmless)
         if newer < 0 and lead < 0 and proven:
             samples = self._samples if whole < newer else self._samples[half]
             return Join(best.cluster, reason("errs as expected", values), samples)
@@ -132,6 +144,8 @@ class Probation:
             return Found(best.cluster, reason("challenger won", values), loss)
         if over and useful:
             return Join(best.cluster, reason("probation over", values), self._samples[half])
+        if over and self._flat and self._inputs_vary(best.model.scaling):
+            return Found(None, reason("flat target", {"samples": len(window.y)}), loss)
         return None
 
     def _start_over(self, count: int) -> None:
@@ -153,9 +167,6 @@ class Probation:
         familiar = FamiliarInputs(x[:0], version.model.scaling).columns(np.median(x, axis=0))
         return bool((~familiar & (x != x[0]).any(0)).any())
 
-    def _no_worse_than_constant(self, errors: Array) -> bool:
-        """Of a model with these errors. A flat target is no test of that."""
-        window = self.window
-        constant = mean(window.measure, window.measure.constant_errors(window.y))
-        flat = self._membership.spec.data.task == "regression" and not np.ptp(window.y)
-        return flat or window.evidence(errors, constant) < 0
+    def _inputs_vary(self, scaling: Scaling) -> bool:
+        """On average. If they do not, as on a parked machine, a flat target shows no concept."""
+        return bool(np.minimum(self.window.x.std(axis=0) / scaling.scale, 1).mean() > _VARIES)
