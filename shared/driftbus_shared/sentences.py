@@ -127,6 +127,7 @@ _REASONS = {
     "gain": "{target} swings by more or less than the model says",
     "errs as expected": "that model works as well for it as for the other members",
     "probation over": "no other model did better for it",
+    "flat target": "its target stays at one value, which no cluster predicts",
     "challenger won": "no known cluster predicts it well",
     "all ruled out": "no known cluster fits its range of {target}",
     "new inputs": "the young model has yet to learn inputs like its own",

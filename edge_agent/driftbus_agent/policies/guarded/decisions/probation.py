@@ -145,7 +145,7 @@ class Probation:
         if over and useful:
             return Join(best.cluster, reason("probation over", values), self._samples[half])
         if over and self._flat and self._inputs_vary(best.model.scaling):
-            return Found(None, reason("flat target", {"samples": len(window.y)}), loss)
+            return Found(best.cluster, reason("flat target", {"samples": len(window.y)}), loss)
         return None
 
     def _start_over(self, count: int) -> None:
