@@ -165,12 +165,13 @@ def test_a_later_schema_and_a_strangers_tables_are_refused(site):
 
 @pytest.mark.parametrize("engine", ["sqlite", "postgres"])
 def test_backup_and_restore_move_a_fleet(site, new_site, engine):
-    before, backup = kept(busy_fleet(site)), site.folder / "backup.sqlite"
+    busy, backup = busy_fleet(site), site.folder / "backup.sqlite"
+    before = kept(busy)
     assert "clusters: 2" in site.run("backup", backup)
     other = new_site(engine, "other")
     other.hub().cluster_of("z"), other.close()
     other.run("restore", backup)
-    hub = other.hub()
+    hub = other.hub(now=busy.now)
     assert kept(hub) == before and hub.state.epoch != 7 and hub.state.next_cluster == 3
     other.close()
     other.run("restore", *other.state_dir.glob("replaced-*.sqlite"))
