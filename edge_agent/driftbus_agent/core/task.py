@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -128,7 +129,7 @@ class Task:
         if idle and undecided and self._labels > self._labels_at_start:
             self._hooks.reconsider(rows - 1)
 
-    def heartbeat_fields(self) -> dict[str, object]:
+    def heartbeat_fields(self) -> dict[str, Any]:
         membership = self.membership
         base, rounds = membership.base, membership.rounds
         borrowed = None if base else membership.borrowed

@@ -151,7 +151,8 @@ def _take(pipeline: SamplePipeline, answers: AnswerStream, row: Row) -> None:
     if row.problem:
         pipeline.reject(row.problem)
         return
-    pipeline.absences.see(row.values)
+    if pipeline.absences.names:
+        pipeline.absences.see(row.values)
     try:
         if isinstance(result := pipeline.take(row.values), Answer):
             answers.write(result)

@@ -15,20 +15,21 @@ _MAX_NAMES = 200
 
 
 class Absences:
-    """Warns once for each of `names`. An input with a header sets `titles`, to give all it has."""
+    """Warns once for each of `names`, and drops those that come.
+
+    An input with a header sets `titles`, to give all it has.
+    """
 
     def __init__(self, columns: Columns, names: Iterable[str]) -> None:
         self.titles: Callable[[], Iterable[str]] = tuple
         self._columns = columns
-        self._absent = list(names)
+        self.names = list(names)
         self._keys: dict[str, None] = {}
         self._records = 0
 
     def see(self, values: Mapping[str, object], keys: Iterable[str] = ()) -> None:
         """`values` are one record's wanted ones, and `keys` all that it had."""
-        if not self._absent:
-            return
-        self._absent = [name for name in self._absent if values.get(name) is None]
+        self.names = [name for name in self.names if values.get(name) is None]
         if len(self._keys) < _MAX_NAMES:
             self._keys |= dict.fromkeys(map(str, keys))
         self._records += 1
@@ -37,17 +38,17 @@ class Absences:
 
     def found(self, name: str) -> None:
         """It has come by another way, as a label that is given to `Device` does."""
-        if name in self._absent:
-            self._absent.remove(name)
+        if name in self.names:
+            self.names.remove(name)
 
     def warn(self, only_misspelt: bool = False) -> None:
         columns = self._columns
         taken = {key_path(key) for name in columns.names for key in columns.spellings(name)}
         seen = [key for key in (*self.titles(), *self._keys) if key_path(key) not in taken]
-        for name in list(self._absent) if self._records else ():
+        for name in list(self.names) if self._records else ():
             wanted = columns.spellings(name)[0]
             if (near := nearest(wanted, seen[:_MAX_NAMES])) or not only_misspelt:
-                self._absent.remove(name)
+                self.names.remove(name)
                 hint = f" The nearest name seen is {shown(near)}: [input.columns] can map it."
                 log.warning(
                     "%s has not come in %d records, so %s.%s",

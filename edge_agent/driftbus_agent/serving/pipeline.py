@@ -94,7 +94,8 @@ class SamplePipeline:
         Unless `strict`, a record that has none of them is no mistake.
         """
         cells = pick(record, self.columns)
-        self.absences.see({} if isinstance(cells, str) else cells, record)
+        if self.absences.names:
+            self.absences.see({} if isinstance(cells, str) else cells, record)
         if isinstance(cells, str):
             if not strict:
                 return {}
@@ -121,7 +122,7 @@ class SamplePipeline:
         if label is not None:
             self.attach_label(served, self.encoder.label(label))
             if served.key is None:
-                served.prediction = None  # no other label can find it
+                served.prediction = None  # No other label can find it.
         return answer
 
     def take_label(self, values: Values) -> Outcome:
@@ -140,8 +141,8 @@ class SamplePipeline:
     ) -> tuple[Answer, Served]:
         """The label will find this answer by `key`, which is the id unless it is given."""
         data = self.data
-        if not any(name in values for name in data.sources):
-            raise Rejected(f"none of the features is given: {', '.join(data.sources)}")
+        if not any(name in values for name in self._sources):
+            raise Rejected(f"none of the features is given: {', '.join(self._sources)}")
         if id_ is None:  # An index alone could be served twice, before and after a crash.
             id_ = f"{self.agent.outbox.boot:x}-{self.agent.rows}"
         elif len(id_) > MAX_ID:
@@ -186,7 +187,8 @@ class SamplePipeline:
             return "duplicate"
         if y is None:
             return "unusable"
-        self.absences.found(self.data.target)
+        if self.absences.names:
+            self.absences.found(self.data.target)
         if not self.agent.learn(served.prediction, y):
             why = "its sample has no reading" if self.encoder.believes(y) else "it is out of range"
             self._warnings.add(why, f"the label of sample {served.index}")
@@ -265,6 +267,7 @@ class SamplePipeline:
 
     def _read_as_specified(self) -> None:
         self.data = data = self.agent.spec.data
+        self._sources = data.sources
         self._horizon = Horizon(data.horizon) if data.horizon else None
         self._has_ids = fold(self._settings.id) not in map(
             fold, (*data.features, data.target, data.time or "")

@@ -106,7 +106,7 @@ class Waiting:
 
     def settle(self, served: Served) -> None:
         served.prediction = None
-        if self.overflow:
+        if self.overflow and (served.key is not None or served.recalled):
             self.overflow.remove(served.index)
 
     def copy_lasting(self) -> None:

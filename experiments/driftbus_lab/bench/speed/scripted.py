@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ class _Member:
         topics = Topics(crowd.spec.fleet)
         self.link.subscribe([topics.down(name, "assignment"), topics.cluster(CLUSTER, "+")])
 
-    def say(self, kind: type[m.Up], **fields: object) -> Publication:
+    def say(self, kind: type[m.Up], **fields: Any) -> Publication:
         return self.outbox.publication(self.outbox.make(kind, **fields))
 
     def _hello(self) -> None:
