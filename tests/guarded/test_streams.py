@@ -121,6 +121,22 @@ def test_a_target_that_is_constant_or_mostly_zero_is_one_concept(target):
     assert not found and {int(trace.cluster[-1]) for trace in record.traces.values()} == {1}
 
 
+def test_a_few_bursts_of_a_mostly_zero_target_raise_no_alarm():
+    """The machines overload at slightly different speeds, which hundreds of zeros do not show."""
+    size = np.exp(0.3 * wander(np.random.default_rng(1), 800, 0.9))
+    inputs = {limit: machine(seed, 800)[0] for seed, limit in enumerate((57, 60, 65))}
+    streams = [(x, np.maximum(x[:, 0] - limit, 0) * size) for limit, x in inputs.items()]
+    assert not alarms(guarded_spec(REGRESSION), *streams)[0]
+
+
+def test_a_change_in_when_a_mostly_zero_target_rises_is_found():
+    inputs = [machine(seed, 2800)[0] for seed in range(2)]
+    labels = [np.maximum(x[:, 0] - 60, 0) for x in inputs]
+    labels[1][2000:] = np.maximum(20 - inputs[1][2000:, 0], 0)
+    ((device, index),), _ = alarms(guarded_spec(REGRESSION), *zip(inputs, labels, strict=True))
+    assert device == "d1" and 2000 <= index < 2500
+
+
 @pytest.mark.parametrize(
     ("first", "level", "spikes"), [("varies", 14, 0), ("varies", 0, 0.02), ("zero", 50, 0)]
 )

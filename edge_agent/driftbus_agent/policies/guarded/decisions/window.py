@@ -21,6 +21,8 @@ OWN_MODEL_SHARE = 0.3
 _USEFUL = 0.9
 """A model explains something if it errs less than this share of what a constant answer does. The
 tenth keeps a model that has merely learned that constant from passing by chance."""
+_MOSTLY = 2 / 3
+"""A target is mostly one value above this share. Solar output, zero by night, is below it."""
 
 
 class Window:
@@ -98,10 +100,19 @@ class Window:
         return mean(self.measure, errors) < _USEFUL * mean(self.measure, constant)
 
     def dependence(self, errors: Array) -> float:
-        """Errors come in runs: a truck on a hill is wrong for the whole hill."""
+        """How many samples with these errors are worth an independent one.
+
+        Errors come in runs: a truck on a hill is wrong for the whole hill. And if a regression
+        target is mostly one value, only the labels that differ from it show the concept.
+        """
         if "calibration" in self._settings.without:
             return 1.0
-        return dependence(self.measure.capped(errors))
+        rows, y = dependence(self.measure.capped(errors)), self.y
+        if self._membership.spec.data.task == "regression":
+            differing = int(np.count_nonzero(y != np.median(y)))
+            if differing < (1 - _MOSTLY) * len(y):
+                return rows * len(y) / max(differing, 1)
+        return rows
 
     def evidence(self, errors: Array, expected: float) -> float:
         """The evidence of all these errors for the smallest rise, were they independent."""
