@@ -63,16 +63,17 @@ class ModelInput(NamedTuple):
 class DataSpec(Frozen):
     """The columns of a sample. A feature listed in `categories` is text, and is one-hot encoded.
 
-    With a `horizon`, the label is the target's value that much later, and its present value is an
-    input. A reading outside its column's `ranges` is a sensor's fault.
+    Without a `target` and its `task`, the fleet only monitors. With a `horizon`, the label is the
+    target's value that much later, and its present value is an input. A reading outside its
+    column's `ranges` is a sensor's fault.
 
     `missing` and `reading` say how the devices' logs are written, and nothing of what a model
     means. A spec that has neither is written without their keys.
     """
 
     features: tuple[str, ...]
-    target: str
-    task: Task
+    target: str = ""
+    task: Task | None = None
     classes: tuple[Annotated[str, Field(coerce_numbers_to_str=True)], ...] = Field(
         (), max_length=MAX_CLASSES
     )
@@ -91,9 +92,14 @@ class DataSpec(Frozen):
     )
 
     @property
+    def columns(self) -> tuple[str, ...]:
+        """The features, and then the target if there is one."""
+        return (*self.features, self.target) if self.target else self.features
+
+    @property
     def sources(self) -> tuple[str, ...]:
         """The columns that a prediction is made from."""
-        return (*self.features, self.target) if self.horizon else self.features
+        return self.columns if self.horizon else self.features
 
     def words(self, column: str) -> tuple[str, ...]:
         """A column's categories or classes. A column of numbers has none."""
@@ -141,9 +147,10 @@ class DataSpec(Frozen):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        self._check_target()
         if not self.sources:
             raise ValueError("features needs at least one column, unless there is a horizon")
-        if len({*self.features, self.target}) != len(self.features) + 1:
+        if len(set(self.columns)) != len(self.columns):
             raise ValueError("features and target must all be different columns")
         if len(set(self.classes)) != len(self.classes):
             raise ValueError("classes must all be different")
@@ -160,10 +167,16 @@ class DataSpec(Frozen):
             raise ValueError(f"{self.inputs} inputs after encoding; the limit is {MAX_INPUTS}")
         return self
 
+    def _check_target(self) -> None:
+        if self.target and not self.task:
+            raise ValueError('a target needs a task: "binary", "multiclass" or "regression"')
+        for key in () if self.target else ("task", "classes", "horizon", "history"):
+            if getattr(self, key):
+                raise ValueError(f"{key} needs a target. Name one, or remove {key} to only monitor")
+
     def _check_references(self) -> None:
-        columns = (*self.features, self.target)
-        numbers = {name for name in columns if not self.words(name)}
-        if self.time in columns:
+        numbers = {name for name in self.columns if not self.words(name)}
+        if self.time in self.columns:
             raise ValueError(f"time names {self.time!r}, which is a feature or the target")
         if stray := set(self.optional) - set(self.features):
             raise ValueError(f"optional names {min(stray)!r}, which is not a feature")
@@ -273,7 +286,10 @@ class RoundSpec(Frozen):
 
 
 class HealthSpec(Frozen):
+    """A deviation must last for `confirm` to be a finding. A gross one needs less."""
+
     sensitivity: Literal["low", "normal", "high"] = "normal"
+    confirm: RowsOrTime = 128
 
 
 class FleetSpec(Frozen):
@@ -297,6 +313,9 @@ class FleetSpec(Frozen):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        for key, default in ("model", ModelSpec()), ("training", TrainingSpec()):
+            if not self.data.target and getattr(self, key) != default:
+                raise ValueError(f"[{key}] needs data.target: without one there is no model")
         fixed, inputs = self.model.fixed, self.data.inputs
         if fixed and not len(fixed.mean) == len(fixed.scale) == inputs:
             raise ValueError(f"model.fixed: mean and scale need {inputs} values each")

@@ -22,7 +22,7 @@ def largest_message(spec: FleetSpec) -> int:
     """Twice the bytes of a founding in single precision, which leaves room for later fields, and
     those of the names in a full report: each finding's column and rival, and as many signs."""
     tensors = sum(len(name) + 64 + 4 * math.prod(shape) for name, shape in spec.shapes.items())
-    longest = max(len(name.encode()) for name in (*spec.data.features, spec.data.target))
+    longest = max(len(name.encode()) for name in spec.data.columns)
     names = 3 * MAX_FINDINGS * longest
     return min(2 * (tensors + 36 * scaling.width(spec) + 32_768) + names, MAX_PAYLOAD)
 

@@ -14,7 +14,7 @@ def run(
 ) -> list[Mute]:
     """Mute a `finding`, or else a `scope`. With no `seconds`, end the mutes that lie within it."""
     fleet = service.coordinator.core.fleet
-    columns = (*fleet.spec.data.features, fleet.spec.data.target)
+    columns = fleet.spec.data.columns
     if finding is not None:
         scope = handling.scope_of(handling.open_finding(fleet, finding))
     elif scope["column"] is not None and scope["column"] not in columns:

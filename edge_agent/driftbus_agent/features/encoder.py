@@ -76,7 +76,7 @@ class Encoder:
     def __init__(self, data: DataSpec) -> None:
         self.counts = Counts()
         self._data = data
-        columns = (*data.features, data.target)
+        columns = data.columns
         self._words = {name: Vocabulary(data.words(name)) for name in columns if data.words(name)}
         self._spellings = {name: NumberColumn(data.reading.decimal) for name in columns}
         self._missing = Missing(data.missing, data.reading.decimal)

@@ -79,7 +79,7 @@ class Gateway:
 
     def _begin(self) -> None:
         data = self._pipeline.data
-        self._columns, self._names = self._pipeline.columns, (*data.features, data.target)
+        self._columns, self._names = self._pipeline.columns, data.columns
         self._needed = {*data.sources} - {*data.optional}
         options = self._source.completed(data.reading)
         self._times = TimeColumn(ValueOptions(timezone=options.timezone))

@@ -81,7 +81,7 @@ class Monitor:
             for silence in (state.input, state.labels):
                 silence.last = silence.last and silence.last._replace(row=silence.last.row + unseen)
         self.journal = journal = Journal(state.findings)
-        self._columns = columns = (*data.features, data.target)
+        self._columns = columns = data.columns
         self._sensors = [
             Sensor(
                 name,

@@ -37,7 +37,7 @@ def on_times(
 
 
 def on_wild_values(data: DataSpec, streams: Mapping[str, Stream]) -> Iterator[str]:
-    for at, name in enumerate((*data.features, data.target)):
+    for at, name in enumerate(data.columns):
         if data.words(name) or name in data.ranges:
             continue
         values = np.concatenate(
