@@ -13,6 +13,8 @@ from driftbus_shared.model import Tensor
 
 MAX_FINDINGS = 64
 """In one message. A device that has more sends them in several."""
+MAX_UNJUDGED = 256
+LONGEST_VALUE = 64
 
 MAX_WIDTH = 32
 """Columns that are judged together."""
@@ -22,7 +24,12 @@ WINDOWS = (4, 16, 64, 256)
 STATISTICS = len(WINDOWS) + 2
 
 Kind = Literal["missing", "stuck", "out_of_range", "deviates", "labels_stopped", "input_stopped"]
-Trend = Literal["higher", "lower", "noisier"]
+Trend = Literal["higher", "lower", "noisier", "drifting", "new"]
+"""`drifting` is wear: most columns have left the device's early life together, and the symptom's
+column has moved most. `new` is only in notes: a category's new value, or a column's first move."""
+Unjudged = Literal["young", "constant", "unread"]
+"""Why a column cannot be judged yet: it has too few rows here and in the fleet, has never moved
+here or in the fleet, or has had no reading."""
 Column = Annotated[str, StringConstraints(max_length=1024)]
 Seconds = Annotated[float, Field(ge=-1e12, le=1e12)]
 
@@ -49,11 +56,11 @@ class Moment(Frozen):
 
 
 class Finding(Frozen):
-    """A device has at most one open finding for each symptom.
+    """A finding or a note. A device has at most one open finding for each symptom.
 
     A deviation has a `size`, in standard deviations of its column, and where that makes sense a
-    `percent` of what was expected. One that is `faint` is only published if most devices
-    have it too.
+    `percent` of what was expected. A note is known by its symptom, its `value` and the index at
+    which it `opened`. One that is `closed` was over when it was noticed.
     """
 
     symptom: Symptom
@@ -62,9 +69,10 @@ class Finding(Frozen):
     closed: Moment | None = None
     size: float | None = Field(None, ge=0)
     percent: float | None = Field(None, ge=0)
-    faint: bool = False
     rival: Column | None = None
     """A column that explains the deviation about as well."""
+    value: Annotated[str, StringConstraints(max_length=LONGEST_VALUE)] | None = None
+    """A category's new value."""
 
 
 class Normal(Frozen):
@@ -95,4 +103,5 @@ class Normal(Frozen):
 
 Normals = Annotated[tuple[Normal, ...], Field(max_length=MAX_NORMALS, fail_fast=True)]
 Findings = Annotated[tuple[Finding, ...], Field(max_length=MAX_FINDINGS, fail_fast=True)]
+UnjudgedColumns = Annotated[dict[Column, Unjudged], Field(max_length=MAX_UNJUDGED)]
 Symptoms = Annotated[tuple[Symptom, ...], Field(max_length=MAX_FINDINGS, fail_fast=True)]

@@ -9,7 +9,7 @@ from typing import Annotated, ClassVar, NamedTuple, Self
 from pydantic import Field, StringConstraints, model_validator
 
 from driftbus_shared.config import Frozen
-from driftbus_shared.findings import Findings, Normals, Symptom, Symptoms
+from driftbus_shared.findings import Findings, Normals, Symptom, Symptoms, UnjudgedColumns
 from driftbus_shared.model import Model, Tensor
 from driftbus_shared.spec import FleetSpec
 from driftbus_shared.sums import UnnamedSums
@@ -220,7 +220,9 @@ class Health(Up):
     If they do not fit one message, there is `more`. The closed ones come first, and the open ones
     in their `Symptom.order`. A later page lists the open ones `after` the last that was answered.
 
-    `signs` are what the device shows at present on less evidence than a finding needs.
+    `signs` are what the device shows at present on less evidence than a finding needs. An `idle`
+    device's input has ended or stopped, so it has no vote in a poll. `notes` are repeated until
+    answered, like closed findings. `unjudged` is complete in every report.
     Now and then it gives its `normals`; while it has none of its own, it asks to `borrow` some.
     """
 
@@ -229,6 +231,9 @@ class Health(Up):
     after: Symptom | None = None
     more: bool = False
     signs: Symptoms = ()
+    idle: bool = False
+    notes: Findings = ()
+    unjudged: UnjudgedColumns = Field(default_factory=dict)
     normals: Normals = ()
     borrow: bool = False
 

@@ -59,7 +59,6 @@ class Liar(Puppet):
             opened=moment,
             closed=rng.choice([None, moment]),
             size=rng.choice(SIZES),
-            faint=rng.random() < 0.3,
         )
 
         def full(*shape):

@@ -49,7 +49,6 @@ class _Poll:
 
     due: float
     polled_peers: list[str]
-    sent: bool = False
     pending: set[str] = field(default_factory=set)
     showing: set[str] = field(default_factory=set)
 
@@ -148,9 +147,6 @@ class Findings:
             if finding.closed and len(own.entries) > _MOST_PENDING:
                 self._open_for_device(device.name, entry)
             self._attribute(device, entry)
-        elif entry.finding.faint and not finding.faint:
-            entry.finding = finding
-            self._attribute(device, entry)
         if finding.closed:
             over = finding.symptom, finding.opened.index, finding.closed.index
             own.over = [*own.over, over][-MAX_FINDINGS:]
@@ -177,11 +173,8 @@ class Findings:
                 self._first_polled = start = (self._first_polled + _POLLED_PEERS) % len(peers)
                 polled = (peers[start:] + peers[:start])[:_POLLED_PEERS]
                 self._polls[key] = _Poll(fleet.now + fleet.spec.rounds.retry, polled)
-        poll = self._polls[key]
-        if not entry.finding.faint and not poll.sent:
-            poll.sent = True
-            self._to_poll |= set(poll.polled_peers) - {device.name}
-        poll.pending.add(device.name)
+                self._to_poll |= set(polled) - {device.name}
+        self._polls[key].pending.add(device.name)
 
     def _peers(
         self, device: DeviceRecord, among: Mapping[str, object]
@@ -211,14 +204,15 @@ class Findings:
         entries = {n: self._entries(n, symptom) for n in {*poll.polled_peers, *poll.pending}}
         showing = [n for n in poll.polled_peers if n in poll.showing or entries[n]]
         most = len(showing) >= _FEWEST_PEERS and 2 * len(showing) > len(poll.polled_peers)
-        firm = sum(any(not e.finding.faint for e in entries[n]) for n in poll.pending)
+        reporting = sum(bool(entries[n]) for n in poll.pending)
         pending = [(n, e) for n in sorted(poll.pending) for e in entries[n] if e.number is None]
-        if pending and (most or firm >= _COMMON_CAUSE):
-            first = min((entry.finding for _, entry in pending), key=lambda f: f.faint)
+        if pending and (most or reporting >= _COMMON_CAUSE):
             number = self._covering(symptom, cluster) or self._publish_opening(
-                first, None, cluster=cluster, devices=sorted({*showing, *poll.pending})
+                pending[0][1].finding,
+                None,
+                cluster=cluster,
+                devices=sorted({*showing, *poll.pending}),
             )
-            pending += [(n, e) for n in showing for e in entries[n] if e.finding.faint]
             for name, entry in pending:
                 self._join(name, entry, number)
         for name, entry in pending:
@@ -268,7 +262,7 @@ class Findings:
             for entry in [e for e in own.entries if e.finding.symptom.column not in self._columns]:
                 self._close(name, entry, self._present(name))
                 self._unsaved.add(name)
-            for entry in [e for e in own.entries if e.number is None and not e.finding.faint]:
+            for entry in [e for e in own.entries if e.number is None]:
                 self._attribute(fleet.state.devices[name], entry)
                 if entry.finding.closed:
                     self._close(name, entry, entry.finding.closed)
@@ -283,18 +277,16 @@ class Findings:
     # Opening and closing
 
     def _open_for_device(self, name: str, entry: FindingEntry) -> None:
-        if entry.number is None and not entry.finding.faint:
+        if entry.number is None:
             entry.number = self._publish_opening(entry.finding, name)
 
     def _close(self, name: str, entry: FindingEntry, closed: Moment) -> None:
         """One that is still pending stays, so that it gets both its events when its poll ends."""
         own, finding, number = self._by_device[name], entry.finding, entry.number
-        if number is None and not finding.faint:
+        if number is None:
             entry.finding = finding.model_copy(update={"closed": finding.closed or closed})
             return
         own.entries = [other for other in own.entries if other is not entry]
-        if number is None:
-            return
         if common := self._of_fleet.get(number):
             if all(other.number != number for other in own.entries):
                 common.devices.discard(name)

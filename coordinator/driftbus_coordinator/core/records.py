@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, NotRequired, Self, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 from typing_extensions import TypedDict
 
 from driftbus_coordinator.core.effects import Event
@@ -44,6 +44,12 @@ class DeviceFindings(BaseModel):
     stream: int | None = None
     entries: list[FindingEntry] = []
     over: list[tuple[Symptom, int, int]] = []
+
+    @field_validator("entries", mode="before")
+    @classmethod
+    def _without_faint(cls, entries: list[Any]) -> list[Any]:
+        """Release 0.2.0 also stored `faint` findings, which it published only as the fleet's."""
+        return [e for e in entries if e["number"] is not None or not e["finding"].get("faint")]
 
 
 class Normals(TypedDict):

@@ -38,9 +38,8 @@ class Journal:
         return [*self.closed, *self.open.values()]
 
     def begin(self, symptom: Symptom, since: When, now: When, **sizes: Any) -> None:
-        """Open a finding, unless it is open. One that was faint may become firm."""
-        known = self.open.get(symptom)
-        if known is None or (known.faint and not sizes.get("faint")):
+        """Open a finding, unless it is open."""
+        if symptom not in self.open:
             self.open[symptom] = Finding(
                 symptom=symptom, since=since.moment(), opened=now.moment(), **sizes
             )

@@ -19,7 +19,7 @@ from driftbus_agent.monitor.sensor import Sensor, SensorState
 from driftbus_agent.monitor.silence import Silence, SilenceState
 from driftbus_agent.monitor.statistics import PERIOD
 from driftbus_agent.monitor.watch import Watch
-from driftbus_shared.findings import MAX_FINDINGS, MAX_WIDTH, Finding, Symptom, Trend
+from driftbus_shared.findings import MAX_FINDINGS, MAX_WIDTH, Finding, Symptom
 from driftbus_shared.privacy import coarse
 from driftbus_shared.spec import FleetSpec
 
@@ -39,8 +39,6 @@ SENSITIVITIES = {
 
 _UNLABELLED = 32
 """Rows without a label that are never a finding."""
-_FAINT = 0.75
-"""In standard deviations of its residual: a bias of the target that is put to the fleet."""
 _AGAINST = 0.5
 """An expectation this many standard deviations from a value speaks against it."""
 _LONGEST_GAP = 365 * 86_400.0
@@ -242,8 +240,6 @@ class Monitor:
         for symptom in list(self.journal.open):
             if symptom.kind != "input_stopped" and symptom.column not in self._columns:
                 self.journal.end(symptom, self._when)
-            elif self.journal.open[symptom].faint:
-                continue
             elif symptom.kind == "deviates" and symptom.column and symptom.trend:
                 position = self._columns.index(symptom.column)
                 watches = [watch for watch in self.watches if position in watch.positions]
@@ -297,28 +293,8 @@ class Monitor:
                     self._note(watch, change, speaks)
                 if speaks:
                     watch.deviations.forget_untold()
-        if self._labelled and self._regression:
-            self._note_lean(self._labelled)
         if self._labelled and self._inputs and self._labels.symptom in self.journal.open:
             self._hand_over(self._labelled, self._inputs[0])
-
-    def _note_lean(self, labelled: Watch) -> None:
-        """A lasting bias of the target that is too slight to tell may be the whole fleet's."""
-        deviations, column = labelled.deviations, len(labelled.positions) - 1
-        lean = deviations.lean(column)
-        if not (abs(lean) > _FAINT or self.journal.open):
-            return
-        trend: Trend
-        for trend, sign in ("higher", 1), ("lower", -1):
-            symptom = Symptom("deviates", self._columns[-1], trend)
-            if finding := self.journal.open.get(symptom):
-                if finding.faint and sign * lean < _FAINT / 2:
-                    self.journal.end(symptom, self._when)
-            elif sign * lean > _FAINT and not deviations.state.courses:
-                deviation = deviations.describe(column, sign)
-                self.journal.begin(
-                    symptom, deviation.since, self._when, faint=True, **_sizes(deviation)
-                )
 
     def _hand_over(self, labelled: Watch, inputs: Watch) -> None:
         """Without labels, only the inputs can show that a deviation of one of them is over."""
