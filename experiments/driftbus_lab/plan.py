@@ -19,7 +19,8 @@ NO_CLUSTER = -1
 class Stream(NamedTuple):
     """One device's accepted rows, as its `Encoder` reads them, with NaN for what is missing.
 
-    `x` has a column for each feature, `y` is the target, and `time` is in Unix seconds.
+    `x` has a column for each feature, `time` is in Unix seconds, and `y` is the target: all NaN
+    if there is none.
     """
 
     x: Array

@@ -35,7 +35,7 @@ _LOAD_WEIGHTS = (m.Version, m.Assignment, m.Receipt)
 class Agent:
     """`boot` must differ each time a device's agent starts. `now` is any steady clock's seconds.
 
-    Without a `backend` to learn with, it has no task, and only monitors.
+    Without a target, or a `backend` to learn with, it has no task, and only monitors.
     """
 
     def __init__(
@@ -60,7 +60,7 @@ class Agent:
         self.timeline = Timeline(spec.data, saved.timeline)
         self.monitor = Monitor(spec, saved.monitor, self.rows)
         self.task: Task | None = None
-        if backend:
+        if backend and spec.data.target:
             state = saved.task.converted(saved.data, spec) if saved.task else None
             parts = spec, backend, self.outbox, self.hello
             self.task = Task(*parts, seed=seed, rows=self.rows, state=state, policy=policy)

@@ -70,15 +70,16 @@ class Columns:
         """The features, target and time of `data`, and optional text columns such as an id."""
         texts = [*data.categories, *extra]
         numbers = [name for name in data.features if name not in data.categories]
-        (numbers if data.task == "regression" else texts).append(data.target)
-        optional = (*extra, *data.optional, *([] if need_target else [data.target]))
+        target = [data.target] if data.target else []
+        (numbers if data.task == "regression" else texts).extend(target)
+        optional = (*extra, *data.optional, *([] if need_target else target))
         return cls(
             tuple(numbers),
             tuple(texts),
             optional,
             time=data.time,
             titles={name: (*others, name) for name, others in data.reading.columns.items()},
-            target=data.target,
+            target=data.target or None,
             missing=data.missing,
             reading=data.reading,
         )

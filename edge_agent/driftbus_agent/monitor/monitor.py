@@ -99,7 +99,7 @@ class Monitor:
         numbers = [at for at, name in enumerate(data.sources) if not data.words(name)]
         groups = [numbers[at : at + MAX_WIDTH] for at in range(0, len(numbers), MAX_WIDTH)]
         inputs = len(groups)
-        if not self._forecasts:
+        if data.target and not self._forecasts:
             groups.append([*numbers[: (MAX_WIDTH - 1) * self._regression], len(data.features)])
         if state.columns != columns or [len(w.moments.mean) for w in state.watches] != [
             len(group) for group in groups
@@ -110,7 +110,7 @@ class Monitor:
             for at, (group, saved) in enumerate(zip(groups, state.watches, strict=True))
         ]
         self._inputs = self.watches[:inputs]
-        self._labelled = None if self._forecasts else self.watches[-1]
+        self._labelled = self.watches[-1] if len(groups) > inputs else None
         self._covers = bool(self._labelled and self._regression and 0 < len(numbers) < MAX_WIDTH)
         self._prompt = 0
         """How many rows on end have had their label before the next row."""
@@ -148,7 +148,8 @@ class Monitor:
         labelled = self._labels.state.last
         if labelled is None or labelled.row != index - 1:
             self._prompt = 0
-            self._labels.wait(index - labelled.row if labelled else 0, when)
+            if self._labels.symptom.column:
+                self._labels.wait(index - labelled.row if labelled else 0, when)
         good, failed = readings, list[str]()
         for at, (sensor, value) in enumerate(zip(self._sources, readings, strict=True)):
             if not sensor.passes(value) and not self._read(at, readings):

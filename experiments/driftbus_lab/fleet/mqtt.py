@@ -161,7 +161,8 @@ class MqttFleet:
         )
 
     def _up_to_date(self, agent: Agent) -> bool:
-        base, clusters = agent.membership.base, self.service.coordinator.core.fleet.state.clusters
+        base = agent.membership.base if agent.task else None
+        clusters = self.service.coordinator.core.fleet.state.clusters
         if base and (base.cluster not in clusters or clusters[base.cluster].version > base.version):
             return False
         return not agent.outbox.open(Up)

@@ -10,7 +10,7 @@ import numpy as np
 from driftbus_agent.core.agent import Agent
 from driftbus_agent.core.checkpoint import Checkpoint
 from driftbus_agent.core.task import Prediction
-from driftbus_agent.learning.learners import load_backend
+from driftbus_agent.learning.learners import Backend, load_backend
 from driftbus_coordinator.core.effects import Effects
 from driftbus_coordinator.storage.store import Store
 from driftbus_coordinator.storage.stored_coordinator import StoredCoordinator
@@ -25,7 +25,8 @@ class Player:
 
     def __init__(self, agent: Agent, stream: Stream, labels: Labels) -> None:
         self.length = count = len(stream.y)
-        self.trace = Trace(labels.label, np.zeros(count), np.full(count, NO_CLUSTER), stream.time)
+        predictions = np.full(count, 0.0 if agent.task else np.nan)
+        self.trace = Trace(labels.label, predictions, np.full(count, NO_CLUSTER), stream.time)
         self._widths = np.full(count, np.nan)
         if agent.spec.data.task == "regression":
             self.trace = self.trace._replace(width=self._widths)
@@ -69,7 +70,7 @@ class Simulation:
         self.steps_per_tick = max(1, round(plan.rate / 2))
         self.store = Store(None)
         self._rng = np.random.default_rng(plan.seed)
-        self._backend = load_backend(plan.learner, plan.spec)
+        self._backend = self._load_backend(plan.spec)
         self._first_spec = plan.spec
         self.players = {
             name: Player(self.new_agent(name), stream, labels(plan, name))
@@ -110,7 +111,7 @@ class Simulation:
         self, name: str, checkpoint: Checkpoint | None = None, spec: FleetSpec | None = None
     ) -> Agent:
         plan, spec = self.plan, spec or self.plan.spec
-        backend = self._backend if spec is self._first_spec else load_backend(plan.learner, spec)
+        backend = self._backend if spec is self._first_spec else self._load_backend(spec)
         boot, seed = self._rng.integers(1, 2**32, size=2).tolist()
         policy = functools.partial(plan.policy, name) if plan.policy else None
         agent = Agent(
@@ -152,6 +153,9 @@ class Simulation:
         self.record.clusters = list(self.coordinator.core.fleet.state.clusters)
         self.store.close()
         return self.record
+
+    def _load_backend(self, spec: FleetSpec) -> Backend | None:
+        return load_backend(self.plan.learner, spec) if spec.data.target else None
 
     def _note(self, effects: Effects) -> None:
         state = self.coordinator.core.fleet.state

@@ -32,6 +32,7 @@ _COUNTED = {
     "out_of_range_labels": "Neither learned nor scored, labels out of range",
     "unknown_labels": "Predicted but not learned, labels outside the classes",
 }
+_COUNTED_WITHOUT_TARGET = {"missing": "Readings missing", "out_of_range": "Readings out of range"}
 
 
 @dataclass
@@ -61,8 +62,11 @@ class Logs:
         """Lines that let the user check how the files were understood."""
         data = self.data
         classes = f", classes {_listing(data.classes)}" if data.classes else ""
-        yield f"Task: {data.task}, target {data.target!r}{classes}"
-        yield f"Features: {_listing(data.features)}"
+        if data.target:
+            yield f"Task: {data.task}, target {data.target!r}{classes}"
+        else:
+            yield "Task: monitoring only. --target names a column to predict as well"
+        yield f"{'Features' if data.target else 'Columns'}: {_listing(data.features)}"
         for name, words in data.categories.items():
             yield f"Categories of {name!r}: {_listing(words)}"
         if self.left_out:
@@ -71,9 +75,10 @@ class Logs:
         yield from self.notes
         for text, name in list(self.renamed.items())[:_SHOWN]:
             yield f"  {shown(text)} is the device {name}"
+        counted = _COUNTED if data.target else _COUNTED_WITHOUT_TARGET
         for key, count in asdict(self.counts).items():
-            if count and key in _COUNTED:
-                yield f"{_COUNTED[key]}: {count:,}"
+            if count and key in counted:
+                yield f"{counted[key]}: {count:,}"
         if self.rejected:
             yield f"Rejected rows: {self.rejected:,}"
             yield from (f"  {problem}" for problem in self.problems[:_SHOWN])
@@ -89,7 +94,8 @@ class _Device:
     def add(self, row: Row) -> None:
         self._starts.setdefault(row.file, len(self._y))
         self._x.extend(self.encoder.readings(row.values))
-        label = self.encoder.label(row.values.get(self._data.target))
+        target = self._data.target
+        label = self.encoder.label(row.values.get(target)) if target else None
         self._y.append(math.nan if label is None else label)
         if self._data.time:
             time = row.values.get(self._data.time)
@@ -169,7 +175,7 @@ def _load(request: Request) -> Logs:
     resorted = sum(device.sorted for device in devices.values())
     logs.notes += on_times(logs.data, logs.streams, zone_assumed, resorted)
     logs.notes += on_wild_values(logs.data, logs.streams)
-    if all(np.isnan(stream.y).all() for stream in logs.streams.values()):
+    if request.target and all(np.isnan(stream.y).all() for stream in logs.streams.values()):
         among = f" among the classes {_listing(request.classes)}" if request.classes else ""
         raise UserError(f"column {request.target!r} holds no usable label{among}")
     return logs

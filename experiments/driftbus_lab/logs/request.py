@@ -21,11 +21,12 @@ from driftbus_shared.spec import Task
 class Request:
     """What is None or empty is found out from the files. A `time` of "" says that there is none.
 
+    Without a `target`, the logs are only monitored.
     `columns` has, for a name, the other titles under which a file may hold it.
     """
 
     files: tuple[Path, ...]
-    target: str
+    target: str = ""
     features: tuple[str, ...] = ()
     device_column: str | None = None
     task: Task | None = None
@@ -41,7 +42,7 @@ class Request:
     @property
     def named(self) -> tuple[str, ...]:
         """The columns that the user has named, but for the time."""
-        return (self.target, *self.features, *filter(None, [self.device_column]))
+        return tuple(filter(None, (self.target, *self.features, self.device_column)))
 
     @property
     def in_header(self) -> tuple[str, ...]:
@@ -79,7 +80,7 @@ class Request:
         columns = replace(columns, titles={n: (*others, n) for n, others in self.columns.items()})
         if not self.options.long:
             return self.open_raw(path, columns)
-        columns = replace(columns, time=self.time or None, target=self.target)
+        columns = replace(columns, time=self.time or None, target=self.target or None)
         narrow = self.open_raw(path, long.narrow(columns, self.options.long, *self.in_header[2:]))
         return widen(narrow, columns, self.options, self.device_column)
 
@@ -102,11 +103,12 @@ class Request:
         return (read_parquet if is_parquet(path) else read_table)(path, options, columns)
 
     def _long_hint(self, path: Path, titles: Sequence[str]) -> str:
-        """If the target's name stands in a column's cells, a row may hold a single reading."""
+        """If a wanted name stands in a column's cells, a row may hold a single reading."""
+        wanted = {*map(fold, self.named)}
         columns = Columns(texts=tuple(dict.fromkeys(titles)), probing=True)
         with contextlib.suppress(UserError), self._read(path, columns) as table:
             for cells in itertools.islice(table.cells(), LOOK_AHEAD):
-                named = [t for t, cell in cells.items() if fold(str(cell)) == fold(self.target)]
+                named = [t for t, cell in cells.items() if fold(str(cell)) in wanted]
                 if named and not self.options.long:
                     value = nearest("value", titles) or "VALUE_COL"
                     return f'. If it has one reading to a row, add --long "{named[0]},{value}"'

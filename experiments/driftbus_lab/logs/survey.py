@@ -44,7 +44,7 @@ class Words:
 def survey(request: Request) -> tuple[DataSpec, list[str]]:
     """The spec of the data, and the columns that were left out of the default features."""
     kinds, left_out = find_kinds(request)
-    for name in (request.target, *request.features):
+    for name in filter(None, (request.target, *request.features)):
         if kinds[name] == Kind():
             raise _no_value(request, name)
     features = request.features
@@ -53,18 +53,22 @@ def survey(request: Request) -> tuple[DataSpec, list[str]]:
         features = tuple(name for name in others if kinds[name].fit_by_default)
         left_out = [name for name in others if name not in features] + left_out
         if not features and not request.horizon:
+            besides = " besides the target" * bool(request.target)
             raise UserError(
-                f"{_files(request)}: no column of numbers besides the target. "
+                f"{_files(request)}: no column of numbers{besides}. "
                 "Name the features with --features; those may hold words too"
             )
-    numeric = kinds[request.target].mostly_numbers
+    numeric = bool(request.target) and kinds[request.target].mostly_numbers
     if request.task == "regression" and not numeric:
         raise UserError(f"column {request.target!r} holds words, but regression needs numbers")
 
     texts = [name for name in features if not kinds[name].mostly_numbers]
-    labels = [] if request.task == "regression" or request.classes else [request.target]
+    settled = not request.target or request.task == "regression" or request.classes
+    labels = [] if settled else [request.target]
     words = _collect(request, features, texts + labels, may_be_quantity=numeric)
-    task, classes = _task(request, words.get(request.target), numeric)
+    task, classes = (
+        _task(request, words.get(request.target), numeric) if request.target else (None, [])
+    )
     values = {
         "features": features,
         "target": request.target,
@@ -95,7 +99,14 @@ def _no_value(request: Request, name: str) -> UserError:
     return UserError(f"column {name!r} has no value in any row of {_files(request)}")
 
 
+def needs_target(flag: str) -> UserError:
+    return UserError(f"{flag} needs --target. Without one, the logs are only monitored")
+
+
 def check(request: Request) -> None:
+    for key in () if request.target else ("task", "classes", "horizon"):
+        if getattr(request, key):
+            raise needs_target(f"--{key}")
     named = [*request.named, *filter(None, [request.time])]
     names = [fold(name) for name in named]
     if twice := next((n for n in named if names.count(fold(n)) > 1), None):
@@ -113,7 +124,7 @@ def _collect(
     """The words of the readable rows. A target that proves to be a quantity is dropped."""
     words = {name: Words() for name in names}
     numbers = tuple(name for name in features if name not in words)
-    texts_too = () if request.target in words else (request.target,)
+    texts_too = (request.target,) if request.target and request.target not in words else ()
     columns = Columns(numbers, (*words, *texts_too), request.optional)
     for path in request.files if words else ():
         with request.open(path, columns) as table:
