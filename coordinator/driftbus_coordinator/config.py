@@ -40,6 +40,8 @@ def load_config(path: Path) -> FleetConfig:
     check_format(values, path, 1)
     config = parse(values, FleetConfig, str(path), folder=path.absolute().parent)
     policy, settings = config.policy, config.coordinator
+    if settings.initial_model and not config.data.target:
+        raise UserError(f"{path}: coordinator.initial_model needs data.target")
     for key, name, built_in, others in (
         ("policy.name", policy.name, POLICIES, OUTSIDE_POLICIES),
         ("policy.retrain.detector", policy.retrain.detector, DETECTORS, OUTSIDE_DETECTORS),

@@ -71,7 +71,8 @@ def _open(config: FleetConfig, db: Database, standby: bool) -> CoordinatorServic
         spec, settings, store, now=clock(), new_epoch=new_epoch(), initial=initial, clusters=given
     )
     clusters = len(coordinator.core.fleet.state.clusters)
-    log.info("serving fleet %s (%s, %d clusters)", spec.fleet, spec.policy.name, clusters)
+    job = f"{spec.policy.name}, {clusters} clusters" if spec.data.target else "monitoring only"
+    log.info("serving fleet %s (%s)", spec.fleet, job)
     return CoordinatorService(coordinator, config.broker, clock, time.time)
 
 

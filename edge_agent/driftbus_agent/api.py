@@ -33,7 +33,7 @@ class Device:
     network, and any thread or coroutine may make one. Close it, or use `with` or `async with`.
     """
 
-    _last: tuple[Features, str, Answer, Served] | None = None
+    _last: tuple[Features, str, Answer, Served | None] | None = None
 
     def __init__(
         self, config: str | os.PathLike[str] = "agent.toml", *, timeout: float | None = 60.0
@@ -102,7 +102,10 @@ class Device:
         self._on_pipeline(learn)
 
     def answer(self, x: Features, id: str | int | None = None) -> Answer:
-        """Predict, with all that is known about the prediction. Its id is for `label`."""
+        """Predict, with all that is known about the prediction. Its id is for `label`.
+
+        In a fleet without a target, this is how a sample is given, and `prediction` is None.
+        """
         given = None if id is None else str(id)
         return self._on_pipeline(lambda pipeline: pipeline.predict(_read(pipeline, x), given)[0])
 
@@ -173,11 +176,13 @@ class Device:
 
     def _ask(self, pipeline: SamplePipeline, x: Features, method: str) -> Answer:
         """`predict_one` and `predict_proba_one` in a row, on one dict, are one sample."""
+        if not pipeline.data.target:
+            raise UserError("the fleet has no data.target to predict. Give samples to answer(x)")
         values = _read(pipeline, x)
         key = _key(pipeline, values)
         if self._last:
             asked, how, answer, served = self._last
-            if asked is x and how not in (method, "both") and served.key == key:
+            if asked is x and how not in (method, "both") and served and served.key == key:
                 self._last = x, "both", answer, served
                 return answer
         answer, served = pipeline.predict(values, key=key)
@@ -186,11 +191,14 @@ class Device:
 
     def _waiting(self, pipeline: SamplePipeline, x: Features) -> Served:
         """The prediction just made for this very dict, else the oldest for equal features."""
+        pipeline.require_target()
         values = _read(pipeline, x)
         key = _key(pipeline, values)
         just_asked = self._last is not None and self._last[0] is x
         waiting = pipeline.waiting.unlabelled(key, newest=just_asked)
-        return waiting or pipeline.predict(values, key=key)[1]
+        served = waiting or pipeline.predict(values, key=key)[1]
+        assert served
+        return served
 
     def _own(self, name: str) -> Hashable:
         """A class as the caller gave it to `learn_one`; before that, as Python would write it."""

@@ -13,12 +13,15 @@ from driftbus_lab.console import watching
 from driftbus_lab.fleet import run_fleet
 from driftbus_lab.history_choice import choose_history, describe, with_history
 from driftbus_lab.logs import Logs, Request, load_logs
+from driftbus_lab.logs.survey import needs_target
 from driftbus_lab.plan import Plan, Record
 from driftbus_lab.report import measures
 from driftbus_lab.report.overview import overview
 from driftbus_lab.run_folder import claim_folder, write_run
 from driftbus_lab.run_folder.fleet_files import write_fleet
 from driftbus_shared.config import parse
+from driftbus_shared.durations import parse_duration
+from driftbus_shared.errors import UserError
 from driftbus_shared.spec import FleetSpec, HealthSpec, HistorySpec
 
 FLEET = "replay"
@@ -29,16 +32,21 @@ class ReplayOptions:
     label_delay: int | str = 0
     label_every: int = 1
     sensitivity: Literal["low", "normal", "high"] = "normal"
+    confirm: int | str = HealthSpec().confirm
     history: Literal["auto", "on", "off"] = "auto"
     compare: bool = False
 
 
 def replay(request: Request, common: Common, options: ReplayOptions) -> None:
+    if not request.target:
+        _refuse_learning_flags(common, options)
+    settings = {"sensitivity": options.sensitivity, "confirm": options.confirm}
+    health = parse(settings, HealthSpec, "wrong option")
     folder = claim_folder(common.out, FLEET, common.overwrite)
     logs = load_logs(request)
     for line in logs.describe():
         click.echo(line)
-    plan = _plan(logs, common, options)
+    plan = _plan(logs, health, common, options)
     spec = plan.spec
 
     def run(name: str, plan: Plan) -> Record:
@@ -46,7 +54,7 @@ def replay(request: Request, common: Common, options: ReplayOptions) -> None:
             observer.report = str(folder.absolute() / "report.html")
             return run_fleet(plan, common.transport, common.broker, observer)
 
-    record = run(spec.policy.name, plan)
+    record = run(spec.policy.name if spec.data.target else "monitoring", plan)
     comparison = compare(plan, run, record) if options.compare else None
     names = [path.name for path in request.files]
     write_fleet(folder, spec, record)
@@ -80,8 +88,28 @@ def replay(request: Request, common: Common, options: ReplayOptions) -> None:
     click.echo(f"Report: {folder / 'report.html'}")
 
 
-def _plan(logs: Logs, common: Common, options: ReplayOptions) -> Plan:
-    health = HealthSpec(sensitivity=options.sensitivity)
+def _refuse_learning_flags(common: Common, options: ReplayOptions) -> None:
+    """The policy `local` still means something: the devices share nothing."""
+    given = {
+        "--compare": options.compare,
+        "--label-delay": options.label_delay,
+        "--label-every": options.label_every > 1,
+        "--history on": options.history == "on",
+        f"--policy {common.policy}": common.policy not in (None, "guarded", "local"),
+        "--detector": common.detector,
+        "--hidden": common.hidden is not None,
+        "--learner": common.learner != "auto",
+    }
+    if flag := next((flag for flag, value in given.items() if value), None):
+        raise needs_target(flag)
+
+
+def _plan(logs: Logs, health: HealthSpec, common: Common, options: ReplayOptions) -> Plan:
+    if parse_duration(health.confirm).seconds and not logs.data.time:
+        raise UserError(
+            f"--confirm {health.confirm} needs the rows' times: name their column with --time, "
+            "or give a number of rows"
+        )
     plan = Plan(
         common.apply(FleetSpec(fleet=FLEET, data=logs.data, health=health)),
         logs.streams,
@@ -90,6 +118,8 @@ def _plan(logs: Logs, common: Common, options: ReplayOptions) -> Plan:
         label_delay=options.label_delay,
         label_every=options.label_every,
     )
+    if not logs.data.target:
+        return plan
     if options.history == "auto":
         plan = with_history(plan, choose_history(plan))
     elif options.history == "on":

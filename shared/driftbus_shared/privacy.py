@@ -115,7 +115,7 @@ def blur_model(spec: FleetSpec, model: Model) -> Model:
     return Model(weights=model.weights, scaling=wanted)
 
 
-def mean_loss(task: Task, losses: Array) -> Array:
+def mean_loss(task: Task | None, losses: Array) -> Array:
     """The mean of each row, which must hold `MIN_SAMPLES` losses.
 
     In regression the largest counts as the second largest, or one outsized label would be the mean

@@ -260,7 +260,7 @@ def figures_text(event: Mapping[str, Any]) -> str:
 class Wording:
     """The sentences that depend on what a fleet predicts. `unit` is that of the `target`."""
 
-    task: str
+    task: str | None
     target: str
     unit: str = ""
 

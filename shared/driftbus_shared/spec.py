@@ -307,6 +307,11 @@ class FleetSpec(Frozen):
         return self.model.tensors or _mlp(self.data.inputs, *self.model.hidden, self.data.outputs)
 
     @property
+    def has_clusters(self) -> bool:
+        """Whether there are models, and devices share them."""
+        return bool(self.data.target) and self.policy.traits.shares
+
+    @property
     def rescales(self) -> bool:
         """Whether a model's scaling keeps following the data. Only the MLP can absorb a change."""
         return self.model.scaling == "auto" and not self.model.tensors

@@ -23,6 +23,7 @@ def command(cluster: int | None, as_json: bool, config_path: Path) -> None:
     from driftbus_shared.sentences import time_text
 
     with open_store(load_config(config_path).coordinator) as store:
+        store.require_target()
         if cluster is not None:
             store.find(cluster)
         rows = store.history(cluster)

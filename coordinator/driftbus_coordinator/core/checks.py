@@ -29,8 +29,8 @@ def largest_message(spec: FleetSpec) -> int:
 
 
 def problem(spec: FleetSpec, message: m.Up) -> str | None:
-    if isinstance(message, m.Join | m.Found | m.Update) and not spec.policy.traits.shares:
-        return "this fleet's policy shares nothing"
+    if isinstance(message, m.Join | m.Found | m.Update) and not spec.has_clusters:
+        return "this fleet's policy shares nothing" if spec.data.target else "there is no target"
     match message:
         case m.Found():
             return (

@@ -33,7 +33,7 @@ class FleetMembership:
     def start(self, clusters: Sequence[InitialCluster]) -> None:
         """An empty fleet starts with its initial model as cluster 1, or else with `clusters`."""
         fleet = self._fleet
-        if not fleet.spec.policy.traits.shares or fleet.state.next_cluster > 1:
+        if not fleet.spec.has_clusters or fleet.state.next_cluster > 1:
             return
         clusters = [InitialCluster(self._initial)] if self._initial else clusters
         for model, loss, samples, version in clusters:

@@ -19,12 +19,12 @@ SETTLED_ROWS = 300
 
 
 def state_of(device: DeviceRecord, fleet: Fleet) -> str:
-    """An online device in no cluster is looking for one, unless its policy has no clusters."""
+    """An online device in no cluster is looking for one, unless its fleet has no clusters."""
     if not device.online or revoked(fleet, device.name):
         return "offline"
     if device.cluster is not None:
         return "member"
-    return "adapting" if fleet.spec.policy.traits.shares else "alone"
+    return "adapting" if fleet.spec.has_clusters else "alone"
 
 
 def condition_of(device: DeviceRecord, fleet: Fleet) -> str:
@@ -38,6 +38,8 @@ def condition_of(device: DeviceRecord, fleet: Fleet) -> str:
         return "needs_upgrade"
     if state != "offline" and fleet.behind(device):
         return "behind"
+    if state == "alone" and not fleet.spec.data.target:
+        return "monitoring"
     return "borrowing" if state == "adapting" and fleet.resolve(device.borrowed) else state
 
 
@@ -65,7 +67,7 @@ def describe_fleet(service: CoordinatorService) -> dict[str, Any]:
         "format": FORMAT,
         "fleet": spec.fleet,
         "task": spec.data.task,
-        "target": spec.data.target,
+        "target": spec.data.target or None,
         "unit": spec.data.units.get(spec.data.target),
         "policy": spec.policy.name,
         "shares": spec.policy.traits.shares,

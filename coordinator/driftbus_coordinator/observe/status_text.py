@@ -33,8 +33,9 @@ def lines(status: Json, everyone: bool) -> Iterator[str]:
     yield from _summary(status)
     yield ""
     yield from _attention(status, everyone)
-    yield ""
-    yield from _clusters(status) if status["clusters"] else ["Clusters: none"]
+    if status["target"]:
+        yield ""
+        yield from _clusters(status) if status["clusters"] else ["Clusters: none"]
     devices = [*status["devices"], *status["unseen"]]
     needing = {item["device"] for item in status["attention"] if item["level"] == "open"}
     shown = devices if everyone else sorted(devices, key=lambda d: _urgency(d, needing))[:SHOWN]
@@ -42,16 +43,18 @@ def lines(status: Json, everyone: bool) -> Iterator[str]:
         yield ""
         yield from _devices(status, sorted(shown, key=lambda d: natural(d["name"])))
     if len(shown) < len(devices):
+        others = ", the adapting, and those with the highest loss" if status["target"] else " first"
         yield (
-            f"{len(shown)} of {len(devices):,} devices: those that need attention, the adapting, "
-            "and those with the highest loss. --all lists every one."
+            f"{len(shown)} of {len(devices):,} devices: those that need attention{others}. "
+            "--all lists every one."
         )
 
 
 def _summary(status: Json) -> Iterator[str]:
     broker, unit = status["broker"], f" in {status['unit']}" if status["unit"] else ""
     loss = f"mean absolute error{unit}" if status["task"] == "regression" else "error rate"
-    yield f"Fleet:    {status['fleet']} (policy {status['policy']}; loss is the {printable(loss)})"
+    job = f"policy {status['policy']}; loss is the {printable(loss)}"
+    yield f"Fleet:    {status['fleet']} ({job if status['target'] else 'monitoring only'})"
     if broker["connected"]:
         yield "Broker:   connected"
     else:
@@ -142,17 +145,18 @@ def _clusters(status: Json) -> Iterator[str]:
 
 
 def _devices(status: Json, devices: list[Json]) -> Iterator[str]:
-    headings = ["device", "state", "cluster", "loss", "rows", "rejected", "last contact"]
+    learning = ["cluster", "loss"] if status["target"] else []
+    headings = ["device", "state", *learning, "rows", "rejected", "last contact"]
     rows = [
         [d["name"], Text(_condition(d), _COLOURS.get(d["condition"], "")), *_figures(status, d)]
         for d in devices
     ]
-    return table([*headings, "release", "notes"], "<<>>>>><<", rows)
+    return table([*headings, "release", "notes"], f"<<{'>' * len(learning)}>>><<", rows)
 
 
 def _figures(status: Json, device: Json) -> list[str]:
     if "state" not in device:
-        return ["-"] * 6
+        return ["-"] * (6 if status["target"] else 4)
     notes = (
         device["open_findings"] and count_text(device["open_findings"], "finding"),
         device["quarantined"] and "quarantined",
@@ -160,9 +164,9 @@ def _figures(status: Json, device: Json) -> list[str]:
         device["slow"] and "slow link",
         device["failed"] and count_text(device["failed"], "error"),
     )
+    cluster = str(device["cluster"] or device["borrowed"] or "-")
     return [
-        str(device["cluster"] or device["borrowed"] or "-"),
-        _loss(device["loss"], status["task"]),
+        *([cluster, _loss(device["loss"], status["task"])] if status["target"] else []),
         f"{device['rows']:,}",
         f"{device['rejected']:,}",
         f"{length_text(status['time'] - device['last_contact'])} ago",

@@ -138,6 +138,7 @@ class Store:
         rows = self.history()
         kept = {row.version: row for row in rows if row.cluster == cluster}
         if not kept:
+            self.require_target()
             live = ", ".join(map(str, sorted({row.cluster for row in rows}))) or "none"
             raise UserError(f"there is no cluster {cluster}. Live clusters: {live}")
         if version is not None and version not in kept:
@@ -145,6 +146,13 @@ class Store:
                 f"cluster {cluster} has no version {version}. Kept: {min(kept)} to {max(kept)}"
             )
         return kept[max(kept) if version is None else version]
+
+    def require_target(self) -> None:
+        if (spec := self.spec()) and not spec.data.target:
+            raise UserError(
+                f"the fleet {spec.fleet} has no data.target: it only monitors, and has no clusters "
+                "or models"
+            )
 
     def model(self, cluster: int, version: int) -> Model:
         query = "SELECT model FROM versions WHERE cluster = ? AND version = ?"

@@ -59,8 +59,9 @@ class Checkpoint(Frozen):
     task: TaskState | None = None
 
     def problem(self, spec: FleetSpec) -> str | None:
-        """Why this cannot be resumed under `spec`, if it cannot."""
-        if (task := self.task) is None:
+        """Why this cannot be resumed under `spec`, if it cannot. Without a target, the task is
+        left behind and the rest goes on."""
+        if (task := self.task) is None or not spec.data.target:
             return None
         if migration.obstacles(self.data, spec):
             return "it was made for other features, classes or another target"

@@ -58,7 +58,7 @@ class Exit:
     """Give every label to `recent`. While a regression's labels stand still, any loss on them is
     their distance from a model's answer, so it is withheld."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task | None) -> None:
         self.recent = RecentLoss(task)
         self._regression = task == "regression"
 

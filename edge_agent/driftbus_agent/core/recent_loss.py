@@ -15,7 +15,7 @@ class RecentLoss:
     A block in which a regression's labels stood still is left out, as its loss would give them.
     """
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task | None) -> None:
         self._task = task
         self._block: list[tuple[float, float]] = []
         self._blocks = 0

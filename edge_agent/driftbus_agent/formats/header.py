@@ -148,11 +148,13 @@ def _by_number(
     lines: Iterator[Sequence[Candidate]], width: int, named: bool | None, file: str, live: bool
 ) -> Header:
     above: list[Candidate] = []
+    narrow: list[Candidate] = []
     widest = 0
     for split, *_ in lines:
         cells = [cell.strip() for cell in split.cells]
         widest = max(widest, len(cells))
         if len(cells) < max(width, 2):
+            narrow.append(split)
             continue
         if named is None and cells in ([str(i + n) for i in range(len(cells))] for n in (0, 1)):
             raise UserError(
@@ -172,6 +174,10 @@ def _by_number(
         above = [*above[-3:], split]
     if widest < width:
         raise UserError(f"{file} has no column {width}: they go from 1 to {widest}")
+    rows = [at for at, line in enumerate(narrow) if _has_number(line.cells)]
+    if widest == 1 and rows:  # The table has only one column.
+        titled = named is None and rows[0] > 0
+        return Header(narrow[rows[0] - titled], named=titled)
     raise UserError(
         f"{file} has no row with a number to show where the table starts. "
         "Say so with --header or --no-header (in agent.toml: input.header)"

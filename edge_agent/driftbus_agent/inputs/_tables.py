@@ -96,7 +96,8 @@ class TableInput(Input, ReadOptions):
         columns = columns or pipeline.columns
         table = read_table(source, self, columns, name=name, live=live)
         long = self.completed(columns.reading).long
-        if not (long or _has_target(table, columns)) and table.columns != columns.inherited:
+        lacking = columns.target and not (long or _has_target(table, columns))
+        if lacking and table.columns != columns.inherited:
             log.info("%s starts without %r: rows without it are not learned", name, columns.target)
         pipeline.absences.titles = lambda: table.columns
         pipeline.check_columns = functools.partial(self._require, columns, table)
@@ -119,6 +120,8 @@ class TableInput(Input, ReadOptions):
         with read_table(path, self, columns) as table:
             if self.completed(data.reading).long:
                 return f"{path} has one reading to a row"
+            if not data.target:
+                return f"{path} has the columns to monitor"
             if _has_target(table, columns):
                 return f"{path} has the features and the target"
         return f"{path} has the features, but no column {data.target!r} to learn from"

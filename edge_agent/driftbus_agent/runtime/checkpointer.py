@@ -61,7 +61,7 @@ class Checkpointer:
     def cache_spec(self, spec: FleetSpec) -> None:
         self._writer.submit(self._write, SPEC, spec_bytes(spec))
 
-    def open_pipeline(self, spec: FleetSpec, backend: Backend) -> SamplePipeline:
+    def open_pipeline(self, spec: FleetSpec, backend: Backend | None) -> SamplePipeline:
         saved = self._saved
         problem = saved.core.problem(spec) if saved else None
         kept = None if problem else saved
@@ -70,7 +70,7 @@ class Checkpointer:
             self._config.labels,
         )
         self._open_waiting(pipeline, kept.core.data if kept else None)
-        self._open_log(pipeline, kept.log if kept else None)
+        self._open_log(pipeline, spec, kept.log if kept else None)
         if problem:
             set_aside(self._path, f"does not fit the spec, as {problem}")
         pipeline.position = saved.position if saved else None
@@ -78,30 +78,39 @@ class Checkpointer:
         self._written = _progress(pipeline)
         if kept:
             cluster = pipeline.agent.cluster
-            where = "no cluster" if cluster is None else f"cluster {cluster}"
-            log.info("resumed at sample %d, in %s", pipeline.agent.rows, where)
+            where = ", in no cluster" if cluster is None else f", in cluster {cluster}"
+            log.info("resumed at sample %d%s", pipeline.agent.rows, where * bool(spec.data.target))
+            if kept.core.task and not spec.data.target:
+                log.warning("the spec has no target any more, so the model is dropped")
         return pipeline
 
-    def change_spec(self, pipeline: SamplePipeline, spec: FleetSpec, backend: Backend) -> None:
+    def change_spec(
+        self, pipeline: SamplePipeline, spec: FleetSpec, backend: Backend | None
+    ) -> None:
         """Raises `UserError`, and changes nothing, if this device cannot follow `spec`."""
         current = pipeline.agent.checkpoint()
         problem = current.problem(spec)
         agent = self._agent(spec, backend, None if problem else current)
-        if self._waiting or problem:
+        afresh = problem or current.data.target != spec.data.target
+        if self._waiting or afresh:
             self._close_waiting(pipeline)
         conversion = PredictionConversion(current.data, pipeline.agent.spec.policy.name, spec)
         for served in pipeline.waiting:  # With no file, they go on waiting in memory.
             if served.prediction:
                 usual = agent.membership.live.scaling.mean
                 served.prediction = conversion.convert(served.prediction, usual)
-        if problem and self._log:
-            self._log.close()
-            self._open_log(pipeline, None)
+        if afresh:
+            if self._log:
+                self._log.close()
+            self._open_log(pipeline, spec, None)
         pipeline.take_over(agent)
         self._open_waiting(pipeline)
         self.cache_spec(spec)
         if problem:
             log.warning("the spec has changed, and the model starts afresh: %s", problem)
+        elif afresh or not spec.data.target:
+            job = f"predicts {spec.data.target!r}" if spec.data.target else "has no model"
+            log.info("the spec has changed; the device %s, and monitors as before", job)
         elif migration.needed(current.data, spec.data):
             changes = migration.changes(current.data, spec.data)
             log.info("the spec has changed; the model is kept, %s", changes)
@@ -166,7 +175,9 @@ class Checkpointer:
                 self._failing = False
                 log.info("checkpoints are being saved again")
 
-    def _agent(self, spec: FleetSpec, backend: Backend, checkpoint: Checkpoint | None) -> Agent:
+    def _agent(
+        self, spec: FleetSpec, backend: Backend | None, checkpoint: Checkpoint | None
+    ) -> Agent:
         boot = secrets.randbits(48) + 1
         return Agent(spec, self._config.device, backend, boot=boot, checkpoint=checkpoint)
 
@@ -181,20 +192,25 @@ class Checkpointer:
 
     def _open_waiting(self, pipeline: SamplePipeline, resumed: DataSpec | None = None) -> None:
         path, settings = self._config.state_dir / WAITING, self._config.labels
-        if settings.stored:
+        self._waiting = None
+        if settings.stored and pipeline.data.target:
             self._waiting = WaitingFile(path, settings, pipeline.agent, resumed)
-            pipeline.waiting.overflow = self._waiting
         elif path.exists():
             path.unlink()
-            log.info("labels.stored is 0, so %s is removed", path)
+            why = "labels.stored is 0" if pipeline.data.target else "the spec has no target"
+            log.info("%s, so %s is removed", why, path)
+        pipeline.waiting.overflow = self._waiting
 
     def _close_waiting(self, pipeline: SamplePipeline) -> None:
         pipeline.waiting.spill()
         if self._waiting:
             self._waiting.close()
 
-    def _open_log(self, pipeline: SamplePipeline, mark: LogMark | None) -> None:
-        if path := self._config.output.log:
+    def _open_log(self, pipeline: SamplePipeline, spec: FleetSpec, mark: LogMark | None) -> None:
+        self._log = pipeline.on_served = None
+        if (path := self._config.output.log) and not spec.data.target:
+            log.warning("output.log is not written: without a target there are no predictions")
+        elif path:
             self._log = PredictionLog(path, self._config.device, mark)
             pipeline.on_served = self._log.add
 

@@ -80,6 +80,8 @@ class AgentService:
             pipeline.check_columns = source.check
 
         def supplied(link: Link, agent: Agent) -> bool:
+            if not agent.task:
+                return agent.outbox.welcomed
             membership = agent.membership
             lacking = membership.follows_library and not membership.cache.complete
             return not (membership.waiting or lacking)
@@ -130,15 +132,18 @@ class AgentService:
 
     async def _start(self, checkpointer: Checkpointer, spec: FleetSpec) -> SamplePipeline:
         pipeline = checkpointer.open_pipeline(spec, await self._backend(spec))
-        log.info(
-            "%s of fleet %s predicts %r under the policy %s",
-            *(self._config.device, spec.fleet, spec.data.target, spec.policy.name),
-        )
-        self._report("predicting")
+        if target := spec.data.target:
+            job = f"predicts {target!r} under the policy {spec.policy.name}"
+        else:
+            job = "only monitors, as the spec has no target"
+        log.info("%s of fleet %s %s", self._config.device, spec.fleet, job)
+        self._report("predicting" if target else "monitoring")
         return pipeline
 
-    async def _backend(self, spec: FleetSpec) -> Backend:
+    async def _backend(self, spec: FleetSpec) -> Backend | None:
         """Importing torch or compiling with numba can outlast systemd's patience with a start."""
+        if not spec.data.target:
+            return None
         learner = self._config.learner
         slow = asyncio.get_running_loop().call_later(_SLOW, self._say_loading)
         try:

@@ -45,6 +45,7 @@ class Absences:
         columns = self._columns
         taken = {key_path(key) for name in columns.names for key in columns.spellings(name)}
         seen = [key for key in (*self.titles(), *self._keys) if key_path(key) not in taken]
+        lacking = "predictions lack it" if columns.target else "it is not monitored"
         for name in list(self.names) if self._records else ():
             wanted = columns.spellings(name)[0]
             if (near := nearest(wanted, seen[:_MAX_NAMES])) or not only_misspelt:
@@ -54,6 +55,6 @@ class Absences:
                     "%s has not come in %d records, so %s.%s",
                     shown(wanted),
                     self._records,
-                    "nothing is learned" if name == columns.target else "predictions lack it",
+                    "nothing is learned" if name == columns.target else lacking,
                     hint if near else "",
                 )

@@ -19,14 +19,16 @@ class Answer:
     `time` is the sample's, in Unix seconds. In regression, the label lies from `lower` to `upper`
     nine times in ten; they are None until the device or its cluster has had a label. `borrowed`
     says that the device serves `cluster` without being a member, as one with no labels does.
+
+    In a fleet without a target, an answer only confirms the sample: it has its `id` and `time`.
     """
 
     id: str
-    prediction: str | float
-    probabilities: dict[str, float] | None
-    cluster: int | None
-    version: int | None
-    adapting: bool
+    prediction: str | float | None = None
+    probabilities: dict[str, float] | None = None
+    cluster: int | None = None
+    version: int | None = None
+    adapting: bool = False
     time: float | None = None
     lower: float | None = None
     upper: float | None = None

@@ -2,7 +2,8 @@
 
 Every input and the Python API end here. A record with a value for any feature is a sample: it is
 answered, and then learned if it carries its label. A record with only an id and a label is a late
-label, and is scored against the answer that was served for that id.
+label, and is scored against the answer that was served for that id. Without a target, a sample is
+only monitored: its answer has no prediction, and nothing waits for a label.
 """
 
 import logging
@@ -119,13 +120,14 @@ class SamplePipeline:
         answer, served = self.predict(
             values, id_, findable=id_ is not None or label is None, time=time
         )
-        if label is not None:
+        if served and label is not None:
             self.attach_label(served, self.encoder.label(label))
             if served.key is None:
                 served.prediction = None  # No other label can find it.
         return answer
 
     def take_label(self, values: Values) -> Outcome:
+        self.require_target()
         if (id_ := self.id_in(values)) is None or self.data.target not in values:
             raise Rejected(f"a label needs the keys {self._settings.id!r} and {self.data.target!r}")
         return self.label(id_, values[self.data.target])
@@ -138,7 +140,7 @@ class SamplePipeline:
         *,
         findable: bool = True,
         time: float | None = None,
-    ) -> tuple[Answer, Served]:
+    ) -> tuple[Answer, Served | None]:
         """The label will find this answer by `key`, which is the id unless it is given."""
         data = self.data
         if not any(name in values for name in self._sources):
@@ -152,7 +154,10 @@ class SamplePipeline:
         target = self.encoder.label(values.get(data.target)) if self._horizon else None
         readings = self.encoder.readings(values)
         made = self.agent.observe(readings, time, math.nan if target is None else target)
-        assert made
+        if made is None:
+            self.handled += 1
+            self.flush()
+            return Answer(id_, time=time), None
         key = (key or id_) if findable else None
         predicted = self.encoder.spell(made.value)
         served = Served(key, made.index, predicted, made.cluster, time, made.width, made)
@@ -167,6 +172,7 @@ class SamplePipeline:
         return answer, served
 
     def label(self, id_: str, label: object) -> Outcome:
+        self.require_target()
         outcome: Outcome
         if served := self.waiting.newest(id_):
             outcome = self.attach_label(served, self.encoder.label(label))
@@ -202,6 +208,10 @@ class SamplePipeline:
         self.flush()
         return "learned"
 
+    def require_target(self) -> None:
+        if not self.data.target:
+            raise Rejected("the fleet has no data.target: it only monitors, and takes no labels")
+
     def reject(self, problem: str) -> None:
         """Count a record. The first few are all logged, and then the 16th, 32nd, 64th…"""
         self.agent.rejected += 1
@@ -232,7 +242,8 @@ class SamplePipeline:
 
     def status(self) -> dict[str, object]:
         """`rows` counts on across restarts. The other counts start with this run."""
-        agent, base, counts = self.agent, self.agent.membership.base, self.encoder.counts
+        agent, counts = self.agent, self.encoder.counts
+        base = agent.membership.base if agent.task else None
         return {
             "fleet": agent.spec.fleet,
             "device": agent.device,
@@ -269,14 +280,12 @@ class SamplePipeline:
         self.data = data = self.agent.spec.data
         self._sources = data.sources
         self._horizon = Horizon(data.horizon) if data.horizon else None
-        self._has_ids = fold(self._settings.id) not in map(
-            fold, (*data.features, data.target, data.time or "")
-        )
+        self._has_ids = fold(self._settings.id) not in map(fold, (*data.columns, data.time or ""))
         ids = [self._settings.id] if self._has_ids else []
         self.columns = columns = Columns.of(data, *ids, need_target=False).renamed(self._titles)
         for name in self._titles.keys() - {*columns.titles}:
             log.warning("input.columns: the spec has no column %r", name)
-        needed = [name for name in data.features if name not in data.optional]
-        self.absences = Absences(columns, (*needed, data.target))
+        needed = [name for name in data.columns if name not in data.optional]
+        self.absences = Absences(columns, needed)
         self.encoder = Encoder(data)
         self._fields = Fields(columns, self._options)

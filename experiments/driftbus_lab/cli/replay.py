@@ -50,7 +50,7 @@ def _title(value: str) -> tuple[str, str]:
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option(
-    "--target", type=str.strip, required=True, metavar="COL", help="The column to predict."
+    "--target", type=str.strip, metavar="COL", help="The column to predict. Default: only monitor."
 )
 @click.option(
     "--features", type=_names, metavar="A,B", help="Default: all other columns of numbers."
@@ -107,6 +107,11 @@ def _title(value: str) -> tuple[str, str]:
     help="How readily findings open.",
 )
 @click.option(
+    "--confirm",
+    type=duration,
+    help="How long a deviation must last to be a finding: rows, or 10min, 2h. Default: 128 rows.",
+)
+@click.option(
     "--column",
     "titles",
     type=_title,
@@ -140,6 +145,8 @@ def command(
     from driftbus_lab.replaying import ReplayOptions, replay
     from driftbus_shared.config import parse
 
+    if values["target"] == "":
+        raise click.UsageError("--target is empty. Name a column, or leave it out to only monitor.")
     limited = [name.casefold() for name, _ in ranges]
     if twice := next((name for name, _ in ranges if limited.count(name.casefold()) > 1), None):
         raise click.UsageError(f"--range is given twice for {twice!r}. Give it once.")

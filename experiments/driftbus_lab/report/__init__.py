@@ -39,6 +39,7 @@ def write_report(folder: Path, run: Run) -> None:
         headlines=measures.headlines(run),
         overview=summary,
         shown=SHOWN,
+        task=run.scores.task,
         measure=errors.measure(run),
         devices={view.name: view for view in views},
     )
@@ -113,9 +114,11 @@ def _sections(run: Run, devices: Table) -> list[Section]:
     ]
     verdict = run.comparison.verdict if run.comparison else ""
     no_clusters = "" if run.scores.by_cluster else "No cluster was founded in this run."
+    of_devices = [Section("Devices", [devices]), Section("Findings", [findings_table(run)])]
+    if run.scores.task is None:  # The other sections are empty, and clear an earlier run's files.
+        of_devices, no_clusters = of_devices[::-1], ""
     return [
-        Section("Devices", [devices]),
-        Section("Findings", [findings_table(run)]),
+        *of_devices,
         Section("Comparison", [measures.comparison(run)], verdict),
         Section("Predictions", predictions),
         Section("Detection", [measures.detector(run), measures.adaptation(run)]),

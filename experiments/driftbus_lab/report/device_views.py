@@ -86,6 +86,8 @@ def device_views(run: Run, names: Sequence[str], found: Sequence[Concern]) -> It
 def _summary(run: Run, name: str) -> str:
     scored = quality([run.record.traces[name]], run.scores.task)
     rows = count_text(scored.rows, "row")
+    if run.scores.task is None:
+        return f"It has monitored {rows}."
     if scored.error is None:
         return f"None of its {rows} has a label, so its predictions cannot be scored."
     return f"Over {rows}, its predictions are {run.wording.erring(scored.error)}."

@@ -9,6 +9,7 @@ from driftbus_lab.report.table import AMOUNT, COUNT, RATE, SAMPLES, SHARE, Colum
 from driftbus_lab.run_folder.run import Run
 from driftbus_lab.scoring.detection import alarms_of
 from driftbus_lab.scoring.prediction import Quality, quality
+from driftbus_shared.finding_events import pair
 
 _OUTCOMES = (Column("tp", "TP", COUNT), Column("fp", "FP", COUNT), Column("fn", "FN", COUNT))
 _RATES = (
@@ -22,9 +23,10 @@ _RATES = (
 def facts(run: Run) -> dict[str, str]:
     settings = dict(flatten(run.config))
     scores, policy = run.scores, settings.get("spec.policy.name")
+    policy = policy if scores.task else None
     known = {
-        "Task": scores.task,
-        "Target": settings.get("spec.data.target"),
+        "Task": scores.task or "monitoring only",
+        "Target": settings.get("spec.data.target") or None,
         "Policy": policy,
         "Detector": settings.get("spec.policy.retrain.detector") if policy == "retrain" else None,
         "Transport": settings.get("transport"),
@@ -32,7 +34,7 @@ def facts(run: Run) -> dict[str, str]:
         "Devices": f"{len(run.record.traces):,}",
         "Rows": f"{scores.rows:,}",
         "Unlabelled": f"{scores.rows - scores.labelled:,}"
-        if scores.rows > scores.labelled
+        if scores.task and scores.rows > scores.labelled
         else None,
         "Rejected": f"{run.rejected:,}" if run.rejected else None,
     }
@@ -40,6 +42,18 @@ def facts(run: Run) -> dict[str, str]:
 
 
 def headlines(run: Run) -> list[Headline]:
+    scores, tiles = run.scores, _learning_headlines(run) if run.scores.task else []
+    if not scores.task:
+        found = pair(run.record.events)
+        lasting = f"Still open {sum(view.is_open for view in found):,}"
+        tiles.append(Headline("Findings", f"{len(found):,}", lasting))
+    if scores.bytes_up or scores.bytes_down:
+        received = f"Received {_size(scores.bytes_down)}"
+        tiles.append(Headline("Sent by devices", _size(scores.bytes_up), received))
+    return tiles
+
+
+def _learning_headlines(run: Run) -> list[Headline]:
     scores = run.scores
     main, second = _quality_columns(run)
     short = second.heading.removesuffix(" accuracy")
@@ -66,9 +80,6 @@ def headlines(run: Run) -> list[Headline]:
     fit = "One per concept" if scores.one_cluster_per_concept else "Not one per concept"
     fit = fit if run.truth else f"Ever founded {len(scores.by_cluster)}"
     tiles.append(Headline("Live clusters", str(scores.clusters), fit))
-    if scores.bytes_up or scores.bytes_down:
-        received = f"Received {_size(scores.bytes_down)}"
-        tiles.append(Headline("Sent by devices", _size(scores.bytes_up), received))
     return tiles
 
 
@@ -137,6 +148,9 @@ def devices(run: Run, concerns: Sequence[Concern]) -> Table:
         Column("attention", "Why to look at it"),
     ]
     note = "Those to look at come first, and then the largest errors. A name opens its device."
+    if run.scores.task is None:
+        note = "Those to look at come first. A name opens its device."
+        columns, rows = [*columns[:2], columns[-1]], [[*row[:2], row[-1]] for row in rows]
     return Table("devices", "Each device", note, columns, rows)
 
 

@@ -27,14 +27,17 @@ class Worth(NamedTuple):
 
 
 class Overview(NamedTuple):
-    """`attention` heads the `concerns`, and `remark` follows them."""
+    """`attention` heads the `concerns`, and `remark` follows them. A run without a target has no
+    `worth`."""
 
-    worth: Worth
+    worth: Worth | None
     attention: str
     concerns: Sequence[Concern]
     remark: str
 
     def text(self) -> str:
+        if self.worth is None:
+            return self.whom()
         lines = [self.worth.answer, *(f"  {line}" for line in self.worth.evidence)]
         lines += [f"  {self.worth.advice}"] * bool(self.worth.advice)
         return f"{_wrapped(lines)}\n{self.whom()}"
@@ -70,7 +73,9 @@ def overview(run: Run) -> Overview:
     ours = next(
         (c for c in (run.comparison.contenders if run.comparison else ()) if c.name == policy), None
     )
-    if run.scores.error is None:
+    if run.scores.task is None:
+        worth = None
+    elif run.scores.error is None:
         worth = Worth(
             "The predictions cannot be scored", ["There is no label to compare them with."]
         )

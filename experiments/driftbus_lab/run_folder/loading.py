@@ -44,7 +44,8 @@ def load_run(
     if not (folder / "predictions.csv").exists():
         raise UserError(f"{folder} has no predictions.csv, so it holds no run of a fleet")
     summary = read_json(folder / "summary.json", _Summary)
-    logs = read_logs([folder / "predictions.csv"], note, summary.task, summary.classes)
+    paths = [folder / "predictions.csv"]
+    logs = read_logs(paths, note, summary.task, summary.classes, predicted=bool(summary.task))
     record = Record(
         traces=logs.traces,
         events=read_events(folder / "events.jsonl", note),

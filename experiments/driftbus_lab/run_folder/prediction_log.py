@@ -63,10 +63,12 @@ def read_logs(
     classes: Sequence[str] = (),
     *,
     rebase: bool = False,
+    predicted: bool = True,
 ) -> Logs:
-    """With `rebase`, a log that starts far from index 0 is moved there."""
+    """With `rebase`, a log that starts far from index 0 is moved there. Unless `predicted`, the
+    logs are of a run without a target, whose rows have only their times."""
     skipped = Skipped()
-    rows = _collect(paths, skipped, note)
+    rows = _collect(paths, skipped, note, predicted)
     labels = {row.label for own in rows.values() for row in own.values()} - {""}
     predictions = {row.prediction for own in rows.values() for row in own.values()}
     task = task or _infer(labels, predictions)
@@ -97,7 +99,9 @@ def read_logs(
     return Logs(task, classes, traces, origins)
 
 
-def _collect(paths: Sequence[Path], skipped: Skipped, note: Note) -> dict[str, dict[int, _Row]]:
+def _collect(
+    paths: Sequence[Path], skipped: Skipped, note: Note, predicted: bool
+) -> dict[str, dict[int, _Row]]:
     """Of rows with the same device and index, the last one read counts.
 
     An agent that crashed goes on from its checkpoint, so the later row is the one that its model
@@ -108,7 +112,7 @@ def _collect(paths: Sequence[Path], skipped: Skipped, note: Note) -> dict[str, d
     rows: dict[str, dict[int, _Row]] = defaultdict(dict)
     for path in paths:
         found: dict[str, dict[int, _Row]] = defaultdict(dict)
-        for device, index, row in _rows(path, skipped):
+        for device, index, row in _rows(path, skipped, predicted):
             earlier = found[device].get(index)
             repeated += earlier is not None and bool(earlier.label or not row.label)
             found[device][index] = row
@@ -123,7 +127,7 @@ def _collect(paths: Sequence[Path], skipped: Skipped, note: Note) -> dict[str, d
     return rows
 
 
-def _rows(path: Path, skipped: Skipped) -> Iterator[tuple[str, int, _Row]]:
+def _rows(path: Path, skipped: Skipped, predicted: bool) -> Iterator[tuple[str, int, _Row]]:
     reader = csv.reader(lines(path))
     try:
         header = next(reader, [])
@@ -144,7 +148,7 @@ def _rows(path: Path, skipped: Skipped) -> Iterator[tuple[str, int, _Row]]:
                 skipped.add(path, reader.line_num, "device is not a device's name")
             elif not _COUNT.fullmatch(index) or not _COUNT.fullmatch(cluster or "0"):
                 skipped.add(path, reader.line_num, "index and cluster must be whole numbers from 0")
-            elif not prediction:
+            elif predicted and not prediction:
                 skipped.add(path, reader.line_num, "prediction is empty")
             else:
                 number = int(cluster) if cluster else NO_CLUSTER
@@ -184,7 +188,7 @@ def _trace(
     trace.cluster[at] = [row.cluster for row in rows.values()]
     for index in at[np.isnan(trace.label[at]) | np.isnan(trace.prediction[at])].tolist():
         row = rows[index + origin]
-        if row.label or math.isnan(trace.prediction[index]):
+        if row.label or (row.prediction and math.isnan(trace.prediction[index])):
             skipped.add(row.path, row.line, "label or prediction does not fit the task")
             trace.label[index], trace.cluster[index] = np.nan, NOT_LOGGED
     time, upper = np.full((2, size), np.nan)

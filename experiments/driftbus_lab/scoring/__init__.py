@@ -14,7 +14,7 @@ from driftbus_shared.spec import Task
 class Scores(Quality):
     """`clusters` counts those that are live at the end. What needs the truth is None without it."""
 
-    task: Task
+    task: Task | None
     alarms: int
     clusters: int
     participation: float | None
@@ -29,7 +29,7 @@ class Scores(Quality):
 
 def score(
     record: Record,
-    task: Task,
+    task: Task | None,
     truth: Truth | None = None,
     window: int | None = None,
     *,

@@ -65,13 +65,13 @@ class Binned(NamedTuple):
         return tuple(map(ratio, self.sums.sum(axis=0), self.counts.sum(axis=0)))
 
 
-def errors(label: Array, prediction: Array, task: Task) -> Array:
+def errors(label: Array, prediction: Array, task: Task | None) -> Array:
     """Each sample's 0/1 or absolute error."""
     error: Array = np.abs(prediction - label) if task == "regression" else prediction != label
     return error.astype(float, copy=False)
 
 
-def quality(traces: Iterable[Trace], task: Task) -> Quality:
+def quality(traces: Iterable[Trace], task: Task | None) -> Quality:
     """Pools the labelled rows of all `traces`."""
     traces = list(traces)
     rows = sum(int(np.count_nonzero(trace.cluster != NOT_LOGGED)) for trace in traces)
@@ -98,7 +98,7 @@ def quality(traces: Iterable[Trace], task: Task) -> Quality:
     )
 
 
-def mean_error(traces: Iterable[Trace], task: Task, start: int = 0) -> float:
+def mean_error(traces: Iterable[Trace], task: Task | None, start: int = 0) -> float:
     """The error rate or MAE from each trace's row `start` on. Infinite if it is undefined."""
     error = quality((trace.since(start) for trace in traces), task).error
     return math.inf if error is None else error
@@ -116,7 +116,7 @@ def times_of(traces: Mapping[str, Trace]) -> dict[str, Array] | None:
 
 def binned_errors(
     traces: Mapping[str, Trace],
-    task: Task,
+    task: Task | None,
     points: int = _POINTS,
     times: Mapping[str, Array] | None = None,
 ) -> Binned:
@@ -142,13 +142,13 @@ def binned_errors(
     return Binned(start, step, sums, counts)
 
 
-def curve(traces: Mapping[str, Trace], task: Task, points: int = _POINTS) -> Curve:
+def curve(traces: Mapping[str, Trace], task: Task | None, points: int = _POINTS) -> Curve:
     binned = binned_errors(traces, task, points)
     return Curve(step=binned.step, error=binned.pooled)
 
 
 def timed_curve(
-    traces: Mapping[str, Trace], task: Task, points: int = _POINTS
+    traces: Mapping[str, Trace], task: Task | None, points: int = _POINTS
 ) -> TimedCurve | None:
     if not (times := times_of(traces)):
         return None

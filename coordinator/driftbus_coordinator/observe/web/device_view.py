@@ -33,6 +33,8 @@ def describe(device: DeviceRecord, fleet: Fleet, history: History, start: float)
 
 
 def _summary(device: DeviceRecord, fleet: Fleet) -> str:
+    if not fleet.spec.data.target:
+        return f"It has monitored {device.rows:,} rows."
     served = fleet.resolve(device.cluster) or fleet.resolve(device.borrowed)
     model = cluster_text(served.id, fleet.cluster_name(served.id)) if served else "its own"
     text = f"It predicts with the model of {model}" if served else "It predicts with its own model"
@@ -49,7 +51,7 @@ def _sensors(
     silent = ("offline", "unknown", "revoked", "needs_upgrade")
     heard = status.condition_of(device, fleet) not in silent
     usual = "as expected" if heard and None not in kinds else "unknown"
-    columns = sorted((*data.features, data.target), key=lambda name: name not in kinds)[:_SENSORS]
+    columns = sorted(data.columns, key=lambda name: name not in kinds)[:_SENSORS]
     states = {name: _STATES.get(kind, kind) for name, kind in kinds.items()}
     if device.loss is None:
         states.setdefault(data.target, "too few labels")

@@ -17,7 +17,7 @@ class Judge:
     both weighted exponentially over about 500 samples.
     """
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task | None) -> None:
         self._task = task
         self._count = 0
         self._mean = 0.0

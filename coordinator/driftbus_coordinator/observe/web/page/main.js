@@ -58,12 +58,14 @@ function show() {
   const main = document.querySelector("main");
   main.hidden = false;
   main.className = shown.device ? "device" : "fleet";
+  main.classList.toggle("monitoring", !view.target);
   document.title = [shown.device, view.fleet, "Driftbus"].filter(Boolean).join(" · ");
   update($("fleet"), [view.fleet]);
-  update($("facts"), [`predicts ${view.target}${view.unit ? ` in ${view.unit}` : ""}${view.rate ? " · simulated time" : ""}`]);
+  const job = view.target ? `predicts ${view.target}${view.unit ? ` in ${view.unit}` : ""}` : "monitoring only";
+  update($("facts"), [`${job}${view.rate ? " · simulated time" : ""}`]);
   showOverview(view, shown.device);
   showControls();
-  showGrid();
+  if (view.target) showGrid();
   showMoves(view, shown.device);
   if (shown.device) {
     showDevice(view);

@@ -68,7 +68,7 @@ export function showDevices(view) {
       ...(device.quarantined ? [element("span", "state adapting", "in quarantine")] : []),
       ...(device.needs && device.state !== "offline" ? [element("span", "state bad", device.needs)] : []),
     ),
-    figure("Error", device.error ?? "–"),
+    figure("Error", device.error ?? "–", "of-target"),
     figure("Rows", count(device.rows)),
     figure("Rejected", count(device.rejected), device.rejected ? "bad" : ""),
     figure("Last contact", ago(view.time - device.last_contact)),
