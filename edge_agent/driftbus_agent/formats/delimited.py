@@ -37,6 +37,8 @@ def read_delimited(
         """Any title has spaces too, so they part a header only if they part a row below alike."""
         if len(words := _split(text, " ") or []) < 2 or not set("\t;|").isdisjoint(text):
             return False
+        if "," in text and all(is_date(cell) for cell in text.split(",") if " " in cell.strip()):
+            return False  # as in `2026-01-01 10:00:00,5`
         if _mostly_numbers(words):
             return not any(word.endswith(",") or word.count(",") > 1 for word in words)
         for below in range(2 * ("," not in text)):  # units may lie between

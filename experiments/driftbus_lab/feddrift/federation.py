@@ -37,7 +37,7 @@ class Federation:
     def __init__(
         self,
         backend: Backend,
-        task: Task,
+        task: Task | None,
         model: Model,
         clients: Sequence[str],
         delta: float,

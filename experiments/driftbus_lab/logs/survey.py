@@ -46,13 +46,15 @@ def survey(request: Request) -> tuple[DataSpec, list[str]]:
     kinds, left_out = find_kinds(request)
     for name in filter(None, (request.target, *request.features)):
         if kinds[name] == Kind():
-            raise _no_value(request, name)
+            _require_rows(request)
+            raise UserError(f"column {name!r} has no value in any row of {_files(request)}")
     features = request.features
     if not features:
         others = [name for name in kinds if name not in request.named]
         features = tuple(name for name in others if kinds[name].fit_by_default)
         left_out = [name for name in others if name not in features] + left_out
         if not features and not request.horizon:
+            _require_rows(request)
             besides = " besides the target" * bool(request.target)
             raise UserError(
                 f"{_files(request)}: no column of numbers{besides}. "
@@ -90,13 +92,12 @@ def _spelt(name: str, columns: Iterable[str]) -> str:
     return next((column for column in columns if fold(column) == fold(name)), name)
 
 
-def _no_value(request: Request, name: str) -> UserError:
-    """Rows that cannot be read at all are the likelier cause."""
+def _require_rows(request: Request) -> None:
+    """Where columns seem to have no values, rows that cannot be read are the likelier cause."""
     with request.open(request.files[0], request.probe()) as table:
         rows = list(itertools.islice(table, 100))
     if rows and all(row.problem for row in rows):
-        return UserError(f"{table.file} has no row that can be read. The first: {rows[0].problem}")
-    return UserError(f"column {name!r} has no value in any row of {_files(request)}")
+        raise UserError(f"{table.file} has no row that can be read. The first: {rows[0].problem}")
 
 
 def needs_target(flag: str) -> UserError:

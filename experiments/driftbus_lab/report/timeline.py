@@ -38,6 +38,7 @@ def stay_table(run: Run) -> Table:
         [device, start, stop - 1, None if cluster == NO_CLUSTER else cluster]
         for device, trace in run.record.traces.items()
         for start, stop, cluster in stays(trace)
+        if run.scores.task
     ]
     columns = [Column("device", "Device"), Column("first", "From", COUNT)]
     columns += [Column("last", "To", COUNT), Column("cluster", "Cluster", "d")]

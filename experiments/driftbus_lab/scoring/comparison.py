@@ -31,7 +31,7 @@ class Contender(Frozen):
     alarms: int | None = None
 
     @classmethod
-    def of(cls, name: str, traces: Mapping[str, Trace], task: Task, **fields: Any) -> Self:
+    def of(cls, name: str, traces: Mapping[str, Trace], task: Task | None, **fields: Any) -> Self:
         return cls(
             name=name,
             quality=quality(traces.values(), task),

@@ -23,7 +23,7 @@ class VersionScore(NamedTuple):
     version: int
     scores: dict[str, float]
 
-    def best(self, task: Task) -> str:
+    def best(self, task: Task | None) -> str:
         """The concept on which this version does best."""
         return (min if task == "regression" else max)(self.scores, key=self.scores.__getitem__)
 
@@ -56,6 +56,6 @@ def final_versions(versions: Sequence[Version], clusters: Sequence[int]) -> list
     return [newest[cluster] for cluster in clusters if cluster in newest]
 
 
-def _score(outputs: Array, y: Array, task: Task) -> Array:
+def _score(outputs: Array, y: Array, task: Task | None) -> Array:
     loss: Array = losses(task, outputs, y).mean(axis=1)
     return loss if task == "regression" else 1 - loss

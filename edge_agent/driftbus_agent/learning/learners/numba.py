@@ -16,7 +16,7 @@ _LINE = 8
 
 def _layout(spec: FleetSpec) -> Array:
     tanh = spec.model.activation == "tanh"
-    return np.array([TASKS[spec.data.task], tanh, *layer_sizes(spec)], dtype=np.int64)
+    return np.array([TASKS[str(spec.data.task)], tanh, *layer_sizes(spec)], dtype=np.int64)
 
 
 def _work(spec: FleetSpec) -> Array:

@@ -1,0 +1,71 @@
+"""`driftbus-lab replay` without `--target` only monitors."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from driftbus_coordinator.config import load_config
+from driftbus_lab.cli import main
+from tests.replay.test_command import replay, truck, write
+
+MEMORY = ("--transport", "memory")
+
+
+def findings(run):
+    events = map(json.loads, (run / "events.jsonl").read_text().splitlines())
+    return [(e["device"], e["kind"], e["column"]) for e in events if e["type"] == "finding"]
+
+
+def test_a_dead_sensor_is_found_and_reported_without_a_word_of_accuracy(tmp_path):
+    dead = [[speed, "" if n > 900 else rpm, fuel] for n, (speed, rpm, fuel) in enumerate(truck(1))]
+    files = write(tmp_path / "good.csv", truck(0)), write(tmp_path / "bad.csv", dead)
+    output, summary, rows = replay(run := tmp_path / "run", *files, "--confirm", "64")
+    assert ("bad", "missing", "rpm") in findings(run)
+    assert "monitoring only" in output and "bad: rpm" in output
+    assert (summary["task"], summary["rows"], summary["clusters"]) == (None, 3000, 0)
+    assert {row["prediction"] for row in rows} == {""}
+
+    report = (run / "report.html").read_text()
+    assert report.index('<section id="findings">') < report.index('<section id="devices">')
+    shown = report.partition("<main>")[2].partition('<section id="configuration">')[0].lower()
+    assert not [word for word in ("accuracy", "cluster", "predict") if word in shown + output[60:]]
+    config = load_config(run / "fleet.toml")
+    assert (config.data.columns, config.health.confirm) == (("speed", "rpm", "fuel"), 64)
+
+    assert CliRunner().invoke(main, ["report", str(run)]).exit_code == 0
+    assert (run / "report.html").read_text() == report
+
+
+@pytest.mark.parametrize(("above", "column"), [("", "1"), ("Logger 7\n\ntemp\n", "temp")])
+def test_one_column_is_enough(tmp_path, above, column):
+    (path := tmp_path / "room.csv").write_text(above + "".join(f"{n % 7}.5\n" for n in range(50)))
+    _, summary, _ = replay(tmp_path / "run", path, *MEMORY)
+    assert (summary["config"]["spec"]["data"]["features"], summary["rows"]) == ([column], 50)
+
+
+def test_a_duration_to_confirm_reaches_the_fleet(tmp_path):
+    rows = [(f"2026-01-01 10:{n:02}:00", n % 7) for n in range(50)]
+    replay(tmp_path / "run", write(tmp_path / "a.csv", rows, "t,v"), "--confirm", "10min", *MEMORY)
+    assert load_config(tmp_path / "run/fleet.toml").health.confirm == "10min"
+
+
+@pytest.mark.parametrize(
+    ("flags", "error"),
+    [
+        ("--compare", "--compare needs --target"),
+        ("--task regression", "--task needs --target"),
+        ("--horizon 3", "--horizon needs --target"),
+        ("--label-delay 5", "--label-delay needs --target"),
+        ("--history on", "--history on needs --target"),
+        ("--policy retrain", "--policy retrain needs --target"),
+        ("--target=", "--target is empty"),
+        ("--confirm 10min", "--confirm 10min needs the rows' times"),
+        ("--confirm 0", "confirm: expected more than 0"),
+    ],
+)
+def test_a_flag_that_cannot_apply_is_refused(tmp_path, flags, error):
+    path = write(tmp_path / "a.csv", truck(0, 320))
+    arguments = ["replay", str(path), *flags.split(), *MEMORY, "--out", str(tmp_path / "run")]
+    result = CliRunner().invoke(main, arguments)
+    assert result.exit_code == 2 and error in result.output
