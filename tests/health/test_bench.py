@@ -1,45 +1,105 @@
 """The benchmark draws its faults from the seed, and credits only a finding that fits."""
 
-import numpy as np
+import math
 
-from driftbus_lab.bench.findings import faults
-from driftbus_lab.bench.findings.parts import findings_of
+import numpy as np
+import pytest
+
+from driftbus_lab.bench.findings import faults, scores
+from driftbus_lab.bench.findings.parts import flat_fleet, reports_of
 from driftbus_lab.plan import Plan
-from driftbus_shared.finding_events import pair
-from tests.health.kit import pump, spec, stream
+from tests.health.kit import COLUMNS, pump, spec, stream
 
 
 def fleet(devices):
-    return faults.with_ranges(
-        Plan(spec(), {f"d{n}": stream(pump(n, 1500)) for n in range(devices)})
-    )
+    streams = {f"d{n}": stream(pump(n, 1500)) for n in range(devices)}
+    return faults.with_ranges(Plan(spec(), streams))
 
 
-def test_the_seed_draws_kind_column_size_and_time():
-    plan, kinds = fleet(40), faults.SUBTLE
-    one, same, other = (faults.draw(plan, kinds, np.random.default_rng(s)) for s in (0, 0, 1))
+def report(row, device="d0", kind="stuck", column="flow", until=math.inf):
+    return scores.Report([device], kind, column, row - 5, row, float(row), until, False)
+
+
+def write_truth(folder, name, *lines):
+    (folder / "truth").mkdir()
+    (folder / "truth" / f"{name}.csv").write_text("\n".join(lines))
+
+
+def test_the_seed_draws_offsets_for_a_third_of_the_devices_in_columns_that_vary():
+    plan = fleet(60)
+    for log in plan.streams.values():
+        log.x[:, 0] = 7
+    one, same, other = (faults.draw_offsets(plan, seed, 5, 32) for seed in (0, 0, 1))
     assert one == same != other
-    assert {f.kind for f in one} == set(kinds) and len({f.column for f in one}) == 4
-    assert len({f.start for f in one}) > 30 and min(abs(f.size) for f in one) >= 1
+    assert len({f.device for f in one}) == 20 and {f.column for f in one} == set(COLUMNS[1:])
+    assert {f.size for f in one} == {-5, 5} and len({f.start for f in one}) > 15
 
 
-def test_injected_faults_are_found_and_the_control_finds_none():
-    plan, random = fleet(5), np.random.default_rng(0)
-    drawn = faults.draw(plan, faults.PLAIN[:4], random)
-    found, control = findings_of(faults.inject(plan, drawn, random)), findings_of(plan)
-    assert all(fault.finding(found) and not fault.finding(control) for fault in drawn)
+def test_an_offset_lasts_and_all_logs_are_cut_together_after_the_last_scored_row():
+    plan, fault = fleet(2), faults.Fault("d0", "offset", "power", 500, 532, -1)
+    streams = faults.cut(faults.inject(plan, [fault]), [fault]).streams
+    rows, power = len(streams["d0"].y), plan.streams["d0"].y
+    assert 532 < rows == len(streams["d1"].y) < 600
+    change = (streams["d0"].y - power[:rows]) / power.std()
+    assert np.allclose(change[:500], 0) and np.allclose(change[500:], -1)
 
 
-def test_another_column_device_or_time_is_no_find():
-    fault = faults.Fault("d0", "stuck", "flow", 100, 300, 1.0, 1)
-    right = {"type": "finding", "finding": 1, "state": "open", "index": 150}
-    right |= {"device": "d0", "kind": "stuck", "column": "flow"}
-    assert fault.finding(pair([right])).first == right
-    wrong = [
-        {"column": "speed"},
-        {"device": "d1"},
-        {"index": 99},
-        {"index": 301},
-        {"kind": "missing"},
+def test_plain_faults_are_found_and_the_control_finds_none():
+    plan = fleet(5)
+    drawn = faults.draw_plain(plan, 0)
+    found, control = (
+        scores.findings(reports_of(faults.cut(one, drawn)))
+        for one in (faults.inject(plan, drawn), plan)
+    )
+    assert len(drawn) == 5
+    assert all(fault.is_named(found) and not fault.is_named(control) for fault in drawn)
+
+
+def test_another_column_device_time_or_kind_is_no_find():
+    fault = faults.Fault("d0", "stuck", "flow", 100, 300, 1.0)
+    assert fault.is_named([report(150)])
+    wrong = [report(150, column="speed"), report(150, "d1"), report(150, kind="missing")]
+    assert not fault.is_named([*wrong, report(99), report(301)])
+
+
+def test_only_the_first_finding_can_name_an_offset():
+    fault = faults.Fault("d0", "offset", "flow", 100, 300, 1.0)
+    assert fault.is_named([report(160, column="speed"), report(150)])
+    assert not fault.is_named([report(160), report(150, column="speed")])
+
+
+def test_a_finding_holds_until_it_closes_and_a_note_for_some_rows():
+    fields = {"device": "d0", "kind": "deviates", "column": "flow", "since_index": 1, "at": 0.0}
+    events = [
+        {"type": "finding", "finding": 1, "state": "open", "index": 10},
+        {"type": "finding", "finding": 2, "state": "open", "index": 20},
+        {"type": "note", "index": 30},
+        {"type": "finding", "finding": 1, "state": "closed", "index": 40},
     ]
-    assert not any(fault.finding(pair([right | change])) for change in wrong)
+    found = scores.reports([fields | event for event in events], note_rows=128)
+    assert [(one.row, one.until) for one in found] == [(10, 40), (20, math.inf), (30, 158)]
+    assert scores.findings(found) == found[:2]
+
+
+def test_only_a_missing_sensor_that_is_really_blank_is_excused():
+    plan = fleet(2)
+    plan.streams["d0"].x[100:200, 2] = np.nan
+    counted = [report(150), report(500, kind="missing"), report(150, "d1", "missing")]
+    assert scores.outside_blanks(plan, [report(150, kind="missing"), *counted]) == counted
+
+
+def test_an_engine_is_warned_ten_cycles_before_its_end(tmp_path):
+    write_truth(tmp_path, "failures", "device,fails_at_row", "a,200", "b,200", "c,200", "d,200")
+    found = [report(190, "a"), report(191, "b"), report(59, "c"), report(60, "d")]
+    assert scores.turbofan(tmp_path, found) == (4, 3, 1)
+
+
+def test_the_end_of_a_wells_log_is_no_find(tmp_path):
+    write_truth(tmp_path, "events", "device,last_normal_row", "a,100", "b,100")
+    found = [report(101, "a"), report(50, "b"), report(100, "b"), report(300, "b", "input_stopped")]
+    assert scores.wells(tmp_path, found) == (2, 1, 2)
+
+
+@pytest.mark.parametrize("zeros", [0.9, 1.0])
+def test_a_flat_target_has_its_share_of_zeros(zeros):
+    assert [np.mean(s.y == 0) for s in flat_fleet(0, zeros).streams.values()] == [zeros] * 3

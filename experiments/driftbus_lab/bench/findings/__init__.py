@@ -1,30 +1,30 @@
 """`driftbus-lab bench findings`: real logs with known events, and with faults drawn from a seed."""
 
 from pathlib import Path
-from typing import Any
 
 import click
 
-PARTS = ("plain", "subtle", "asd", "skab", "lockdown", "unchanged")
+PARTS = (
+    *("unchanged", "offset", "gross", "plain", "turbofan", "wells", "asd", "skab", "flat"),
+    *("held-out", "sensitivity"),
+)
 
 
 @click.command()
 @click.argument("path", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--part", "parts", multiple=True, type=click.Choice(PARTS), help="Repeatable.")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="The first seed.")
-@click.option("--seeds", type=click.IntRange(1), default=3, show_default=True)
-@click.option("--sensitivity", type=click.Choice(["low", "normal", "high"]), default="normal")
-def command(path: Path, parts: tuple[str, ...], seed: int, seeds: int, sensitivity: Any) -> None:
+@click.option("--seeds", type=click.IntRange(1), default=3, help="For drawn faults. Default: 3.")
+def command(path: Path, parts: tuple[str, ...], seed: int, seeds: int) -> None:
     """Which faults get a finding, and how many are false. Exits 1 if a target is missed.
 
     PATH holds the data sets that docs/results.md describes.
     """
     from driftbus_lab.bench._targets import Scorecard
     from driftbus_lab.bench.findings.parts import Bench
-    from driftbus_shared.spec import HealthSpec
 
-    card, health = Scorecard(), HealthSpec(sensitivity=sensitivity)
-    bench = Bench(path, range(seed, seed + seeds), health, card)
+    card = Scorecard()
+    bench = Bench(path, range(seed, seed + seeds), card)
     for part in dict.fromkeys(parts or PARTS):
-        getattr(bench, part)()
+        getattr(bench, part.replace("-", "_"))()
     card.close()

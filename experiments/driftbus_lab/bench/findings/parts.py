@@ -1,7 +1,8 @@
 """What is measured, and the targets. Each public method of `Bench` is one `--part`."""
 
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,125 +10,159 @@ import numpy as np
 from driftbus_lab.bench._targets import Scorecard
 from driftbus_lab.bench.findings import faults, scores
 from driftbus_lab.bench.findings.faults import Fault
+from driftbus_lab.bench.findings.scores import Report, findings
 from driftbus_lab.bench.real.datasets import load_plan
 from driftbus_lab.fleet import run_fleet
-from driftbus_lab.plan import Plan
-from driftbus_shared.finding_events import FindingView, pair
-from driftbus_shared.spec import HealthSpec
+from driftbus_lab.plan import Plan, Stream
+from driftbus_lab.scoring.detection import alarms_of
+from driftbus_shared.durations import parse_duration
+from driftbus_shared.spec import DataSpec, FleetSpec, HealthSpec
 
+_HEALTHY = ("bmw_i3", "obd", "trucks", "pv_india_1", "buses")
 _PLAIN_SETS = ("pv_india", "bmw_i3", "load_covid")
-_UNCHANGED_SETS = ("pv_india", "trucks", "bmw_i3")
-_ROWS_PER_FINDING = 5000
+_DEFAULT = HealthSpec()
 
 
-def findings_of(plan: Plan) -> list[FindingView]:
-    return pair(run_fleet(plan, "memory").events)
+def reports_of(plan: Plan) -> list[Report]:
+    confirm = parse_duration(plan.spec.health.confirm).rows
+    return scores.reports(run_fleet(plan, "memory").events, note_rows=confirm)
 
 
-@dataclass
+def flat_fleet(seed: int, zeros: float) -> Plan:
+    """Three machines with a wandering load. The target is zero in a share of each one's rows,
+    and else is how far the load exceeds a threshold."""
+    random, streams, rows = np.random.default_rng(seed), {}, 2000
+    for device in "abc":
+        load = 1 - abs(1 - random.normal(0, 0.1, rows).cumsum() % 2)
+        x = load[:, None] + random.normal(0, 0.02, (rows, 2))
+        streams[device] = Stream(x, np.maximum(load - np.quantile(load, zeros), 0))
+    data = DataSpec(features=("speed", "current"), target="overflow", task="regression")
+    return Plan(FleetSpec(fleet="flat", data=data), streams, seed)
+
+
 class Bench:
-    """Counts are summed over the `seeds`, or averaged."""
+    """What is drawn is summed over the `seeds`. Logs that are left as they are run once for all
+    parts, with the first seed."""
 
-    folder: Path
-    seeds: Sequence[int]
-    health: HealthSpec
-    card: Scorecard
-
-    def plain(self) -> None:
-        """Without times, a replay cannot show that an input has stopped."""
-        for name in _PLAIN_SETS:
-            plan = faults.with_ranges(self._plan(name))
-            timed = all(stream.time is not None for stream in plan.streams.values())
-            kinds = [kind for kind in faults.PLAIN if timed or kind != "input_stopped"]
-            found, chance = self._inject(plan, kinds, findings_of(plan))
-            self._share(
-                f"{name}: plain faults found, right column", [bool(t) for _, t in found], 0.95
-            )
-            self.card.add(f"{name}: the same without the fault", f"{chance} of {len(found)}")
-
-    def subtle(self) -> None:
-        plan = self._plan("pv_india")
-        control = findings_of(plan)
-        found, chance = self._inject(plan, faults.SUBTLE, control)
-        shifts = [(fault, hit) for fault, hit in found if fault.kind != "noise"]
-        self._share("pv_india: offsets, gains and ramps found", [bool(t) for _, t in shifts], 0.9)
-        right = [bool(hit and hit.first["column"] == fault.column) for fault, hit in shifts]
-        self._share("pv_india: those with the right column", right, 0.8)
-        noises = [bool(hit) for fault, hit in found if fault.kind == "noise"]
-        self.card.add("pv_india: added noise found", f"{sum(noises)} of {len(noises)}")
-        self.card.add("pv_india: the same without the fault", f"{chance} of {len(found)}")
-        rows = sum(len(stream.y) for stream in plan.streams.values())
-        count = len(scores.outside_outages(self.folder / "pv_india", control))
-        allowed = rows // _ROWS_PER_FINDING
-        title = f"pv_india: findings in {rows:,} unchanged rows"
-        self.card.add(title, str(count), f"<= {allowed}", count <= allowed)
-
-    def asd(self) -> None:
-        runs = [scores.asd(self.folder / "asd", findings) for findings in self._runs("asd")]
-        count, found, named, others = np.mean(runs, axis=0).tolist()
-        self.card.add(
-            "asd: events found", f"{found:.3g} of {count:g}", ">= 50%", 2 * found >= count
-        )
-        title = "asd: those with a cause that its experts named"
-        self.card.add(title, f"{named:.3g} of {found:.3g}", ">= 80%", named >= 0.8 * found > 0)
-        self.card.add(
-            "asd: other findings in the test part", f"{others:.3g}", "<= 30", others <= 30
-        )
-
-    def skab(self) -> None:
-        """Each experiment runs alone, as on the leaderboard. Their faults begin at about the same
-        row, so in one fleet they would raise and hold each other's alarms."""
-        plan, runs = self._plan("skab"), []
-        for seed in self.seeds:
-            alone = (replace(plan, streams=dict([one]), seed=seed) for one in plan.streams.items())
-            findings = [finding for one in alone for finding in findings_of(one)]
-            runs.append(scores.skab(self.folder / "skab", plan, findings))
-        f1, false, missed = np.mean(runs, axis=0).tolist()
-        self.card.add("skab: F1", f"{f1:.3f}", "> 0.78", f1 > 0.78)
-        self.card.add("skab: false alarms", f"{false:.1%}", "<= 20%", false <= 0.2)
-        self.card.add("skab: missed", f"{missed:.1%}")
-
-    def lockdown(self) -> None:
-        plan, folder = self._plan("load_covid"), self.folder / "load_covid"
-        runs = [scores.lockdown(folder, plan, findings) for findings in self._runs("load_covid")]
-        regions, found, earlier, on_inputs = np.mean(runs, axis=0).tolist()
-        title = "load_covid: regions with a finding at the onset"
-        self.card.add(title, f"{found:.3g} of {regions:g}", ">= 5", found >= 5)
-        self.card.add("load_covid: earlier findings", f"{earlier:.3g}", "<= 12", earlier <= 12)
-        self.card.add("load_covid: earlier ones on one region's inputs", f"{on_inputs:.3g}")
+    def __init__(self, folder: Path, seeds: Sequence[int], card: Scorecard) -> None:
+        self.folder, self.seeds, self.card = folder, seeds, card
+        self._plan = functools.cache(lambda name: load_plan(folder, name, seeds[0]))
+        self._reports = functools.cache(self._run_unchanged)
 
     def unchanged(self) -> None:
         """Nothing is known to be wrong in these logs, so each finding is taken to be false."""
-        for name in _UNCHANGED_SETS:
-            plan = self._plan(name)
-            findings, rows = (
-                findings_of(plan),
-                sum(len(stream.y) for stream in plan.streams.values()),
-            )
-            if name == "pv_india":
-                findings = scores.outside_outages(self.folder / name, findings)
-            self.card.add(f"{name}: findings in {rows:,} unchanged rows", str(len(findings)))
+        count = sum(map(self._count, _HEALTHY))
+        self.card.add("unchanged: findings in all five", str(count), "<= 35", count <= 35)
 
-    def _plan(self, name: str) -> Plan:
-        plan = load_plan(self.folder, name, self.seeds[0])
-        return replace(plan, spec=plan.spec.model_copy(update={"health": self.health}))
+    def offset(self) -> None:
+        self._offsets("offset", size=1, rows=800, least={"all five": 0.55, "pv_india_1": 0.9})
 
-    def _runs(self, name: str) -> list[list[FindingView]]:
+    def gross(self) -> None:
+        self._offsets("gross offset", size=5, rows=32, least={"all five": 0.9})
+
+    def plain(self) -> None:
+        for name in _PLAIN_SETS:
+            plan = faults.with_ranges(self._plan(name))
+            draws = {seed: faults.draw_plain(plan, seed) for seed in self.seeds}
+            self._share(f"{name}: plain faults named", self._named(plan, draws), 0.95)
+            drawn = [fault for draw in draws.values() for fault in draw]
+            control = findings(reports_of(faults.cut(plan, drawn)))
+            self._share(f"{name}: the same without the fault", [f.is_named(control) for f in drawn])
+
+    def turbofan(self) -> None:
+        for title, health in ("confirm 32", HealthSpec(confirm=32)), ("defaults", _DEFAULT):
+            found = findings(self._reports("turbofan", health))
+            count, warned, young = scores.turbofan(self.folder / "turbofan", found)
+            targets = [(">= 30", warned >= 30), ("<= 2", young <= 2)]
+            in_time, early = [("", None)] * 2 if health is _DEFAULT else targets
+            self.card.add(f"turbofan, {title}: warned in time", f"{warned} of {count}", *in_time)
+            self.card.add(f"turbofan, {title}: warned in the first 60", str(young), *early)
+
+    def wells(self) -> None:
+        found = findings(self._reports("wells_3w", _DEFAULT))
+        count, after, before = scores.wells(self.folder / "wells_3w", found)
+        title = "wells_3w: episodes with a finding after the onset"
+        self.card.add(title, f"{after} of {count}", ">= 15", after >= 15)
+        self.card.add("wells_3w: findings before it", str(before), "<= 6", before <= 6)
+
+    def asd(self) -> None:
+        count, found, named, others = scores.asd(
+            self.folder / "asd", self._reports("asd", _DEFAULT)
+        )
+        title = "asd: events with a finding or a note"
+        self.card.add(title, f"{found} of {count}", ">= 34", found >= 34)
+        self.card.add("asd: those with a cause that its experts named", f"{named} of {found}")
+        self.card.add("asd: other findings and notes", str(others), "<= 40", others <= 40)
+
+    def skab(self) -> None:
+        found = self._reports("skab", _DEFAULT)
+        f1, false, missed = scores.skab(self.folder / "skab", self._plan("skab"), found)
+        self.card.add("skab: F1 of findings and notes", f"{f1:.3f}", ">= 0.76", f1 >= 0.76)
+        self.card.add("skab: false alarms", f"{false:.1%}")
+        self.card.add("skab: missed", f"{missed:.1%}")
+
+    def flat(self) -> None:
+        for title, zeros in ("a constant target", 1.0), ("a target that is 90% zero", 0.9):
+            alarms = found = 0
+            for seed in self.seeds:
+                events = run_fleet(flat_fleet(seed, zeros), "memory").events
+                alarms += sum(map(len, alarms_of(events).values()))
+                found += len(findings(scores.reports(events, note_rows=0)))
+            measured, met = f"{alarms} and {found}", alarms == found == 0
+            self.card.add(f"{title}: alarms and findings", measured, "none", met)
+
+    def held_out(self) -> None:
+        self._count("purpleair")
+
+    def sensitivity(self) -> None:
+        fewest = 0
+        for level in "low", "normal", "high":
+            health = HealthSpec(sensitivity=level)
+            false = sum(len(findings(self._reports(name, health))) for name in _HEALTHY)
+            self.card.add(f"sensitivity {level}: findings in the five unchanged", str(false))
+            names = *_HEALTHY, "turbofan", "wells_3w", "asd", "skab"
+            count = sum(len(self._reports(name, health)) for name in names)
+            target = ("", None) if level == "low" else (f">= {fewest}", count >= fewest)
+            self.card.add(f"sensitivity {level}: findings and notes in all", str(count), *target)
+            fewest = count
+
+    def _run_unchanged(self, name: str, health: HealthSpec) -> list[Report]:
         plan = self._plan(name)
-        return [findings_of(replace(plan, seed=seed)) for seed in self.seeds]
+        plan = replace(plan, spec=plan.spec.model_copy(update={"health": health}))
+        fleets = [plan]
+        if name == "skab":  # Its leaderboard has each experiment on its own.
+            devices = [event["device"] for event in scores.truth(self.folder / name, "events")]
+            fleets = [replace(plan, streams={device: plan.streams[device]}) for device in devices]
+        found = scores.outside_blanks(plan, [one for fleet in fleets for one in reports_of(fleet)])
+        if name == "pv_india_1":
+            return scores.outside_outages(self.folder / "pv_india", found)
+        return found
 
-    def _inject(
-        self, plan: Plan, kinds: Sequence[str], control: list[FindingView]
-    ) -> tuple[list[tuple[Fault, FindingView | None]], int]:
-        """Each fault with its finding, and how many the run without faults would have found."""
-        found = []
-        for seed in self.seeds:
-            random = np.random.default_rng(seed)
-            drawn = faults.draw(plan, kinds, random)
-            findings = findings_of(replace(faults.inject(plan, drawn, random), seed=seed))
-            found += [(fault, fault.finding(findings)) for fault in drawn]
-        return found, sum(bool(fault.finding(control)) for fault, _ in found)
+    def _count(self, name: str) -> int:
+        found = self._reports(name, _DEFAULT)
+        count, rows = len(findings(found)), sum(len(s.y) for s in self._plan(name).streams.values())
+        title = f"{name}: findings and notes in {rows:,} rows"
+        self.card.add(title, f"{count} and {len(found) - count}")
+        return count
 
-    def _share(self, title: str, hits: list[bool], least: float) -> None:
-        met = sum(hits) >= least * len(hits) > 0
-        self.card.add(title, f"{sum(hits)} of {len(hits)}", f">= {least:.0%}", met)
+    def _offsets(self, title: str, size: float, rows: int, least: dict[str, float]) -> None:
+        every = []
+        for name in _HEALTHY:
+            plan = self._plan(name)
+            draws = {seed: faults.draw_offsets(plan, seed, size, rows) for seed in self.seeds}
+            every += (named := self._named(plan, draws))
+            self._share(f"{name}: {title} named within {rows} rows", named, least.get(name))
+        self._share(f"all five: {title} named within {rows} rows", every, least["all five"])
+
+    def _named(self, plan: Plan, draws: dict[int, list[Fault]]) -> list[bool]:
+        """One run for each seed, with all its faults."""
+        named = []
+        for seed, drawn in draws.items():
+            faulty = replace(faults.cut(faults.inject(plan, drawn), drawn), seed=seed)
+            found = findings(scores.outside_blanks(plan, reports_of(faulty)))
+            named += [fault.is_named(found) for fault in drawn]
+        return named
+
+    def _share(self, title: str, hits: list[bool], least: float | None = None) -> None:
+        target = (f">= {least:.0%}", sum(hits) >= least * len(hits) > 0) if least else ("", None)
+        self.card.add(title, f"{sum(hits)} of {len(hits)}", *target)

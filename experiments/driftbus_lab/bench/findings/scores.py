@@ -1,6 +1,7 @@
-"""Scoring findings against what is known to have happened in each data set."""
+"""Scoring findings and notes against what is known to have happened in each data set."""
 
 import csv
+import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,120 +9,135 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftbus_lab.plan import Plan
-from driftbus_shared.finding_events import FindingView
+from driftbus_lab.plan import Event, Plan, Stream
+from driftbus_shared.finding_events import pair
+from driftbus_shared.model import Array
 
 _DAY = 86_400
 _LATE = 12
-"""Rows after an event's end in which a finding still counts for it."""
+"""Rows after the end of an event of asd in which a report still counts for it."""
 _TRAINING_ROWS = 400
-_UNAFFECTED = "Houston"
-"""Its load did not drop."""
+_WARNING_CYCLES = 10
+_YOUNG_CYCLES = 60
 
 
-class Events(NamedTuple):
-    """Of `total` events, some were `found`, and some of those with a cause that is `named`."""
+class Report(NamedTuple):
+    """A finding or a note. It was noticed at `row` and time `at`, and holds `until` a row."""
 
-    total: int
-    found: int
-    named: int
-    others: int
+    devices: Sequence[str]
+    kind: str
+    column: str | None
+    since: int
+    row: int
+    at: float
+    until: float
+    is_note: bool
 
-
-class Rows(NamedTuple):
-    f1: float
-    false_alarms: float
-    missed: float
-
-
-class Lockdown(NamedTuple):
-    regions: int
-    found: int
-    earlier: int
-    on_inputs: int
+    def within(self, device: str, first: float, last: float) -> bool:
+        return device in self.devices and first <= self.row <= last
 
 
-def outside_outages(folder: Path, findings: Sequence[FindingView]) -> list[FindingView]:
-    """pv_india's findings that do not begin within a day of an outage of their device."""
+def reports(events: Sequence[Event], note_rows: int) -> list[Report]:
+    """A finding holds until it closes, and a note for `note_rows`."""
+    spans = [
+        (dict(one.first), one.devices, math.inf if one.is_open else one.last["index"])
+        for one in pair(events)
+    ]
+    spans += [(e, [e["device"]], e["index"] + note_rows) for e in events if e["type"] == "note"]
+    keys = "kind", "column", "since_index", "index", "at"
+    return [
+        Report._make((devices, *(event[key] for key in keys), until, event["type"] == "note"))
+        for event, devices, until in spans
+    ]
+
+
+def findings(found: Sequence[Report]) -> list[Report]:
+    return [one for one in found if not one.is_note]
+
+
+def table(stream: Stream) -> Array:
+    return np.column_stack([stream.x, stream.y])
+
+
+def outside_blanks(plan: Plan, found: Sequence[Report]) -> list[Report]:
+    """Without those that rightly say that a column of the log is blank."""
+
+    def is_blank(one: Report) -> bool:
+        if one.kind not in ("missing", "labels_stopped") or one.column is None:
+            return False
+        cells = slice(one.since, one.row + 1), plan.spec.data.columns.index(one.column)
+        return any(np.isnan(table(plan.streams[device])[cells]).any() for device in one.devices)
+
+    return [one for one in found if not is_blank(one)]
+
+
+def outside_outages(folder: Path, found: Sequence[Report]) -> list[Report]:
+    """Without those noticed in an outage of their inverter, or in the day after it."""
     outages = [
-        (row["device"], _seconds(row["start"]), _seconds(row["end"]))
-        for row in _truth(folder, "derived_outages")
+        (row["device"], _seconds(row["start"]), _seconds(row["end"]) + _DAY)
+        for row in truth(folder, "derived_outages")
     ]
     return [
         one
-        for one in findings
+        for one in found
         if not any(
-            device in one.devices and start <= one.first["at"] <= end + _DAY
-            for device, start, end in outages
+            device in one.devices and start <= one.at <= end for device, start, end in outages
         )
     ]
 
 
-def asd(folder: Path, findings: Sequence[FindingView]) -> Events:
-    """An event is found by a finding that opens during it."""
-    events = _truth(folder, "events")
+def turbofan(folder: Path, found: Sequence[Report]) -> tuple[int, int, int]:
+    """The number of engines, of those warned in time, and of those warned while young."""
+    ends = {row["device"]: int(row["fails_at_row"]) for row in truth(folder, "failures")}
+    warned = sum(any(one.within(d, 0, ends[d] - _WARNING_CYCLES) for one in found) for d in ends)
+    young = sum(any(one.within(d, 0, _YOUNG_CYCLES - 1) for one in found) for d in ends)
+    return len(ends), warned, young
+
+
+def wells(folder: Path, found: Sequence[Report]) -> tuple[int, int, int]:
+    """The number of episodes, of those with a finding after the onset, and of findings before it.
+
+    Every log ends in its fault, so a stopped input is no find.
+    """
+    normal = {row["device"]: int(row["last_normal_row"]) for row in truth(folder, "events")}
+    finds = [one for one in found if one.kind != "input_stopped"]
+    after = sum(any(one.within(d, normal[d] + 1, math.inf) for one in finds) for d in normal)
+    before = sum(any(one.within(d, 0, normal[d]) for d in normal) for one in found)
+    return len(normal), after, before
+
+
+def asd(folder: Path, found: Sequence[Report]) -> tuple[int, int, int, int]:
+    """The number of events, of those with a report, of those whose first report has a column
+    that the experts blamed, and of other reports in the test part."""
+    events = truth(folder, "events")
     tested = {event["device"]: int(event["test_starts_at"]) for event in events}
-    others = [one for one in findings if one.first["index"] >= tested[one.devices[0]]]
-    found = named = 0
+    others = [one for one in found if one.row >= tested[one.devices[0]]]
+    reported = named = 0
     for event in events:
-        start, end = int(event["start"]), int(event["end"]) + _LATE
-        hits = [
-            one
-            for one in findings
-            if event["device"] in one.devices and start <= one.first["index"] <= end
-        ]
-        others = [one for one in others if one not in hits]
-        if hits:
-            found += 1
-            earliest = min(hits, key=lambda one: one.first["index"])
-            named += earliest.first["column"] in event["sensor"].split()
-    return Events(len(events), found, named, len(others))
+        span = event["device"], int(event["start"]), int(event["end"]) + _LATE
+        others = [one for one in others if not one.within(*span)]
+        if hits := [one for one in found if one.within(*span)]:
+            reported += 1
+            named += min(hits, key=lambda one: one.row).column in event["sensor"].split()
+    return len(events), reported, named, len(others)
 
 
-def skab(folder: Path, plan: Plan, findings: Sequence[FindingView]) -> Rows:
-    """Each row after a run's first 400 is an alarm if a finding has been noticed and is open."""
-    truths, alarms = [], []
-    for event in _truth(folder, "events"):
-        index = np.arange(_TRAINING_ROWS, len(plan.streams[event["device"]].y))
-        truths.append((index >= int(event["start_row"])) & (index <= int(event["end_row"])))
-        alarms.append(np.zeros(len(index), bool))
-        for one in findings:
+def skab(folder: Path, plan: Plan, found: Sequence[Report]) -> tuple[float, float, float]:
+    """F1, and the shares of false and of missed alarms, after each run's first 400 rows."""
+    faults, alarms = [], []
+    for event in truth(folder, "events"):
+        rows = np.arange(_TRAINING_ROWS, len(plan.streams[event["device"]].y))
+        faults.append((rows >= int(event["start_row"])) & (rows <= int(event["end_row"])))
+        alarms.append(np.zeros(len(rows), bool))
+        for one in found:
             if event["device"] in one.devices:
-                alarms[-1] |= (index >= one.first["index"]) & (
-                    one.is_open | (index < one.last["index"])
-                )
-    truth, alarm = np.concatenate(truths), np.concatenate(alarms)
-    f1 = 2 * (truth & alarm).sum() / (truth.sum() + alarm.sum())
-    return Rows(f1, alarm[~truth].mean(), 1 - alarm[truth].mean())
+                alarms[-1] |= (rows >= one.row) & (rows < one.until)
+    fault, alarm = np.concatenate(faults), np.concatenate(alarms)
+    f1 = 2 * (fault & alarm).sum() / (fault.sum() + alarm.sum())
+    return f1, alarm[~fault].mean(), 1 - alarm[fault].mean()
 
 
-def lockdown(folder: Path, plan: Plan, findings: Sequence[FindingView]) -> Lockdown:
-    """From 7 days before a region's onset to 21 after. One before that is `earlier` if it
-    is on the load or the fleet's."""
-    onsets = {event["device"]: _seconds(event["start"]) for event in _truth(folder, "events")}
-    before = [
-        one for one in findings if one.first["at"] < min(onsets[d] for d in one.devices) - 7 * _DAY
-    ]
-    earlier = [
-        one
-        for one in before
-        if not one.first["device"] or one.first["column"] == plan.spec.data.target
-    ]
-    del onsets[_UNAFFECTED]
-    found = [
-        any(
-            region in one.devices
-            and one.first["kind"] == "deviates"
-            and one.first["column"] == plan.spec.data.target
-            and -7 * _DAY <= one.first["at"] - onset <= 21 * _DAY
-            for one in findings
-        )
-        for region, onset in onsets.items()
-    ]
-    return Lockdown(len(found), sum(found), len(earlier), len(before) - len(earlier))
-
-
-def _truth(folder: Path, name: str) -> list[dict[str, str]]:
+def truth(folder: Path, name: str) -> list[dict[str, str]]:
     with (folder / "truth" / f"{name}.csv").open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from driftbus_agent.formats import ReadOptions
 from driftbus_lab.fleet import run_fleet
 from driftbus_lab.logs import Request, load_logs
 from driftbus_lab.plan import Plan, Record, Stream
@@ -16,16 +17,20 @@ class DataSet(NamedTuple):
     """`files` is a pattern below the data's folder. `deal` devices take the rows in turn."""
 
     files: str
-    target: str
+    target: str = ""
     features: tuple[str, ...] = ()
     device_column: str | None = None
     deal: int = 0
     time: str | None = None
+    missing: tuple[str, ...] = ()
 
     def request(self, folder: Path) -> Request:
         if not (files := tuple(sorted(folder.glob(self.files)))):
             raise UserError(f"{folder} has no {self.files}. docs/results.md says where to get it")
-        return Request(files, self.target, self.features, self.device_column, time=self.time)
+        options = ReadOptions(missing=self.missing)
+        return Request(
+            files, self.target, self.features, self.device_column, options=options, time=self.time
+        )
 
 
 DATA_SETS = {
@@ -61,7 +66,18 @@ DATA_SETS = {
     "skab": DataSet("skab/*.csv.gz", "Volume Flow RateRMS", time=""),
     "asd": DataSet("asd/*.csv.gz", "m13", tuple(f"m{n}" for n in range(1, 20) if n != 13)),
     "insects": DataSet("insects/gradual_balanced.csv.gz", "34", deal=4),
+    "buses": DataSet(
+        "buses/*.csv.gz",
+        "hv_voltage",
+        ("vhc_speed", "hv_current", "bcell_soc", "bcell_maxTemp", "bcell_minTemp", "mode"),
+        missing=("65535",),
+    ),
+    "turbofan": DataSet("turbofan/*.csv.gz"),
+    "wells_3w": DataSet(
+        "wells_3w/*.csv.gz", features=("P-PDG", "P-TPT", "T-TPT", "P-MON-CKP", "T-JUS-CKP")
+    ),
 }
+DATA_SETS["pv_india_1"] = DATA_SETS["pv_india"]._replace(files="pv_india/p1-*.csv.gz")
 REGRESSION = ("trucks", "obd", "bmw_i3", "purpleair", "pv_india", "load_covid")
 PREDICTED = (*REGRESSION, "har_rfid", "insects")
 """The others are for the benchmark of findings."""
