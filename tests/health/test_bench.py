@@ -8,7 +8,7 @@ import pytest
 from driftbus_lab.bench.findings import faults, scores
 from driftbus_lab.bench.findings.parts import flat_fleet, reports_of
 from driftbus_lab.plan import Plan
-from tests.health.kit import COLUMNS, pump, spec, stream
+from tests.health.kit import COLUMNS, START, pump, spec, stream
 
 
 def fleet(devices):
@@ -16,8 +16,8 @@ def fleet(devices):
     return faults.with_ranges(Plan(spec(), streams))
 
 
-def report(row, device="d0", kind="stuck", column="flow", until=math.inf):
-    return scores.Report([device], kind, column, row - 5, row, float(row), until, False)
+def report(row, device="d0", kind="stuck", column="flow"):
+    return scores.Report({device: row}, kind, column, row - 5, float(row), math.inf, False)
 
 
 def write_truth(folder, name, *lines):
@@ -76,9 +76,18 @@ def test_a_finding_holds_until_it_closes_and_a_note_for_some_rows():
         {"type": "note", "index": 30},
         {"type": "finding", "finding": 1, "state": "closed", "index": 40},
     ]
-    found = scores.reports([fields | event for event in events], note_rows=128)
-    assert [(one.row, one.until) for one in found] == [(10, 40), (20, math.inf), (30, 158)]
+    found = scores.reports(fleet(1), [fields | event for event in events])
+    assert [(one.rows["d0"], one.until) for one in found] == [(10, 40), (20, math.inf), (30, 158)]
     assert scores.findings(found) == found[:2]
+
+
+def test_a_finding_of_the_fleet_is_at_each_devices_own_row():
+    plan = fleet(2)
+    plan.streams["d1"].time[:] -= 300
+    event = {"type": "finding", "finding": 1, "state": "open", "kind": "stuck", "column": "flow"}
+    event |= {"device": None, "devices": ["d0", "d1"], "index": 50, "since_index": 1}
+    (found,) = scores.reports(plan, [event | {"at": START + 50}])
+    assert found.rows == {"d0": 50, "d1": 350}
 
 
 def test_only_a_missing_sensor_that_is_really_blank_is_excused():

@@ -35,7 +35,8 @@ class Fault(NamedTuple):
         """An offset by the column of the first finding, the others by any of their own kind."""
         during = [one for one in findings if one.within(self.device, self.start, self.end)]
         if self.kind == "offset":
-            return bool(during) and min(during, key=lambda one: one.row).column == self.column
+            first = min(during, key=lambda one: one.rows[self.device], default=None)
+            return first is not None and first.column == self.column
         return any((one.kind, one.column) == (self.kind, self.column) for one in during)
 
 
@@ -105,7 +106,7 @@ def _draw_plain(plan: Plan, device: str, kind: str, random: np.random.Generator)
     }
     if not fitting[kind]:
         return _draw_plain(plan, device, kind, random)
-    column = fitting[kind][random.integers(len(fitting[kind]))]
+    column = fitting[kind][int(random.integers(len(fitting[kind])))]
     return Fault(device, kind, column, start, end, random.uniform(1, 3) * random.choice([-1, 1]))
 
 

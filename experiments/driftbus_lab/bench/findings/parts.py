@@ -15,7 +15,6 @@ from driftbus_lab.bench.real.datasets import load_plan
 from driftbus_lab.fleet import run_fleet
 from driftbus_lab.plan import Plan, Stream
 from driftbus_lab.scoring.detection import alarms_of
-from driftbus_shared.durations import parse_duration
 from driftbus_shared.spec import DataSpec, FleetSpec, HealthSpec
 
 _HEALTHY = ("bmw_i3", "obd", "trucks", "pv_india_1", "buses")
@@ -24,8 +23,7 @@ _DEFAULT = HealthSpec()
 
 
 def reports_of(plan: Plan) -> list[Report]:
-    confirm = parse_duration(plan.spec.health.confirm).rows
-    return scores.reports(run_fleet(plan, "memory").events, note_rows=confirm)
+    return scores.reports(plan, run_fleet(plan, "memory").events)
 
 
 def flat_fleet(seed: int, zeros: float) -> Plan:
@@ -105,9 +103,10 @@ class Bench:
         for title, zeros in ("a constant target", 1.0), ("a target that is 90% zero", 0.9):
             alarms = found = 0
             for seed in self.seeds:
-                events = run_fleet(flat_fleet(seed, zeros), "memory").events
+                plan = flat_fleet(seed, zeros)
+                events = run_fleet(plan, "memory").events
                 alarms += sum(map(len, alarms_of(events).values()))
-                found += len(findings(scores.reports(events, note_rows=0)))
+                found += len(findings(scores.reports(plan, events)))
             measured, met = f"{alarms} and {found}", alarms == found == 0
             self.card.add(f"{title}: alarms and findings", measured, "none", met)
 

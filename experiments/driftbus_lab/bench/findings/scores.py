@@ -2,14 +2,15 @@
 
 import csv
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from driftbus_lab.plan import Event, Plan, Stream
+from driftbus_shared.durations import parse_duration
 from driftbus_shared.finding_events import pair
 from driftbus_shared.model import Array
 
@@ -22,33 +23,38 @@ _YOUNG_CYCLES = 60
 
 
 class Report(NamedTuple):
-    """A finding or a note. It was noticed at `row` and time `at`, and holds `until` a row."""
+    """A finding or a note, noticed at time `at` and at one of `rows` on each of its devices."""
 
-    devices: Sequence[str]
+    rows: Mapping[str, int]
     kind: str
     column: str | None
     since: int
-    row: int
     at: float
     until: float
     is_note: bool
 
     def within(self, device: str, first: float, last: float) -> bool:
-        return device in self.devices and first <= self.row <= last
+        return device in self.rows and first <= self.rows[device] <= last
 
 
-def reports(events: Sequence[Event], note_rows: int) -> list[Report]:
-    """A finding holds until it closes, and a note for `note_rows`."""
-    spans = [
-        (dict(one.first), one.devices, math.inf if one.is_open else one.last["index"])
-        for one in pair(events)
-    ]
-    spans += [(e, [e["device"]], e["index"] + note_rows) for e in events if e["type"] == "note"]
-    keys = "kind", "column", "since_index", "index", "at"
+def reports(plan: Plan, events: Sequence[Event]) -> list[Report]:
+    """A finding holds `until` the row at which it closes, and a note for `health.confirm` rows."""
+
+    def row(event: Mapping[str, Any], device: str) -> int:
+        """The index in a finding of the fleet is that of only one of its devices."""
+        times = None if event["device"] else plan.streams[device].time
+        return int(event["index"] if times is None else np.searchsorted(times, event["at"]))
+
+    def report(event: Mapping[str, Any], devices: Sequence[str], until: float) -> Report:
+        rows, note = {device: row(event, device) for device in devices}, event["type"] == "note"
+        kind, column, since = event["kind"], event["column"], event["since_index"]
+        return Report(rows, kind, column, since, event["at"], until, note)
+
+    confirm = parse_duration(plan.spec.health.confirm).rows
     return [
-        Report._make((devices, *(event[key] for key in keys), until, event["type"] == "note"))
-        for event, devices, until in spans
-    ]
+        report(one.first, one.devices, math.inf if one.is_open else one.last["index"])
+        for one in pair(events)
+    ] + [report(e, [e["device"]], e["index"] + confirm) for e in events if e["type"] == "note"]
 
 
 def findings(found: Sequence[Report]) -> list[Report]:
@@ -65,8 +71,9 @@ def outside_blanks(plan: Plan, found: Sequence[Report]) -> list[Report]:
     def is_blank(one: Report) -> bool:
         if one.kind not in ("missing", "labels_stopped") or one.column is None:
             return False
-        cells = slice(one.since, one.row + 1), plan.spec.data.columns.index(one.column)
-        return any(np.isnan(table(plan.streams[device])[cells]).any() for device in one.devices)
+        column = plan.spec.data.columns.index(one.column)
+        cells = (table(plan.streams[d])[one.since : row + 1, column] for d, row in one.rows.items())
+        return any(np.isnan(some).any() for some in cells)
 
     return [one for one in found if not is_blank(one)]
 
@@ -80,9 +87,7 @@ def outside_outages(folder: Path, found: Sequence[Report]) -> list[Report]:
     return [
         one
         for one in found
-        if not any(
-            device in one.devices and start <= one.at <= end for device, start, end in outages
-        )
+        if not any(device in one.rows and start <= one.at <= end for device, start, end in outages)
     ]
 
 
@@ -111,14 +116,15 @@ def asd(folder: Path, found: Sequence[Report]) -> tuple[int, int, int, int]:
     that the experts blamed, and of other reports in the test part."""
     events = truth(folder, "events")
     tested = {event["device"]: int(event["test_starts_at"]) for event in events}
-    others = [one for one in found if one.row >= tested[one.devices[0]]]
+    others = [one for one in found if any(row >= tested[d] for d, row in one.rows.items())]
     reported = named = 0
     for event in events:
         span = event["device"], int(event["start"]), int(event["end"]) + _LATE
         others = [one for one in others if not one.within(*span)]
         if hits := [one for one in found if one.within(*span)]:
             reported += 1
-            named += min(hits, key=lambda one: one.row).column in event["sensor"].split()
+            first = min(hits, key=lambda one: one.rows[event["device"]])
+            named += first.column in event["sensor"].split()
     return len(events), reported, named, len(others)
 
 
@@ -130,8 +136,8 @@ def skab(folder: Path, plan: Plan, found: Sequence[Report]) -> tuple[float, floa
         faults.append((rows >= int(event["start_row"])) & (rows <= int(event["end_row"])))
         alarms.append(np.zeros(len(rows), bool))
         for one in found:
-            if event["device"] in one.devices:
-                alarms[-1] |= (rows >= one.row) & (rows < one.until)
+            if event["device"] in one.rows:
+                alarms[-1] |= (rows >= one.rows[event["device"]]) & (rows < one.until)
     fault, alarm = np.concatenate(faults), np.concatenate(alarms)
     f1 = 2 * (fault & alarm).sum() / (fault.sum() + alarm.sum())
     return f1, alarm[~fault].mean(), 1 - alarm[fault].mean()
