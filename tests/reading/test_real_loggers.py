@@ -123,7 +123,7 @@ def test_a_heaters_second_level_is_believed_and_scored(tmp_path):
     said, rows = replay(tmp_path, "heater_two_levels.csv", "--target", "watts")
     assert len(rows) == 300 and sum(float(row["label"]) == 2000 for row in rows) == 100
     error = np.mean([abs(float(row["label"]) - float(row["prediction"])) for row in rows])
-    assert float(re.search(r"MAE ([\d.]+)", said)[1]) == pytest.approx(error, rel=1e-2)
+    assert float(re.search(r"MAE +([\d.]+)", said)[1]) == pytest.approx(error, rel=1e-2)
 
 
 def test_the_first_label_sets_the_level(tmp_path):
