@@ -117,7 +117,7 @@ def test_no_message_belongs_on_other_topics(topic):
         ({"fleet": "a/b"}, "fleet: String should match"),
         ({"rounds": {"samples": 5}}, "rounds.samples: Input should be greater than or equal to 30"),
         ({"rounds": {"sample": 50}}, "rounds.sample: unknown key"),
-        ({"data": {"features": ["a"], "task": "regression"}}, "data.target: this key is required"),
+        ({"data": {"features": ["a"], "task": "regression"}}, "data: task needs a target"),
         ({"policy": {"name": "gaurded"}}, "policy.name: unknown name 'gaurded'. Did you mean"),
         ({"coordinator": {"aggregator": "mean"}}, "Known: fedavg, median"),
         ({"coordinator": {"clip": -1}}, "coordinator.clip: Input should be greater than or"),
