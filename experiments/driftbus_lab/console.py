@@ -19,6 +19,7 @@ from driftbus_shared.sentences import Wording, printable
 
 _STYLES = {
     "finding": "red",
+    "explained": "cyan",
     "drift": "yellow",
     "joined": "cyan",
     "founded": "green",

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from driftbus_agent.policies import Membership, Policy
 from driftbus_coordinator.core.settings import CoordinatorSettings
+from driftbus_shared.findings import Unjudged
 from driftbus_shared.messages import Version
 from driftbus_shared.model import Array, Model
 from driftbus_shared.spec import FleetSpec
@@ -71,7 +72,8 @@ class Trace(NamedTuple):
 class Record:
     """`versions` holds every model that was made, and `clusters` the ids live at the end.
 
-    Bytes are topics plus payloads, as all devices together sent and received them.
+    Bytes are topics plus payloads, as all devices together sent and received them. `unjudged` has
+    the columns that each device could not judge at the end, if that is known.
     """
 
     traces: dict[str, Trace]
@@ -80,6 +82,7 @@ class Record:
     clusters: list[int]
     bytes_up: int = 0
     bytes_down: int = 0
+    unjudged: dict[str, dict[str, Unjudged]] | None = None
 
 
 class Observer:

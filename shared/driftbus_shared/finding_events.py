@@ -1,4 +1,4 @@
-"""A finding as people and their programs get it: its JSON event, and the view of its two events.
+"""A finding as people and their programs get it: its JSON events, and the view of them.
 
 The coordinator publishes, stores and alerts with the event as it is. So a field that is added to
 `FindingFields` and to `event_fields` reaches all of these, and `driftbus findings --json`.
@@ -11,7 +11,8 @@ from typing_extensions import TypedDict  # Before Python 3.12, pydantic can chec
 
 from driftbus_shared.findings import Finding, Kind, Seconds
 from driftbus_shared.messages import Count
-from driftbus_shared.sentences import advice, finding_text
+from driftbus_shared.privacy import coarse
+from driftbus_shared.sentences import advice, cluster_text, finding_text
 from driftbus_shared.spec import Name
 
 BY_URGENCY = (
@@ -33,6 +34,23 @@ class FindingFields(TypedDict):
     at: Seconds
     since: Seconds
     text: str
+    size: NotRequired[float | None]
+    """Of a deviation, in standard deviations of its column. It is negative for a lower one."""
+    cause: NotRequired[Literal["wear", "unclear", "cluster"]]
+    """What lies behind a deviation, if that is not simply its column."""
+    like: NotRequired[Count]
+    """The cluster that is the cause: the device has moved to it, and behaves like its members."""
+
+
+class NoteEvent(FindingFields):
+    type: Literal["note"]
+
+
+class ExplainedEvent(FindingFields):
+    """An open finding's fields anew, as the cluster that explains it has changed."""
+
+    type: Literal["explained"]
+    finding: Count
 
 
 class FindingEvent(FindingFields):
@@ -48,9 +66,12 @@ class FindingEvent(FindingFields):
     time: NotRequired[float]
 
 
-def event_fields(finding: Finding, device: str | None) -> FindingFields:
+def event_fields(
+    finding: Finding, device: str | None, like: int | None = None, like_name: str | None = None
+) -> FindingFields:
     """Of a finding whose moments have been given times."""
-    return {
+    place = None if like is None else cluster_text(like, like_name)
+    fields: FindingFields = {
         "device": device,
         "kind": finding.symptom.kind,
         "column": finding.symptom.column,
@@ -58,8 +79,31 @@ def event_fields(finding: Finding, device: str | None) -> FindingFields:
         "since_index": finding.since.index,
         "at": cast(float, finding.opened.time),
         "since": cast(float, finding.since.time),
-        "text": finding_text(finding, fleet=device is None),
+        "text": finding_text(finding, fleet=device is None, like=place),
     }
+    kind, _, trend = finding.symptom
+    if kind == "deviates":
+        fields["size"] = finding.size and coarse(
+            -finding.size if trend == "lower" else finding.size
+        )
+        if like is not None:
+            fields["cause"], fields["like"] = "cluster", like
+        elif trend == "drifting" or finding.rival:
+            fields["cause"] = "wear" if trend == "drifting" else "unclear"
+    return fields
+
+
+def explained(event: FindingEvent, fields: Mapping[str, Any]) -> FindingEvent:
+    """A finding's event with the text and the cause that `fields` have."""
+    keys = "text", "cause", "like"
+    kept = {key: value for key, value in event.items() if key not in keys}
+    return cast(FindingEvent, kept | {key: fields[key] for key in keys if key in fields})
+
+
+def finding_advice(event: Mapping[str, Any]) -> str:
+    """What to do about a finding or another alert."""
+    kind, column, cause = event["kind"], event.get("column"), event.get("cause")
+    return advice(kind, column, fleet=event["device"] is None, cause=cause)
 
 
 class FindingView(NamedTuple):
@@ -89,14 +133,16 @@ class FindingView(NamedTuple):
     @property
     def advice(self) -> str:
         """What to do about it. Empty once it is over."""
-        kind, column, device = self.last["kind"], self.last["column"], self.last["device"]
-        return advice(kind, column, fleet=device is None) if self.is_open else ""
+        return finding_advice(self.last) if self.is_open else ""
 
 
 def pair(events: Iterable[Mapping[str, Any]]) -> list[FindingView]:
     """The findings among events of any type, oldest first."""
     views: dict[int, FindingView] = {}
-    for event in (cast(FindingEvent, e) for e in events if e["type"] == "finding"):
-        known = views.get(event["finding"])
-        views[event["finding"]] = FindingView(known.first if known else event, event)
+    for event in events:
+        if event["type"] == "finding":
+            known, last = views.get(event["finding"]), cast(FindingEvent, event)
+            views[last["finding"]] = FindingView(known.first if known else last, last)
+        elif event["type"] == "explained" and (known := views.get(event["finding"])):
+            views[event["finding"]] = known._replace(last=explained(known.last, event))
     return [views[number] for number in sorted(views)]

@@ -59,8 +59,8 @@ class Finding(Frozen):
     """A finding or a note. A device has at most one open finding for each symptom.
 
     A deviation has a `size`, in standard deviations of its column, and where that makes sense a
-    `percent` of what was expected. A note is known by its symptom, its `value` and the index at
-    which it `opened`. One that is `closed` was over when it was noticed.
+    `percent` of what was expected. A note that is `closed` was brief: it was over when it was
+    noticed.
     """
 
     symptom: Symptom
@@ -73,6 +73,16 @@ class Finding(Frozen):
     """A column that explains the deviation about as well."""
     value: Annotated[str, StringConstraints(max_length=LONGEST_VALUE)] | None = None
     """A category's new value."""
+
+
+def dated(finding: Finding, now: float) -> Finding:
+    """Give each moment a time, by the clock that shows `now` if the device has none."""
+    moments = {
+        key: Moment(index=moment.index, time=round(max(now - abs(moment.ago or 0), 0), 3))
+        for key, moment in finding
+        if isinstance(moment, Moment) and moment.time is None
+    }
+    return finding.model_copy(update=moments)
 
 
 class Normal(Frozen):

@@ -3,18 +3,19 @@
 A sentence is plain text, and may quote a device. Whoever shows one escapes it for their medium.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from driftbus_shared.findings import Finding
+from driftbus_shared.findings import Finding, Unjudged
 from driftbus_shared.spec import DataSpec
 
 OUTAGE = "The broker is lost, so nothing is known of the devices now"
 
 _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"))
 _LONGEST_FIGURES = 300
+_NAMED = 6
 
 _FAULTS = {
     "missing": ("{} gives no readings", "{} gives readings again"),
@@ -25,6 +26,22 @@ _FAULTS = {
     "input_stopped": ("the input has stopped", "the input is running again"),
 }
 """Each kind of finding while it lasts, and when it is over."""
+
+_BRIEF_FAULTS = {
+    "missing": "{} gave no readings for a while",
+    "stuck": "{} stayed at one value for a while",
+    "out_of_range": "{} gave a reading outside its range",
+    "deviates": "{} was not as expected",
+    "labels_stopped": "labels for {} paused",
+    "input_stopped": "the input paused",
+}
+"""The same, as a note."""
+
+UNJUDGED: dict[Unjudged, str] = {
+    "young": "too few rows so far",
+    "constant": "no change in value so far",
+    "unread": "no reading so far",
+}
 
 _CONDITIONS = {
     "broker_lost": ("the coordinator has lost the broker", ""),
@@ -84,6 +101,11 @@ _ADVICE = {
     "failed": "Nothing was harmed. Please report the traceback in its log.",
     "undelivered": "They are kept, and sent again. Try the route with driftbus alerts test.",
 }
+_ADVICE_BY_CAUSE = {
+    "wear": "Have the machine inspected or serviced. One faulty sensor would not explain this.",
+    "unclear": "Compare the columns that it names with a reading of your own.",
+    "cluster": "Look for what it shares with that cluster's devices, such as a load or a setting.",
+}
 
 _HAPPENINGS = {
     "drift": "{device} left {cluster}",
@@ -114,7 +136,7 @@ _HAPPENINGS = {
     "muted": "alerts about {subject} were muted",
     "unmuted": "alerts about {subject} are no longer muted",
 }
-EVENT_TYPES = tuple(sorted({*_HAPPENINGS, "finding"} - {"left"}))
+EVENT_TYPES = tuple(sorted({*_HAPPENINGS, "finding", "note", "explained"} - {"left"}))
 """A device that starts afresh has `left` its cluster on the page, but that is no event."""
 _WITHOUT_CLUSTER = {"drift": "{device} began to look for a better cluster"}
 _WITHOUT_DEVICE = {"founded": "{cluster} was started"}
@@ -156,20 +178,67 @@ _COMPARISONS = {
 """Which two losses of a test are worth a place in the sentence."""
 
 
-def finding_text(finding: Finding, *, fleet: bool = False) -> str:
-    """One plain sentence, which stays true while the finding is open."""
-    kind, column, trend = finding.symptom
+def finding_text(finding: Finding, *, fleet: bool = False, like: str | None = None) -> str:
+    """One plain sentence, which stays true while the finding is open. The device may behave
+    `like` a cluster, which is given in words."""
+    kind, column, _ = finding.symptom
     where = " on many devices at once" if fleet else ""
     if kind != "deviates":
         return _FAULTS[kind][0].format(column) + where
+    text = _deviation_text(finding, "has been", where)
+    return f"{text}; the device behaves like {like}" if like else text + _rival_text(finding)
+
+
+def note_text(note: Finding) -> str:
+    kind, column, trend = note.symptom
+    if note.value is not None:
+        return f"{column} had the new value {note.value!r}"
+    if trend == "new":
+        return f"{column} moved for the first time"
+    if kind != "deviates" or trend is None:
+        return _BRIEF_FAULTS[kind].format(column)
+    return _deviation_text(note, "was briefly" if note.closed else "was") + _rival_text(note)
+
+
+def _deviation_text(finding: Finding, verb: str, where: str = "") -> str:
+    _, column, trend = finding.symptom
+    if trend == "drifting":
+        return (
+            f"most columns have drifted together from their early values{where}, "
+            f"{column} most of all, as they do with wear"
+        )
     if trend == "noisier":
-        text = f"{column} has been more erratic than usual{where}"
-    elif finding.percent:
-        text = f"{column} has been about {finding.percent:g}% {trend} than expected{where}"
-    else:
-        size = f", by about {finding.size:g} times its usual variation" if finding.size else ""
-        text = f"{column} has been {trend} than expected{where}{size}"
-    return f"{text}; the cause could also be {finding.rival}" if finding.rival else text
+        return f"{column} {verb} more erratic than usual{where}"
+    if trend not in ("higher", "lower"):
+        return f"{column} {verb} other than expected{where}"
+    if finding.percent:
+        return f"{column} {verb} about {finding.percent:g}% {trend} than expected{where}"
+    size = f", by about {finding.size:g} times its usual variation" if finding.size else ""
+    return f"{column} {verb} {trend} than expected{where}{size}"
+
+
+def _rival_text(finding: Finding) -> str:
+    if not finding.rival:
+        return ""
+    return f"; the cause cannot be told: it may be {finding.symptom.column} or {finding.rival}"
+
+
+def unjudged_texts(by_device: Mapping[str, Mapping[str, Unjudged]]) -> list[str]:
+    """A sentence for each reason why columns cannot be judged yet."""
+    texts = []
+    for reason, why in UNJUDGED.items():
+        devices = [name for name, own in by_device.items() if reason in own.values()]
+        sets = [[c for c, r in by_device[name].items() if r == reason] for name in devices]
+        if columns := dict.fromkeys(column for own in sets for column in own):
+            some = "" if all(len(own) == len(columns) for own in sets) else "some of "
+            where = _some(devices) if len(devices) <= _NAMED else f"{len(devices):,} devices"
+            texts.append(f"Not judged yet ({why}): {some}{_some(columns)} on {where}.")
+    return texts
+
+
+def _some(names: Collection[str]) -> str:
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return ", ".join(list(names)[:_NAMED]) + more
 
 
 def condition_text(kind: str, subject: str | None = None) -> str:
@@ -177,10 +246,11 @@ def condition_text(kind: str, subject: str | None = None) -> str:
     return _CONDITIONS[kind][0].format(subject)
 
 
-def many_text(count: int, kind: str, subject: str | None = None) -> str:
+def many_text(count: int, kind: str, subject: str | None = None, like: str | None = None) -> str:
     """The same finding or condition on several devices. A finding's `subject` is its column."""
     if kind in _FAULTS:
-        return f"{_FAULTS[kind][0].format(subject)} on {count:,} devices"
+        text = f"{_FAULTS[kind][0].format(subject)} on {count:,} devices"
+        return f"{text}, which behave like {like}" if like else text
     return f"{count:,} devices {_CONDITIONS[kind][1].format(subject)}"
 
 
@@ -189,9 +259,9 @@ def ending_text(kind: str, column: str | None = None) -> str:
 
 
 def alert_text(alert: Mapping[str, Any]) -> str:
-    """A finding's event or another alert, with whom it is about."""
+    """The event of a finding or a note, or another alert, with whom it is about."""
     text = alert["text"]
-    if alert["state"] == "closed":
+    if alert.get("state") == "closed":
         text = alert.get("outcome") or ending_text(alert["kind"], alert.get("column"))
     return f"{alert['device'] or 'the fleet'}: {text}"
 
@@ -203,21 +273,27 @@ def scope_text(mute: Mapping[str, Any]) -> str:
     return f"{what} on {where}"
 
 
-def verdict_text(needing: int, devices: int, fleet_wide: bool) -> str:
-    """The first line of an overview. `needing` of the `devices` have something open."""
+def verdict_text(needing: int, devices: int, fleet_wide: bool, unjudged: int) -> str:
+    """The first line of an overview. `needing` of the `devices` have something open, and
+    `unjudged` have a column that cannot be judged yet."""
     if needing:
         who = f"{needing:,} of {count_text(devices, 'device')} need{'s' * (needing == 1)} attention"
         return f"{who}, and so does the fleet as a whole" if fleet_wide else who
     if fleet_wide:
         return "The fleet as a whole needs attention"
+    if unjudged:
+        who = f"{unjudged:,} of {count_text(devices, 'device')}"
+        return f"Nothing found so far, but {who} cannot be fully judged yet"
     return "Nothing needs attention" if devices else "No device has connected yet"
 
 
-def advice(kind: str, column: str | None = None, *, fleet: bool = False) -> str:
+def advice(
+    kind: str, column: str | None = None, *, fleet: bool = False, cause: str | None = None
+) -> str:
     """What to do about a kind of finding or alert. Empty if there is nothing to do."""
     if fleet and kind in _FAULTS:
         return "Look for a common cause, such as the weather, an update or a shared data source."
-    return _ADVICE.get(kind, "").format(column)
+    return _ADVICE_BY_CAUSE.get(cause or "") or _ADVICE.get(kind, "").format(column)
 
 
 def cluster_text(id: int, name: str | None = None) -> str:
@@ -283,7 +359,7 @@ class Wording:
     def event(self, event: Mapping[str, Any]) -> str:
         """What happened and why, without the time or a full stop. It takes any type of event."""
         kind, device, cluster = event["type"], event.get("device"), event.get("cluster")
-        if kind == "finding":
+        if kind in ("finding", "note", "explained"):
             return alert_text(event)
         forms = _HAPPENINGS | ({} if device else _WITHOUT_DEVICE)
         form = (forms | (_WITHOUT_CLUSTER if cluster is None else {})).get(kind)

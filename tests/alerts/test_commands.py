@@ -13,6 +13,7 @@ from driftbus_coordinator.runtime.control import SOCKET_NAME
 from driftbus_coordinator.storage.store import FILE_NAME, Store
 from driftbus_shared import messages as m
 from tests.deploy.servers import driftbus
+from tests.health.test_notes import odd
 from tests.links import until
 from tests.observe.kit import ESCAPES, FLEET, Script, new_service
 from tests.processes import write_toml
@@ -26,7 +27,7 @@ async def site(tmp_path):
     service = new_service(store=Store(state / FILE_NAME), state_dir=state)
     script = Script(service)
     script.hello("truck-1", "truck-2"), script.found("truck-1"), script.join("truck-2", 1)
-    script.shows("truck-1", ("missing", "b"))
+    script.shows("truck-2"), script.shows("truck-1", ("missing", "b"))
     script.shows("truck-1", ("stuck", "a"))
     (number,) = map(int, service.coordinator.core.fleet.records(OPEN_FINDINGS))
 
@@ -61,6 +62,29 @@ async def test_findings_are_listed_and_filtered(site):
         ("--until 1h", []),
     ):
         assert [f["kind"] for f in await site.listed("findings", *options.split())] == kinds
+
+
+async def test_notes_are_listed_apart_and_status_says_what_cannot_be_judged(site):
+    site.script.shows("truck-1")
+    site.script.send("truck-2", m.Health, notes=[odd()], unjudged={"a": "young", "b": "unread"})
+    assert "a was higher than expected" in await site.run("findings", "--notes")
+    assert "higher" not in await site.run("findings")
+    assert [n["type"] for n in await site.listed("findings", "--notes", "--since", "1h")] == [
+        "note"
+    ]
+    assert await site.listed("findings", "--notes", "--column", "b") == []
+    text = await site.run("status")
+    assert "Nothing found so far, but 1 of 2 devices cannot be fully judged yet." in text
+    assert "Not judged yet (no reading so far): b on truck-2." in text and "higher" not in text
+
+
+async def test_status_says_that_a_device_behaves_like_its_new_cluster(site):
+    site.script.hello("full"), site.script.found("full"), site.script.join("truck-2", 2)
+    await site.run("name", "2", "loaded")
+    site.script.shows("truck-2", ("deviates", "y", "higher"))
+    site.script.service.coordinator.core.findings.flush(), site.script.service.flush()
+    text = await site.run("status")
+    assert "behaves like cluster 2 (loaded)" in text and "Check the y sensor" not in text
 
 
 async def test_events_are_listed_in_sentences_and_filtered(site):

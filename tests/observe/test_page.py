@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 
 import aiohttp
@@ -13,6 +14,7 @@ from driftbus_coordinator.config import WebSettings
 from driftbus_coordinator.observe.web import LabRun, serving
 from driftbus_shared import messages as m
 from driftbus_shared.palette import colour
+from tests.health.test_notes import odd
 from tests.observe.kit import MARKUP, Clock, Devices, Script, new_service, on_air, site
 
 ROW_COLOURS = """([share]) => {
@@ -193,8 +195,24 @@ async def test_in_a_broker_outage_all_devices_are_unknown_alike(page, mosquitto,
         os.kill(mosquitto.pid, signal.SIGCONT) if frozen else await asyncio.to_thread(
             mosquitto.start
         )
-        await expect(page.locator("#verdict")).to_have_text("Nothing needs attention")
+        await expect(page.locator("#verdict")).to_have_text(re.compile("^Nothing "))
         await expect(page.locator("#outage-legend")).to_be_visible()
+
+
+async def test_notes_and_unjudged_columns_show_on_the_devices_view_only(page):
+    service = new_service()
+    script = Script(service)
+    async with site(service) as web:
+        script.hello("d")
+        script.send("d", m.Health, notes=[odd("new", value=MARKUP)], unjudged={"b": "constant"})
+        await page.goto(web.url)
+        await expect(page.locator("#verdict")).to_contain_text("1 device cannot be fully judged")
+        await expect(page.locator("#attention li")).to_have_count(0)
+        await row(page, "d").get_by_text("d", exact=True).click()
+        await expect(page.locator("#notes li")).to_contain_text("a had the new value '<img src=x")
+        await expect(page.locator("#sensors td:nth-child(2)")).to_have_text(
+            ["as expected", "not judged yet: no change in value so far", "too few labels"]
+        )
 
 
 async def test_a_move_that_is_reported_late_is_drawn_where_it_happened(page):

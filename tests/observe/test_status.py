@@ -81,6 +81,7 @@ def test_the_table():
         "1 of 3 devices needs attention.",
         f"d10: the device is offline (since {time_text(1000)})",
         "Check the power and the network.",
+        "Not judged yet (too few rows so far): a, b, y on d2, d3, d10.",
         "",
         "cluster version loss samples online name members",
         "1 1 0.1250 300 1/2 - d2 d10",

@@ -3,6 +3,8 @@
 An alert is in `OPEN_ALERTS` until its condition is over, and then gets its closing message.
 So each is sent once, whatever restarts. Each receiver's open alerts are also compared with those
 records, which makes up for a full outbox, a changed route and a restored store.
+
+A note, and the news that a finding is explained, are single messages: they open nothing.
 """
 
 import math
@@ -31,7 +33,7 @@ from driftbus_coordinator.core.records import (
     OpenAlert,
 )
 from driftbus_shared.durations import parse_seconds
-from driftbus_shared.finding_events import FindingEvent
+from driftbus_shared.finding_events import FindingEvent, explained
 from driftbus_shared.sentences import ending_text
 
 
@@ -62,12 +64,33 @@ class Dispatcher:
                     self._close(condition.key, event | gone)
                 elif self._wanted(condition):
                     self._open(condition)
+            elif kind == "note":
+                self._send_note(event)
+            elif kind == "explained":
+                self._explain(event)
             elif kind == "clock_set":
                 self._hearing_since = fleet.now
             elif device and kind in ("joined", "founded", "forgotten"):
                 fleet.drop(ENTERED, device)
                 if kind == "joined" and flagged(fleet, event["cluster"]):
                     fleet.put(ENTERED, device, Entered(time=event["time"], event=event["id"]))
+
+    def _send_note(self, event: Event) -> None:
+        """A mute of its own kind covers it too, such as that of a finding on the same column."""
+        note = Condition.of(cast(FindingEvent, event | {"finding": event["id"]}))
+        if self._wanted(note._replace(kind="note")) and not self._muted(note):
+            for outbox in self._outboxes:
+                outbox.add(note.key, event)
+
+    def _explain(self, event: Event) -> None:
+        """Whoever had the finding's alert hears of its new cause. A new name is no news."""
+        key = str(event["finding"])
+        if record := self._fleet.records(OPEN_ALERTS).get(key):
+            alert = dict(explained(cast(FindingEvent, record["alert"]), event))
+            self._fleet.put(OPEN_ALERTS, key, record | {"alert": alert})
+            if not record["muted"] and alert.get("like") != record["alert"].get("like"):
+                for outbox in self._outboxes:
+                    outbox.add(key, alert if outbox.route.reminds else event)
 
     def check(self) -> None:
         """Open what has lasted long enough or is no longer muted, and close what is over."""

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 from driftbus_coordinator.core.effects import Event
 from driftbus_shared import sentences
+from driftbus_shared.finding_events import finding_advice
 
 _LISTED = 15
+_HEADINGS = {"resolved": "Resolved: ", "note": "Note: ", "update": "Update: "}
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,8 @@ class MessageText:
 
     def title(self, alerts: Sequence[Event]) -> str:
         if len(alerts) == 1:
-            over = "Resolved: " if alerts[0]["state"] == "closed" else ""
-            return f"[{self.fleet}] {over}{self.line(alerts[0])}"
-        counts = Counter(
-            "resolved" if alert["state"] == "closed" else alert["kind"].replace("_", " ")
-            for alert in alerts
-        )
+            return f"[{self.fleet}] {_HEADINGS.get(_what(alerts[0]), '')}{self.line(alerts[0])}"
+        counts = Counter(map(_what, alerts))
         parts = ", ".join(f"{count:,} {what}" for what, count in counts.most_common())
         return f"[{self.fleet}] {len(alerts):,} alerts: {parts}"
 
@@ -39,7 +37,7 @@ class MessageText:
         if len(alerts) == 1:
             lines = self._details(alerts[0])
         else:
-            open_first = sorted(alerts, key=lambda alert: alert["state"] == "closed")
+            open_first = sorted(alerts, key=lambda alert: alert.get("state") != "open")
             lines = [self.line(alert) for alert in open_first[:_LISTED]]
             if len(alerts) > _LISTED:
                 lines.append(f"And {len(alerts) - _LISTED:,} more: see driftbus status.")
@@ -56,7 +54,13 @@ class MessageText:
             and (place := self.place(alert["device"]))
         ):
             lines.append(f"The device is in {sentences.printable(place)}.")
-        if alert["state"] == "open":
-            advice = sentences.advice(alert["kind"], alert.get("column"), fleet=not alert["device"])
-            lines.append(sentences.printable(advice))
+        if _what(alert) not in ("resolved", "note"):
+            lines.append(sentences.printable(finding_advice(alert)))
         return lines
+
+
+def _what(alert: Event) -> str:
+    if alert.get("state") == "closed":
+        return "resolved"
+    single = {"note": "note", "explained": "update"}
+    return single.get(alert.get("type", "")) or str(alert["kind"].replace("_", " "))

@@ -18,7 +18,7 @@ LIMIT = 20_000
 
 def alert_id(alert: Event) -> str:
     """The same for an opening message and its closing one."""
-    return str(alert.get("finding") or alert["alert"])
+    return str(alert.get("finding") or alert.get("alert") or alert["id"])
 
 
 class Outbox:
@@ -54,9 +54,9 @@ class Outbox:
     def delivered(self, entries: Mapping[str, QueuedAlert]) -> None:
         for key, entry in entries.items():
             self._fleet.drop(self._queue, key)
-            if entry["alert"]["state"] == "open":
+            if (state := entry["alert"].get("state")) == "open":
                 self._fleet.put(self._delivered, alert_id(entry["alert"]), entry)
-            else:
+            elif state == "closed":
                 self._fleet.drop(self._delivered, alert_id(entry["alert"]))
 
     def report(self, problem: str | None) -> None:

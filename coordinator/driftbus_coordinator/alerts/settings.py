@@ -12,7 +12,7 @@ from driftbus_shared.findings import Kind
 
 FINDING_KINDS: tuple[str, ...] = get_args(Kind)
 _USUAL_KINDS = (*FINDING_KINDS, "broker_lost", "cloned", "entered", "needs_upgrade", "offline")
-KINDS = (*_USUAL_KINDS, "behind", "never_seen", "uncounted")
+KINDS = (*_USUAL_KINDS, "behind", "never_seen", "note", "uncounted")
 
 
 def _http(url: SecretStr | str) -> SecretStr | str:

@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -9,21 +10,23 @@ from driftbus_coordinator.cli._options import (
     until_option,
 )
 
-CLOSED_SHOWN = 20
+LAST_SHOWN = 20
 
 
 @click.command("findings")
 @click.option("--state", type=click.Choice(["open", "closed"]), help="Only these.")
+@click.option("--notes", is_flag=True, help="List the notes instead: what was brief or slight.")
 @devices_option
 @click.option("--kind", "kinds", multiple=True, metavar="KIND", help="Such as stuck or deviates.")
 @click.option("--column", "columns", multiple=True, metavar="COLUMN", help="About this column.")
 @since_option
 @until_option
-@click.option("--all", "everything", is_flag=True, help="List every closed one, not just the last.")
+@click.option("--all", "everything", is_flag=True, help="Not just the last closed ones or notes.")
 @click.option("--json", "as_json", is_flag=True, help="Print every one, as a JSON object a line.")
 @config_option
 def command(
     state: str | None,
+    notes: bool,
     devices: tuple[str, ...],
     kinds: tuple[str, ...],
     columns: tuple[str, ...],
@@ -50,29 +53,37 @@ def command(
 
     if stray := set(kinds) - set(FINDING_KINDS):
         raise unknown("kind", min(stray), FINDING_KINDS)
+    if notes and state:
+        raise click.UsageError("a note is neither open nor closed: give --notes or --state")
     with open_store(load_config(config_path).coordinator) as store:
-        stored = stored_findings.read_findings(store, time.time())
+        if notes:
+            stored = store.events(types=["note"])
+        else:
+            stored = stored_findings.read_findings(store, time.time())
+
+    def end(f: dict[str, Any]) -> float:
+        return float((f if notes else f["closed"] or {"time": math.inf})["time"])
+
     findings = [
         f
         for f in stored
-        if state in (None, f["state"])
+        if state in (None, f.get("state"))
         and (not kinds or f["kind"] in kinds)
         and (not columns or f["column"] in columns)
         and (not devices or is_about(f, devices))
-        and (since is None or not f["closed"] or f["closed"]["time"] >= since)
+        and (since is None or end(f) >= since)
         and (until is None or (f["time"] or -math.inf) <= until)
     ]
     if as_json:
         for finding in findings:
             click.echo(json.dumps(finding))
         return
-    closed = [f for f in findings if f["closed"]]
-    shown = [f for f in findings if not f["closed"]] + closed[0 if everything else -CLOSED_SHOWN :]
+    over = [f for f in findings if end(f) < math.inf]
+    shown = [f for f in findings if end(f) == math.inf] + over[0 if everything else -LAST_SHOWN :]
+    noun, plural = ("note", "notes") if notes else ("finding", "closed ones")
     if not shown:
-        click.echo("No stored finding matches." if stored else "No finding is stored.")
+        click.echo(f"No stored {noun} matches." if stored else f"No {noun} is stored.")
         return
-    click.echo("\n".join(stored_findings.lines(shown)))
+    click.echo("\n".join((stored_findings.note_lines if notes else stored_findings.lines)(shown)))
     if len(shown) < len(findings):
-        click.echo(
-            f"The last {CLOSED_SHOWN} of {len(closed):,} closed ones. --all lists every one."
-        )
+        click.echo(f"The last {LAST_SHOWN} of {len(over):,} {plural}. --all lists every one.")

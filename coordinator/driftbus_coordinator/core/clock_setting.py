@@ -81,6 +81,7 @@ def _move_device(device: DeviceRecord, seconds: float, moved: Callable[[float], 
     device.contributed += seconds
     device.messages.time += seconds
     device.foundings.time += seconds
+    device.notes.time += seconds
 
 
 def _move_cluster(cluster: Cluster, seconds: float, moved: Callable[[float], float]) -> None:

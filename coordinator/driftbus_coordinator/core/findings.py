@@ -9,26 +9,30 @@ A new finding is pending for `rounds.retry` seconds, while some of the device's 
 If most of them show the same, or very many, it opens as the fleet's, and later ones join that.
 Otherwise it opens as the device's. The fleet's finding closes with the last one that it stands
 for. If it has long stood for only a few, it closes too, and those open as their devices' own.
+A device's deviation may be `explained` by a cluster that it moves to, before or after it opens.
 """
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 from driftbus_coordinator.core import findings_loans as loans
 from driftbus_coordinator.core.fleet import Fleet
+from driftbus_coordinator.core.like_cluster import like_cluster
+from driftbus_coordinator.core.notes import Notes
 from driftbus_coordinator.core.records import (
     HEALTH,
     NORMALS,
+    NOTED,
     OPEN_FINDINGS,
     DeviceFindings,
     FindingEntry,
 )
 from driftbus_coordinator.core.state import DeviceRecord
 from driftbus_shared import messages as m
-from driftbus_shared.finding_events import FindingEvent, event_fields
-from driftbus_shared.findings import MAX_FINDINGS, Finding, Moment, Symptom
+from driftbus_shared.finding_events import FindingEvent, FindingFields, event_fields, explained
+from driftbus_shared.findings import MAX_FINDINGS, Finding, Moment, Symptom, Unjudged, dated
 from driftbus_shared.tally import Tally
 
 log = logging.getLogger(__name__)
@@ -45,12 +49,14 @@ _MOST_PENDING = 2 * MAX_FINDINGS
 
 @dataclass
 class _Poll:
-    """`pending` are the devices whose findings wait for it, and `showing` those that said yes."""
+    """`pending` are the devices whose findings wait for it, `showing` those that said yes, and
+    `idle` those that have no input to judge by."""
 
     due: float
     polled_peers: list[str]
     pending: set[str] = field(default_factory=set)
     showing: set[str] = field(default_factory=set)
+    idle: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -67,6 +73,14 @@ class _FleetFinding:
     peak: int = 0
 
 
+def unjudged(fleet: Fleet, name: str) -> dict[str, Unjudged]:
+    """The columns that a device cannot judge yet. Until its first report, that is all of them."""
+    own, columns = fleet.records(HEALTH).get(name), fleet.spec.data.columns
+    if own is None or own.unjudged is None:
+        return dict.fromkeys(columns, "young")
+    return {c: own.unjudged[c] for c in columns if c in own.unjudged} if own.unjudged else {}
+
+
 class Findings:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
@@ -75,6 +89,7 @@ class Findings:
         self._of_fleet: dict[int, _FleetFinding] = {}
         self._columns = {None, fleet.spec.data.target, *fleet.spec.data.features}
         self._ignored = Tally(log, "ignored a finding on a column that the spec does not have")
+        self._notes = Notes(fleet)
         self._unsaved: set[str] = set()
         self._to_poll: set[str] = set()
         self._first_polled = 0
@@ -93,20 +108,24 @@ class Findings:
     def on_report(self, device: DeviceRecord, report: m.Health) -> None:
         fleet, name = self._fleet, device.name
         fleet.reply(name, report, m.Ack)
+        self._notes.publish(device, self._on_known_columns(name, report.notes))
         own = self._by_device.setdefault(name, DeviceFindings())
         if report.boot == own.boot and report.seq <= own.seq:
             return
         if own.stream != device.stream:
             own.stream, own.over = device.stream, []
         own.boot, own.seq = report.boot, report.seq
-        for finding in self._on_known_columns(name, report):
+        own.unjudged = {c: why for c, why in report.unjudged.items() if c in self._columns}
+        for finding in self._on_known_columns(name, report.findings):
             if not _closed_before(finding, own):
-                self._take(device, own, _dated(finding, fleet.now))
+                self._take(device, own, dated(finding, fleet.now))
         for entry in _left_out(report, own.entries):
             self._close(name, entry, self._present(name))
         for (symptom, _), poll in self._polls.items():
             if symptom in report.signs:
                 poll.showing.add(name)
+            if report.idle:
+                poll.idle.add(name)
         if not fleet.behind(device):  # Its positions are those of another spec.
             if report.normals:
                 loans.deposit(fleet, name, report.normals)
@@ -127,12 +146,13 @@ class Findings:
         """End every poll with the answers that it has. For a fleet whose run is over."""
         for key in list(self._polls):
             self._end_poll(*key)
+        self._explain()
         self._end_step()
 
-    def _on_known_columns(self, name: str, report: m.Health) -> Iterator[Finding]:
+    def _on_known_columns(self, name: str, findings: Iterable[Finding]) -> Iterator[Finding]:
         """A finding's words reach people, so a device may not choose them. The rest of its report
         stands, since a refusal would be repeated for every later finding."""
-        for finding in report.findings:
+        for finding in findings:
             if finding.symptom.column not in self._columns:
                 self._ignored.add("unknown", f"{name}: {finding.symptom.column!a:.200}")
             elif finding.rival not in self._columns:
@@ -203,13 +223,15 @@ class Findings:
         poll = self._polls.pop((symptom, cluster))
         entries = {n: self._entries(n, symptom) for n in {*poll.polled_peers, *poll.pending}}
         showing = [n for n in poll.polled_peers if n in poll.showing or entries[n]]
-        most = len(showing) >= _FEWEST_PEERS and 2 * len(showing) > len(poll.polled_peers)
+        # An idle peer has no vote, but that its input has stopped is just what it can tell.
+        idle = poll.idle - set(showing) if symptom.kind == "input_stopped" else poll.idle
+        showing = [n for n in showing if n not in idle]
+        most = len(showing) >= _FEWEST_PEERS and 2 * len(showing) > len({*poll.polled_peers} - idle)
         reporting = sum(bool(entries[n]) for n in poll.pending)
         pending = [(n, e) for n in sorted(poll.pending) for e in entries[n] if e.number is None]
         if pending and (most or reporting >= _COMMON_CAUSE):
             number = self._covering(symptom, cluster) or self._publish_opening(
-                pending[0][1].finding,
-                None,
+                event_fields(pending[0][1].finding, None),
                 cluster=cluster,
                 devices=sorted({*showing, *poll.pending}),
             )
@@ -247,7 +269,7 @@ class Findings:
 
     def _sweep(self) -> None:
         """Close what is open on forgotten devices and dropped columns, poll for what a restart
-        left pending, and split the fleet's findings that are no longer widespread."""
+        left pending, split the fleet's findings that are no longer widespread, and explain."""
         fleet = self._fleet
         self._next_sweep = fleet.now + fleet.spec.rounds.heartbeat
         for name in sorted(self._by_device.keys() - fleet.state.devices.keys()):
@@ -257,6 +279,7 @@ class Findings:
             del self._by_device[name]
             self._unsaved.discard(name)
             fleet.drop(HEALTH, name)
+            fleet.drop(NOTED, name)
             fleet.drop(NORMALS, name)
         for name, own in self._by_device.items():
             for entry in [e for e in own.entries if e.finding.symptom.column not in self._columns]:
@@ -273,12 +296,31 @@ class Findings:
                 common.widespread = fleet.now
             elif fleet.now - common.widespread > lasted:
                 self._split(number)
+        self._explain()
+
+    def _explain(self) -> None:
+        """Bring each open finding up to date with its device's moves and the clusters' names."""
+        fleet = self._fleet
+        for name, own in self._by_device.items():
+            for entry in own.entries:
+                event = fleet.records(OPEN_FINDINGS).get(str(entry.number))
+                if not event or not event["device"] or event["kind"] != "deviates":
+                    continue
+                fields = self._fields(name, entry.finding, event.get("like"))
+                if ("like" in fields or "like" in event) and fields["text"] != event["text"]:
+                    fleet.event("explained", finding=entry.number, **fields)
+                    fleet.put(OPEN_FINDINGS, str(entry.number), explained(event, fields))
+
+    def _fields(self, name: str, finding: Finding, like: int | None = None) -> FindingFields:
+        fleet, device = self._fleet, self._fleet.state.devices.get(name)
+        like = like_cluster(fleet, device, finding, like) if device else None
+        return event_fields(finding, name, like, fleet.cluster_name(like))
 
     # Opening and closing
 
     def _open_for_device(self, name: str, entry: FindingEntry) -> None:
         if entry.number is None:
-            entry.number = self._publish_opening(entry.finding, name)
+            entry.number = self._publish_opening(self._fields(name, entry.finding))
 
     def _close(self, name: str, entry: FindingEntry, closed: Moment) -> None:
         """One that is still pending stays, so that it gets both its events when its poll ends."""
@@ -295,10 +337,10 @@ class Findings:
             del self._of_fleet[number]
         self._publish_closing(number, closed)
 
-    def _publish_opening(self, finding: Finding, device: str | None, **more: Any) -> int:
+    def _publish_opening(self, fields: FindingFields, **more: Any) -> int:
         """A finding's number is the id of the event that opened it, so none is used twice."""
         fleet = self._fleet
-        number, fields = fleet.state.next_event, event_fields(finding, device)
+        number = fleet.state.next_event
         fleet.event("finding", finding=number, state="open", **fields, **more)
         fleet.put(OPEN_FINDINGS, str(number), cast(FindingEvent, fleet.effects.events[-1]))
         return number
@@ -343,16 +385,6 @@ def _closed_before(finding: Finding, own: DeviceFindings) -> bool:
         and (finding.closed is not None or closed >= opened)
         for symptom, opened, closed in own.over
     )
-
-
-def _dated(finding: Finding, now: float) -> Finding:
-    """Give each moment a time, by this clock if the device has none."""
-    dated = {
-        key: Moment(index=moment.index, time=round(max(now - abs(moment.ago or 0), 0), 3))
-        for key, moment in finding
-        if isinstance(moment, Moment) and moment.time is None
-    }
-    return finding.model_copy(update=dated)
 
 
 def _left_out(report: m.Health, entries: list[FindingEntry]) -> list[FindingEntry]:

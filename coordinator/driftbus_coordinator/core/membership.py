@@ -18,6 +18,7 @@ from driftbus_shared.findings import Finding
 from driftbus_shared.model import Model
 
 _REPORTS_KEPT = 64
+_ARRIVALS_KEPT = 8
 _HOUR = 3600.0
 
 
@@ -56,6 +57,7 @@ class FleetMembership:
             if hello.stream != (device.origin or device.stream):
                 fleet.place(device, None)
                 device.stream, device.origin, device.spent, device.rows = hello.stream, None, 0, 0
+                device.arrivals = ()
             device.boot, device.moved = hello.boot, hello.seq
             device.founded, device.reports = 0, []
             self._move(device, cluster, None, m.Reason(test=test))
@@ -163,6 +165,7 @@ class FleetMembership:
         cluster = fleet.add_cluster(found.model, moments, found.loss)
         device.founded = found.seq
         fleet.place(device, cluster)
+        self._record_arrival(device, cluster, found.index)
         why = self._why(found, found.reason)
         fleet.event("founded", device=device.name, cluster=cluster.id, **why)
         fleet.add_version(cluster, found.model, "founding", {device.name: found.span})
@@ -174,9 +177,18 @@ class FleetMembership:
     ) -> None:
         arrives = to is not None and to.id != device.cluster
         self._fleet.place(device, to)
+        if to:
+            self._record_arrival(device, to, report.index if report else device.rows)
         if arrives:
             why = self._why(report, reason)
             self._fleet.event("joined", device=device.name, cluster=device.cluster, **why)
+
+    def _record_arrival(self, device: DeviceRecord, cluster: Cluster, index: int) -> None:
+        """Those at later indices are of samples that a rewind has undone."""
+        earlier = tuple(arrival for arrival in device.arrivals if arrival[1] <= index)
+        if not earlier or self._fleet.resolve(earlier[-1][0]) is not cluster:
+            earlier += ((cluster.id, index),)
+        device.arrivals = earlier[-_ARRIVALS_KEPT:]
 
     def _assign(self, device: DeviceRecord, question: m.Up, **fields: object) -> None:
         fleet = self._fleet

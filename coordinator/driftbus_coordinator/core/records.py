@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 
 from driftbus_coordinator.core.effects import Event
 from driftbus_shared.finding_events import FindingEvent
-from driftbus_shared.findings import Finding, Symptom
+from driftbus_shared.findings import Finding, Symptom, Unjudged
 
 R = TypeVar("R")
 
@@ -44,6 +44,7 @@ class DeviceFindings(BaseModel):
     stream: int | None = None
     entries: list[FindingEntry] = []
     over: list[tuple[Symptom, int, int]] = []
+    unjudged: dict[str, Unjudged] | None = None
 
     @field_validator("entries", mode="before")
     @classmethod
@@ -55,6 +56,13 @@ class DeviceFindings(BaseModel):
 class Normals(TypedDict):
     time: float
     normals: list[dict[str, Any]]
+
+
+class Noted(TypedDict):
+    """The latest notes that were published of a device's stream."""
+
+    stream: int | None
+    checksums: list[int]
 
 
 class Remark(TypedDict):
@@ -135,6 +143,7 @@ class AlertGap(TypedDict):
 # By device.
 HEALTH = Table[DeviceFindings]("health", from_json=DeviceFindings.model_validate)
 NORMALS = Table[Normals]("normal", "time")
+NOTED = Table[Noted]("noted")
 QUARANTINED = Table[Remark]("quarantine", "time")
 ENROLMENTS = Table[Enrolment]("enrolment", "time")
 ENTERED = Table[Entered]("entered", "time")

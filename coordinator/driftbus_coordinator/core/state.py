@@ -1,6 +1,7 @@
 """What the coordinator knows. The fields above each `# Not stored` line survive a restart."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ FIGURES = (
     "uncounted_since",
     "borrowed",
     "failed",
+    "arrivals",
 )
 """What a device last said of itself. These JSON values are stored too, up to a minute late."""
 
@@ -61,12 +63,15 @@ class DeviceRecord:
     """The cluster whose model it serves while it is in none."""
     failed: int = 0
     """How many messages its agent has had to take back since it started."""
+    arrivals: Sequence[tuple[int, int]] = ()
+    """The latest clusters that it has been in, each with the index at which it arrived."""
     # Not stored
     booted: float = -math.inf
     former_boots: dict[int, bool] = field(default_factory=dict)
     """Boots that a later one replaced, and whether each has been reported as a clone."""
     messages: TokenBucket = field(default_factory=TokenBucket)
     foundings: TokenBucket = field(default_factory=TokenBucket)
+    notes: TokenBucket = field(default_factory=TokenBucket)
     contributed: float = -math.inf
     """When its work last counted, or when it joined its cluster."""
 

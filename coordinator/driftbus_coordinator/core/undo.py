@@ -13,7 +13,18 @@ from driftbus_coordinator.core.state import FleetState
 
 _FLEET = ("serial", "next_cluster", "next_event", "merged")
 _CLUSTER = ("version", "model", "moments", "loss", "samples", "used")
-_DEVICE = ("boot", "stream", "cluster", "moved", "founded", "reports", "spent", "online", "origin")
+_DEVICE = (
+    "boot",
+    "stream",
+    "cluster",
+    "moved",
+    "founded",
+    "reports",
+    "spent",
+    "online",
+    "origin",
+    "arrivals",
+)
 """Each is replaced, never changed in place. A cluster's `rounds` is not here: no id is reused."""
 _GETTERS: dict[tuple[str, ...], Any] = {
     fields: attrgetter(*fields) for fields in (_FLEET, _CLUSTER, _DEVICE)

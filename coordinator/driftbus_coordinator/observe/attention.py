@@ -79,6 +79,7 @@ def _item(fleet: Fleet, condition: Condition) -> Item:
     kind, event = condition.kind, condition.event
     acknowledged = fleet.records(ACKNOWLEDGED).get(condition.key)
     muted = muted_until(fleet.records(MUTES).values(), condition, fleet.now)
+    cause, like = (event.get("cause"), event.get("like")) if event else (None, None)
     return {
         "level": "note" if kind in NOTES else "handled" if acknowledged or muted else "open",
         "kind": kind,
@@ -88,7 +89,10 @@ def _item(fleet: Fleet, condition: Condition) -> Item:
         "devices": event and event.get("devices"),
         "since": condition.since,
         "text": condition.text,
-        "advice": sentences.advice(kind, condition.subject, fleet=condition.device is None),
+        "advice": sentences.advice(
+            kind, condition.subject, fleet=condition.device is None, cause=cause
+        ),
+        "like": like and sentences.cluster_text(like, fleet.cluster_name(like)),
         "acknowledged": acknowledged and acknowledged["time"],
         "muted_until": muted,
         "note": acknowledged and acknowledged["note"],
@@ -97,14 +101,14 @@ def _item(fleet: Fleet, condition: Condition) -> Item:
 
 def grouped(items: Iterable[Item]) -> list[Group]:
     """The most pressing first, and among equals the fleet's, and then the newest."""
-    alike: dict[tuple[str, str, str | None, bool], list[Item]] = {}
+    alike: dict[tuple[Any, ...], list[Item]] = {}
     for item in items:
-        key = item["level"], item["kind"], item["subject"], item["device"] is None
-        alike.setdefault(key, []).append(item)
+        key = item["level"], item["kind"], item["subject"], item["like"], item["advice"]
+        alike.setdefault((*key, item["device"] is None), []).append(item)
     groups = []
-    for (_, kind, subject, fleet_wide), same in alike.items():
-        if len(same) >= _MANY and not fleet_wide:
-            groups.append(Group(sentences.many_text(len(same), kind, subject), same))
+    for (_, kind, subject, like, *_), same in alike.items():
+        if len(same) >= _MANY and same[0]["device"]:
+            groups.append(Group(sentences.many_text(len(same), kind, subject, like), same))
         else:
             groups += [Group(item["text"], [item]) for item in same]
     return sorted(groups, key=_urgency)
@@ -120,9 +124,9 @@ def _urgency(group: Group) -> tuple[int, int, bool, float, str]:
     return *rank, -(first["since"] or 0), natural(first["device"] or "")
 
 
-def verdict(items: Iterable[Item], devices: int) -> str:
+def verdict(items: Iterable[Item], devices: int, unjudged: int) -> str:
     needing = [item for item in items if item["level"] == "open"]
     if any(item["kind"] == "broker_lost" for item in needing):
         return sentences.OUTAGE
     who = {item["device"] for item in needing}
-    return sentences.verdict_text(len(who - {None}), devices, None in who)
+    return sentences.verdict_text(len(who - {None}), devices, None in who, unjudged)

@@ -5,11 +5,13 @@ from typing import Any
 
 from driftbus_coordinator.alerts.conditions import flagged, outage_since, revoked
 from driftbus_coordinator.alerts.outbox import describe_routes
+from driftbus_coordinator.core.findings import unjudged
 from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.records import ENROLMENTS, MUTES, OPEN_FINDINGS
 from driftbus_coordinator.core.state import Cluster, DeviceRecord
 from driftbus_coordinator.observe import attention
 from driftbus_coordinator.runtime.service import CoordinatorService
+from driftbus_shared.findings import Unjudged
 from driftbus_shared.messages import RELEASE
 
 FORMAT = 1
@@ -52,6 +54,11 @@ def count_findings(fleet: Fleet) -> Counter[str]:
     """The open ones, by kind."""
     opened = fleet.records(OPEN_FINDINGS).values()
     return Counter(event["kind"] for event in opened if not revoked(fleet, event["device"]))
+
+
+def unjudged_columns(fleet: Fleet, name: str) -> dict[str, Unjudged]:
+    """A revoked device is no longer waited for."""
+    return {} if revoked(fleet, name) else unjudged(fleet, name)
 
 
 def broker_problem(service: CoordinatorService) -> str | None:
@@ -137,7 +144,8 @@ def describe(service: CoordinatorService) -> dict[str, Any]:
             for cluster in state.clusters.values()
         ],
         "devices": [
-            describe_device(state.devices[name], fleet) | {"open_findings": findings[name]}
+            describe_device(state.devices[name], fleet)
+            | {"open_findings": findings[name], "unjudged": unjudged_columns(fleet, name)}
             for name in sorted(state.devices)
         ],
         "unseen": describe_unseen(fleet),

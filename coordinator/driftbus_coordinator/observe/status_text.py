@@ -11,7 +11,14 @@ from driftbus_coordinator.observe import attention
 from driftbus_coordinator.observe.names import natural
 from driftbus_coordinator.observe.status import SETTLED_ROWS
 from driftbus_coordinator.observe.tables import table
-from driftbus_shared.sentences import count_text, length_text, printable, scope_text, time_text
+from driftbus_shared.sentences import (
+    count_text,
+    length_text,
+    printable,
+    scope_text,
+    time_text,
+    unjudged_texts,
+)
 
 Json = dict[str, Any]
 
@@ -84,7 +91,9 @@ def _route(route: Json) -> str:
 
 def _attention(status: Json, everyone: bool) -> Iterator[str]:
     groups, level = attention.grouped(status["attention"]), "open"
-    verdict = attention.verdict(status["attention"], len(status["devices"]))
+    devices = sorted(status["devices"], key=lambda d: natural(d["name"]))
+    unjudged = {d["name"]: d["unjudged"] for d in devices if d["unjudged"]}
+    verdict = attention.verdict(status["attention"], len(devices), len(unjudged))
     yield click.style(f"{verdict}.", bold=True)
     for text, items in groups if everyone else groups[:_ATTENTION_LINES]:
         if level != (first := items[0])["level"]:
@@ -94,6 +103,7 @@ def _attention(status: Json, everyone: bool) -> Iterator[str]:
             yield printable(f"      {first['advice']}")
     if len(groups) > _ATTENTION_LINES and not everyone:
         yield f"  And {len(groups) - _ATTENTION_LINES:,} more. --all lists every one."
+    yield from map(printable, unjudged_texts(unjudged))
 
 
 def _item(item: Json) -> str:

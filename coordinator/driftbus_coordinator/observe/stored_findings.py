@@ -8,7 +8,7 @@ from driftbus_coordinator.alerts.handling import muted_until
 from driftbus_coordinator.core.records import ACKNOWLEDGED, MUTES, OPEN_FINDINGS
 from driftbus_coordinator.observe.tables import table
 from driftbus_coordinator.storage.store import Store
-from driftbus_shared.finding_events import pair
+from driftbus_shared.finding_events import explained, pair
 from driftbus_shared.sentences import time_text
 
 _MOMENT: Final = ("index", "at", "time")
@@ -16,10 +16,11 @@ _MOMENT: Final = ("index", "at", "time")
 
 def read_findings(store: Store, now: float) -> list[dict[str, Any]]:
     """As `driftbus findings --json` prints them. An open finding outlasts its stored event."""
-    views = pair([*store.events(types=["finding"]), *store.records(OPEN_FINDINGS).values()])
+    events = store.events(types=["finding", "explained"])
+    views = pair([*events, *store.records(OPEN_FINDINGS).values()])
     acknowledged, mutes = store.records(ACKNOWLEDGED), store.records(MUTES).values()
     return [
-        {key: value for key, value in view.first.items() if key not in ("type", "id")}
+        {k: v for k, v in explained(view.first, view.last).items() if k not in ("type", "id")}
         | (dict.fromkeys(_MOMENT) if view.first["state"] == "closed" else {})
         | {
             "state": view.last["state"],
@@ -47,6 +48,11 @@ def lines(findings: list[dict[str, Any]]) -> Iterator[str]:
         for finding in findings
     ]
     return table(["finding", "state", "since", "until", "device", "kind", "what"], "><<<<<<", rows)
+
+
+def note_lines(notes: list[dict[str, Any]]) -> Iterator[str]:
+    rows = [[time_text(n["since"]), n["device"], n["kind"], n["text"]] for n in notes]
+    return table(["since", "device", "kind", "what"], "<<<<", rows)
 
 
 def _state(finding: dict[str, Any]) -> str:

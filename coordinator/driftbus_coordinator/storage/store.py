@@ -315,6 +315,7 @@ def _device(row: tuple[Any, ...]) -> DeviceRecord:
     values = dict(zip(_DEVICE.split(", "), row, strict=True))
     figures = json.loads(values.pop("figures"))
     values |= {"reports": json.loads(values["reports"]), "online": bool(values["online"])}
+    figures["arrivals"] = tuple(map(tuple, figures.get("arrivals", ())))
     if figures.get("slow"):
         values["attendance"] = MemberState.SLOW
     return DeviceRecord(**values, **{name: figures[name] for name in FIGURES if name in figures})

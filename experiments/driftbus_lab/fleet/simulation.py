@@ -12,6 +12,7 @@ from driftbus_agent.core.checkpoint import Checkpoint
 from driftbus_agent.core.task import Prediction
 from driftbus_agent.learning.learners import Backend, load_backend
 from driftbus_coordinator.core.effects import Effects
+from driftbus_coordinator.core.findings import unjudged
 from driftbus_coordinator.storage.store import Store
 from driftbus_coordinator.storage.stored_coordinator import StoredCoordinator
 from driftbus_lab.information import NEVER, Labels, clock, labels, row
@@ -150,7 +151,9 @@ class Simulation:
         self.report_progress()
         self.coordinator.core.findings.flush()
         self.coordinator.flush()
-        self.record.clusters = list(self.coordinator.core.fleet.state.clusters)
+        fleet = self.coordinator.core.fleet
+        self.record.clusters = list(fleet.state.clusters)
+        self.record.unjudged = {n: own for n in self.players if (own := unjudged(fleet, n))}
         self.store.close()
         return self.record
 

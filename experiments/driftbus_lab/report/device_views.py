@@ -16,11 +16,11 @@ from driftbus_lab.report.ranking import Concern
 from driftbus_lab.report.timeline import stays
 from driftbus_lab.run_folder.run import Run
 from driftbus_lab.scoring.prediction import binned_errors, quality
-from driftbus_shared.sentences import count_text
+from driftbus_shared.sentences import UNJUDGED, count_text
 
 _POINTS = 80
 _NEWEST = 50
-"""Of a device's moves, and of its findings."""
+"""Of a device's moves, of its findings, and of its notes."""
 
 
 class Bar(NamedTuple):
@@ -52,6 +52,7 @@ class DeviceView(NamedTuple):
     clusters: Sequence[Bar]
     sensors: Sequence[Lane]
     findings: Sequence[str]
+    notes: Sequence[str]
     moves: Sequence[tuple[str, str, str]]
 
 
@@ -61,6 +62,10 @@ def device_views(run: Run, names: Sequence[str], found: Sequence[Concern]) -> It
     for span in finding_spans(run):
         for device in span.view.devices:
             findings[device].append(span)
+    notes = defaultdict(list)
+    for note in (event for event in run.record.events if event["type"] == "note"):
+        when = whole.text(note["since" if whole.times else "since_index"])
+        notes[note["device"]].append(f"{when}: {note['text']}.")
     for move in story(run):
         moves[move.device].append((move.when, move.text, move.figures))
     for name in names:
@@ -77,8 +82,9 @@ def device_views(run: Run, names: Sequence[str], found: Sequence[Concern]) -> It
                 for start, stop, cluster in stays(trace)
                 if cluster >= 0
             ],
-            sensors=list(_sensors(run, axis, own)),
+            sensors=list(_sensors(run, name, axis, own)),
             findings=[f"{span.text(axis)}." for span in own[-_NEWEST:]],
+            notes=notes[name][-_NEWEST:],
             moves=moves[name][-_NEWEST:],
         )
 
@@ -122,14 +128,22 @@ def _error_line(run: Run, name: str, axis: Axis) -> tuple[str, str]:
     return "".join(steps), run.wording.error(top)
 
 
-def _sensors(run: Run, axis: Axis, own: Sequence[FindingSpan]) -> Iterator[Lane]:
+def _sensors(run: Run, name: str, axis: Axis, own: Sequence[FindingSpan]) -> Iterator[Lane]:
     """Every column of the spec. A finding without a column is about the input as a whole."""
     columns = [*run.data.get("features", ()), *filter(None, [run.data.get("target")])]
     by_column: dict[str | None, list[FindingSpan]] = {column: [] for column in columns}
     for span in own:
         by_column.setdefault(span.view.last["column"], []).append(span)
+    unjudged = (run.record.unjudged or {}).get(name, {})
     for column, found in by_column.items():
-        lasting = [s.view.last["kind"].replace("_", " ") for s in found if s.view.is_open]
+        lasting = [
+            f"like cluster {e['like']}" if "like" in e else e["kind"].replace("_", " ")
+            for e in (s.view.last for s in found if s.view.is_open)
+        ]
         state = ", ".join(lasting) or ("fine again" if found else "fine")
+        if run.record.unjudged is None and not found:
+            state = "no finding"
+        elif not lasting and (why := unjudged.get(column or "")):
+            state = f"not judged yet: {UNJUDGED[why]}"
         bars = [_bar(axis, s.start, s.end, s.text(axis)) for s in found]
         yield Lane(column or "the input", state, bool(lasting), bars)

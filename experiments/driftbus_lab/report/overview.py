@@ -12,7 +12,7 @@ from driftbus_lab.report.ranking import Concern, concerns, device_errors
 from driftbus_lab.run_folder.run import Run
 from driftbus_lab.scoring.comparison import MARGIN, Comparison, Contender
 from driftbus_lab.scoring.prediction import errors
-from driftbus_shared.sentences import count_text, printable
+from driftbus_shared.sentences import count_text, printable, unjudged_texts
 
 SHOWN = 4
 """Concerns on the first screen. The devices' table has them all."""
@@ -27,13 +27,14 @@ class Worth(NamedTuple):
 
 
 class Overview(NamedTuple):
-    """`attention` heads the `concerns`, and `remark` follows them. A run without a target has no
-    `worth`."""
+    """`attention` heads the `concerns`, and `remark` and what is `unjudged` follow them. A run
+    without a target has no `worth`."""
 
     worth: Worth | None
     attention: str
     concerns: Sequence[Concern]
     remark: str
+    unjudged: Sequence[str]
 
     def text(self) -> str:
         if self.worth is None:
@@ -49,6 +50,7 @@ class Overview(NamedTuple):
             for c in self.concerns[:SHOWN]
         ]
         lines += [f"  {self.remark}"] * bool(self.remark)
+        lines += [f"  {text}" for text in self.unjudged]
         return _wrapped(lines)
 
 
@@ -65,7 +67,7 @@ def overview(run: Run) -> Overview:
         if len(found) > SHOWN:
             remark = f"{len(found) - SHOWN:,} more are in the report's table of devices."
     else:
-        attention = "No device stands out"
+        attention = _nothing_found(run)
         if len(ranked := list(device_errors(run).items())) > 1:
             name, error = ranked[0]
             remark = f"The hardest to predict is {name}, where it is {words.erring(error)}."
@@ -81,7 +83,18 @@ def overview(run: Run) -> Overview:
         )
     else:
         worth = _compared(run, run.comparison, ours) if run.comparison and ours else _alone(run)
-    return Overview(worth, attention, found, remark)
+    return Overview(worth, attention, found, remark, unjudged_texts(run.record.unjudged or {}))
+
+
+def _nothing_found(run: Run) -> str:
+    """Agents' logs and older run folders do not say which columns could be judged."""
+    if (unjudged := run.record.unjudged) is None:
+        return "No finding on a device is recorded"
+    if short := sum("young" in own.values() for own in unjudged.values()):
+        logs = count_text(len(run.record.traces), "log")
+        verb = "is" if short == 1 else "are"
+        return f"Nothing found so far, but {short:,} of {logs} {verb} too short to tell"
+    return "Nothing found in the columns that can be judged" if unjudged else "No device stands out"
 
 
 def _alone(run: Run) -> Worth:

@@ -13,7 +13,7 @@ from driftbus_lab.plan import Event
 from driftbus_lab.run_folder.logs import Note, Skipped, lines
 from driftbus_shared.config import Frozen, explain
 from driftbus_shared.errors import UserError, unknown
-from driftbus_shared.finding_events import FindingEvent
+from driftbus_shared.finding_events import ExplainedEvent, FindingEvent, NoteEvent
 from driftbus_shared.messages import Count, Reason, Span
 from driftbus_shared.spec import Name
 
@@ -68,6 +68,8 @@ _SHAPES: dict[str, type[BaseModel]] = {
     "merged": _Merge,
     "aggregation": _Aggregation,
     "finding": RootModel[FindingEvent],
+    "note": RootModel[NoteEvent],
+    "explained": RootModel[ExplainedEvent],
 }
 
 

@@ -17,6 +17,7 @@ from driftbus_lab.scoring.comparison import Comparison
 from driftbus_lab.scoring.versions import VersionScore
 from driftbus_shared.config import Frozen
 from driftbus_shared.errors import UserError
+from driftbus_shared.findings import Unjudged
 
 
 class _Summary(Scores):
@@ -25,6 +26,7 @@ class _Summary(Scores):
     rejected: int | None
     comparison: Comparison | None
     config: dict[str, Any]
+    unjudged: dict[str, dict[str, Unjudged]] | None = None
 
 
 class _Version(Frozen):
@@ -53,6 +55,7 @@ def load_run(
         clusters=[number for number, cluster in summary.by_cluster.items() if cluster.live],
         bytes_up=summary.bytes_up,
         bytes_down=summary.bytes_down,
+        unjudged=summary.unjudged,
     )
     if truth_file is None and summary.detection:
         truth_file = folder / "truth.json"

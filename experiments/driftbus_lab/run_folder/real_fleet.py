@@ -107,7 +107,7 @@ def _within(events: Sequence[Event], logs: Logs) -> Iterator[Event]:
                         | {"first": first - own.start, "last": last - own.start, "count": count}
                     )
             yield event | {"contributions": parts}
-        elif event["type"] == "finding" and (own := span(event.get("device") or "")):
+        elif event["type"] in ("finding", "note") and (own := span(event.get("device") or "")):
             yield event | {key: max(event[key] - own.start, 0) for key in ("index", "since_index")}
         elif event["type"] not in ("drift", "stable", "joined", "founded") or not event.get(
             "device"

@@ -50,6 +50,7 @@ class Run:
             "rejected": self.rejected,
             "unlabelled": scores.rows - scores.labelled,
             **scores.model_dump(mode="json"),
+            "unjudged": self.record.unjudged,
             "comparison": self.comparison and self.comparison.model_dump(mode="json"),
             "config": self.config,
         }

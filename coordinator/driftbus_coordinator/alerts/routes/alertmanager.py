@@ -19,8 +19,9 @@ from driftbus_shared.sentences import ending_text
 
 _LIFETIME = 7 * 86_400.0
 """Of an open alert. It must not resolve by itself while the coordinator is down."""
-_TEST_LIFETIME = 120.0
-_LABELLED = ("kind", "device", "column", "finding")
+_ENDS_BY_ITSELF = {"test": 120.0, "note": 900.0}
+"""The lifetimes of the kinds that get no closing message."""
+_LABELLED = ("kind", "device", "column", "finding", "note")
 _PATH = "/api/v2/alerts"
 
 _Labels = frozenset[tuple[str, str]]
@@ -40,6 +41,10 @@ class Alertmanager(Route):
         """Alerts that were closed, and have not yet been seen to be gone."""
 
     async def send(self, alerts: Sequence[Event]) -> None:
+        alerts = [
+            a | {"kind": "note", "note": a["id"], "state": "open"} if a.get("type") == "note" else a
+            for a in alerts
+        ]
         async with http.request("HEAD", self._url) as answer:  # An error has a date too.
             now = http.receiver_time(answer)
         await http.post(self._url, [self._form(alert, now) for alert in alerts])
@@ -64,8 +69,11 @@ class Alertmanager(Route):
         return [closing | dict(labels) | {"since": now, "time": now} for labels in stale]
 
     def _is_ours(self, labels: dict[str, str]) -> bool:
-        """A rule in Prometheus may use the label `fleet` too. A test ends by itself."""
-        return labels.get("kind", "test") != "test" and dict(self._labels(labels)) == labels
+        """A rule in Prometheus may use the label `fleet` too."""
+        return (
+            labels.get("kind", "test") not in _ENDS_BY_ITSELF
+            and dict(self._labels(labels)) == labels
+        )
 
     def _labels(self, alert: Event) -> _Labels:
         labels = {
@@ -78,7 +86,7 @@ class Alertmanager(Route):
 
     def _form(self, alert: Event, now: float) -> dict[str, Any]:
         text, age = self._text, max(time.time() - alert["time"], 0)
-        lifetime = _TEST_LIFETIME if alert["kind"] == "test" else _LIFETIME
+        lifetime = _ENDS_BY_ITSELF.get(alert["kind"], _LIFETIME)
         return {
             "labels": dict(sorted(self._labels(alert))),
             "annotations": {"summary": text.line(alert), "description": text.body([alert])},

@@ -35,7 +35,7 @@ class Apprise(Route):
         """Apprise blocks, so it gets a thread, of the kind that cannot hold up a shutdown."""
         if self._call and not self._call.done():
             raise Undelivered("the service has not answered an earlier message")
-        over = all(alert["state"] == "closed" for alert in alerts)
+        over = all(alert.get("state") == "closed" for alert in alerts)
         title, body = self._text.title(alerts), self._text.body(alerts)
         self._call = call = concurrent.futures.Future[bool]()
         call.set_running_or_notify_cancel()

@@ -19,8 +19,8 @@ class Webhook(Route):
         super().__init__(name, text, url, f"{self._url.host}:{self._url.port}")
 
     def groups(self, alert: Event) -> bool:
-        """Programs count on getting each finding's event as it is, and after a restore's notice."""
-        return bool(alert["type"] != "finding" and alert["kind"] != "restored")
+        """Programs count on getting each event as it is, and after a restore's notice."""
+        return bool(alert["type"] == "alert" and alert["kind"] != "restored")
 
     async def send(self, alerts: Sequence[Event]) -> None:
         storm = {"type": "storm", "text": self._text.title(alerts), "alerts": alerts}

@@ -1,4 +1,4 @@
-"""What the page says of one device: its findings, each sensor's state, and its error over time."""
+"""What the page says of one device: its findings and notes, its sensors, and its error."""
 
 from typing import Any, Final
 
@@ -8,7 +8,8 @@ from driftbus_coordinator.core.state import DeviceRecord
 from driftbus_coordinator.observe import status
 from driftbus_coordinator.observe.web.history import History
 from driftbus_shared.finding_events import FindingView, pair
-from driftbus_shared.sentences import Wording, cluster_text
+from driftbus_shared.findings import MAX_UNJUDGED
+from driftbus_shared.sentences import UNJUDGED, Wording, cluster_text
 
 _SENSORS = 200
 _SHOWN: Final = ("finding", "state", "since", "at", "text")
@@ -26,6 +27,11 @@ def describe(device: DeviceRecord, fleet: Fleet, history: History, start: float)
         "summary": _summary(device, fleet),
         "findings": [
             {key: view.last[key] for key in _SHOWN} for view in (*lasting, *reversed(over))
+        ],
+        "notes": [
+            {"since": note["since"], "text": note["text"]}
+            for note in reversed(line.notes if line else ())
+            if note["time"] >= start
         ],
         "sensors": _sensors(device, fleet, lasting),
         "errors": [p for p in zip(points[::2], points[1::2], strict=True) if p[0] >= start],
@@ -50,9 +56,15 @@ def _sensors(
     data, kinds = fleet.spec.data, {view.last["column"]: view.last["kind"] for view in lasting}
     silent = ("offline", "unknown", "revoked", "needs_upgrade")
     heard = status.condition_of(device, fleet) not in silent
-    usual = "as expected" if heard and None not in kinds else "unknown"
+    unjudged = status.unjudged_columns(fleet, device.name)
+    known = heard and None not in kinds and len(unjudged) < MAX_UNJUDGED
+    usual = "as expected" if known else "unknown"
     columns = sorted(data.columns, key=lambda name: name not in kinds)[:_SENSORS]
     states = {name: _STATES.get(kind, kind) for name, kind in kinds.items()}
     if device.loss is None:
         states.setdefault(data.target, "too few labels")
+    for name, why in unjudged.items() if heard else ():
+        states.setdefault(name, f"not judged yet: {UNJUDGED[why]}")
+    for event in (view.last for view in lasting if "like" in view.last):
+        states[event["column"]] = f"like cluster {event['like']}"
     return [{"name": n, "state": states.get(n, usual), "failing": n in kinds} for n in columns]

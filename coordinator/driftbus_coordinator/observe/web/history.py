@@ -46,7 +46,8 @@ class History:
     def _read(self, store: Store) -> None:
         for event in store.events(first=1):
             self.oldest = float(event["time"])
-        for event in store.events(but=["aggregation", "stable"], last=BUDGET):
+        moves = store.events(but=["aggregation", "stable", "note"], last=BUDGET)
+        for event in moves + store.events(types=["note"], last=BUDGET):
             self.timelines.follow(event)
         for scored, after in itertools.pairwise(store.history()):
             if scored.loss is not None and scored.cluster == after.cluster:

@@ -44,6 +44,7 @@ class Timeline:
     absences: list[tuple[float, float | None]] = field(default_factory=list)
     closed_findings: list[Event] = field(default_factory=list)
     """The events that closed its latest findings."""
+    notes: list[Event] = field(default_factory=list)
 
     @property
     def place(self) -> int | None:
@@ -85,6 +86,9 @@ class Timelines:
             for device in [name] if name else event["devices"]:
                 closed = self._of(device, time).closed_findings
                 closed[:] = [*closed, event][-min(_FINDINGS_EACH, self._keep) :]
+        elif kind == "note" and name:
+            notes = self._of(name, time).notes
+            notes[:] = [*notes, event][-min(_FINDINGS_EACH, self._keep) :]
         elif kind in ("drift", "joined", "founded", "cloned") and name:
             self.latest.append(move := self._move(event, self._place_after(event)))
             self._add(name, move, left=move.cluster if kind == "drift" else None)

@@ -83,17 +83,19 @@ class View:
         ranked: list[DeviceRecord] = []  # An object per device would set off the garbage collector.
         devices, keys = list(self._fleet.state.devices.values()), {}
         items = list(attention.recorded_items(self._service.coordinator.core))
+        unjudged = 0
         for at in range(0, len(devices), _BATCH):
             for device in devices[at : at + _BATCH]:
                 key = self._keys.get(device.name) or f"{natural(device.name)} {device.name}"
                 keys[device.name] = key
                 items += attention.device_items(self._fleet, device)
+                unjudged += bool(status.unjudged_columns(self._fleet, device.name))
                 if self._matches(device, query):
                     ranked.append(device)
             yield ""
         self._keys = keys
         needs = {i["device"]: i["text"] for i in reversed(items) if i["level"] != "note"}
-        yield f",{_json(self._overview(items, query))[1:-1]}"
+        yield f",{_json(self._overview(items, unjudged, query))[1:-1]}"
         ranked.sort(key=lambda device: keys[device.name], reverse=query.reverse)
         yield ""
         ranked.sort(key=lambda device: _rank(device, query, needs))
@@ -142,9 +144,9 @@ class View:
             "chosen": device and device_view.describe(device, self._fleet, self._history, start),
         }
 
-    def _overview(self, items: list[attention.Item], query: Query) -> dict[str, Any]:
+    def _overview(self, items: list[attention.Item], unjudged: int, query: Query) -> dict[str, Any]:
         """The verdict is the whole fleet's. The lines follow the search and the chosen device."""
-        verdict = attention.verdict(items, len(self._fleet.state.devices))
+        verdict = attention.verdict(items, len(self._fleet.state.devices), unjudged)
         groups = attention.grouped(
             item
             for item in items

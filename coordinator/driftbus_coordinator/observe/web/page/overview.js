@@ -46,7 +46,7 @@ function attentionLine(view, line, chosen) {
 }
 
 export function showDevice(view) {
-  const { sensors, findings } = view.chosen ?? { sensors: [], findings: [] };
+  const { sensors, findings, notes } = view.chosen ?? { sensors: [], findings: [], notes: [] };
   update($("sensors").tBodies[0], sensors.map(({ name, state, failing }) => element(
     "tr", "", element("td", "wrap", name), element("td", failing ? "bad state" : "note", state),
   )));
@@ -55,4 +55,6 @@ export function showDevice(view) {
     "li", state,
     state === "open" ? `${text}, since ${dated(view, since)}.` : `Over: ${text}, from ${dated(view, since)} until ${dated(view, at)}.`,
   )));
+  $("notes-title").hidden = !notes.length;
+  update($("notes"), notes.map(({ text, since }) => element("li", "", `${dated(view, since)}: ${text}.`)));
 }
