@@ -1,15 +1,14 @@
 """What a device says about its own health. docs/findings.md says how it is found out.
 
-Nothing here holds a reading: sizes are relative to what is usual, and have two digits.
+No finding holds a reading: sizes are relative to what is usual, and have two digits.
 """
 
 from typing import Annotated, Literal, NamedTuple, Self
 
-import numpy as np
 from pydantic import Field, StringConstraints, model_validator
 
 from driftbus_shared.config import Frozen
-from driftbus_shared.model import Tensor
+from driftbus_shared.sums import Sums, UnnamedSums
 
 MAX_FINDINGS = 64
 """In one message. A device that has more sends them in several."""
@@ -19,9 +18,8 @@ LONGEST_VALUE = 64
 MAX_WIDTH = 32
 """Columns that are judged together."""
 MAX_NORMALS = 8
-WINDOWS = (4, 16, 64, 256)
-"""Rows over which a residual is averaged. A column's jump and roughness follow these statistics."""
-STATISTICS = len(WINDOWS) + 2
+"""Groups of that many, whose normal is shared with the fleet."""
+_MOST_PEAKS = 16 * MAX_WIDTH
 
 Kind = Literal["missing", "stuck", "out_of_range", "deviates", "labels_stopped", "input_stopped"]
 Trend = Literal["higher", "lower", "noisier", "drifting", "new"]
@@ -86,28 +84,19 @@ def dated(finding: Finding, now: float) -> Finding:
 
 
 class Normal(Frozen):
-    """How the columns at these `positions` usually behave together.
+    """How a group of columns usually behaves: their `relations`, with products, and the `peaks` of
+    the monitor's statistics. The fleet's also has the `levels`: the sums of its devices' means."""
 
-    `changes` is the share of rows in which each changes, and `usual` how far each of its
-    statistics goes.
-    """
-
-    positions: tuple[int, ...] = Field(min_length=1, max_length=MAX_WIDTH)
-    mean: Tensor
-    spread: Tensor
-    changes: Tensor
-    correlation: Tensor
-    usual: Tensor
+    relations: Sums
+    peaks: UnnamedSums
+    levels: Sums | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        width = len(self.positions)
-        tensors = self.mean, self.spread, self.changes, self.correlation, self.usual
-        shapes = *[(width,)] * 3, (width, width), (STATISTICS, width)
-        if any(
-            t.shape != s or not np.isfinite(t).all() for t, s in zip(tensors, shapes, strict=True)
-        ):
-            raise ValueError("its figures must be finite, and fit its positions")
+        if not (self.relations.products and 0 < len(self.relations.columns) <= MAX_WIDTH):
+            raise ValueError(f"expected the products of 1 to {MAX_WIDTH} columns")
+        if len(self.peaks.columns) > _MOST_PEAKS:
+            raise ValueError("it has too many peaks")
         return self
 
 

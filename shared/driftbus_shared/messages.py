@@ -127,6 +127,7 @@ class Heartbeat(Up):
     uncounted: Annotated[Age, Field(gt=0)] | None = None
     borrowed: Count | None = None
     failed: Count | None = None
+    fleet_normal: Count = 0
 
 
 class Offline(Up):
@@ -223,7 +224,8 @@ class Health(Up):
     `signs` are what the device shows at present on less evidence than a finding needs. An `idle`
     device's input has ended or stopped, so it has no vote in a poll. `notes` are repeated until
     answered, like closed findings. `unjudged` is complete in every report.
-    Now and then it gives its `normals`; while it has none of its own, it asks to `borrow` some.
+    Each time its `normal_rows` have doubled, it gives its `normals`. `fleet_normal` is the serial
+    of the one that it holds.
     """
 
     kind = "health"
@@ -235,7 +237,8 @@ class Health(Up):
     notes: Findings = ()
     unjudged: UnjudgedColumns = Field(default_factory=dict)
     normals: Normals = ()
-    borrow: bool = False
+    normal_rows: Count = 0
+    fleet_normal: Count = 0
 
 
 # From the coordinator
@@ -290,10 +293,11 @@ class Poll(Message):
     kind = "poll"
 
 
-class Loan(Message):
-    """What is normal among a device's peers, for one that asked to `borrow` it."""
+class FleetNormal(Message):
+    """What is normal in the fleet. It answers a `health` or `heartbeat` with another `serial`."""
 
-    kind = "loan"
+    kind = "normal"
+    serial: Count
     normals: Normals
 
 
@@ -397,6 +401,6 @@ DOWN: dict[str, type[Message]] = {
         Receipt,
         Refusal,
         Poll,
-        Loan,
+        FleetNormal,
     )
 }

@@ -13,6 +13,11 @@ from driftbus_shared.spec import DataSpec
 
 OUTAGE = "The broker is lost, so nothing is known of the devices now"
 
+ALONE = (
+    "With no peers to compare with, a device is judged by its own past alone. It takes more for a "
+    "fault that is only new to it, and misses a sensor that was wrong from the start."
+)
+
 _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"))
 _LONGEST_FIGURES = 300
 _NAMED = 6

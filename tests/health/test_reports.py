@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from driftbus_shared import messages as m
-from driftbus_shared.findings import STATISTICS, Finding, Moment, Normal, Symptom
+from driftbus_shared.findings import Finding, Moment, Normal, Symptom
+from driftbus_shared.sums import Sums
 from tests.protocol.kit import SPEC, Hub, Puppet, Wire, make_spec, read
 
 
@@ -113,27 +114,38 @@ def test_each_cluster_has_its_own_finding_for_one_column(restart, left):
     assert closed == [("closed", one["finding"]), ("closed", two["finding"])]
 
 
-@pytest.mark.parametrize(
-    ("features", "lent"), [("cab", [(1, 2)]), ("acb", [(0, 2)]), ("bc", [])], ids=str
-)
-def test_what_is_normal_is_lent_for_the_columns_that_it_was_learned_on(features, lent):
-    ones = np.ones(2, np.float32)
-    normal = Normal(
-        positions=(0, 1),
-        mean=np.float32([10, 1000]),
-        spread=ones,
-        changes=ones,
-        correlation=np.eye(2, dtype=np.float32),
-        usual=np.ones((STATISTICS, 2), np.float32),
-    )
+def normal_of(columns, spread=1.0, seed=0):
+    rows = np.random.default_rng(seed).normal(10, spread, (500, len(columns)))
+    return Normal(relations=Sums.of(columns, rows, products=True), peaks=Sums.of([], []))
+
+
+def pool_for(hub, name):
+    return read(Puppet(hub, name).send(m.Health), m.FleetNormal)
+
+
+def test_what_is_normal_is_pooled_from_two_devices_on_and_sent_to_those_that_lack_it():
     hub = Hub()
-    lenders = hub.cluster_of("x", "y")
-    for puppet in lenders:
-        puppet.send(m.Health, normals=[normal])
-    hub.spec = with_features(*features, policy="retrain")
+    Puppet(hub, "x").send(m.Health, normals=[normal_of("ab")], normal_rows=500)
+    assert not pool_for(hub, "new")
+    Puppet(hub, "y").send(m.Health, normals=[normal_of("ab", seed=1)], normal_rows=500)
     hub.restart()
-    for puppet in lenders:  # They still run the old spec.
-        assert not read(puppet.send(m.Health, normals=[normal], borrow=True), m.Loan)
-    new = Puppet(hub, "new")
-    pools = [n for loan in read(new.send(m.Health, borrow=True), m.Loan) for n in loan.normals]
-    assert [(n.positions, n.mean.tolist()) for n in pools] == [(at, [10, 1000]) for at in lent]
+    (pool,) = pool_for(hub, "new")
+    assert pool.normals[0].relations.count.tolist() == [1000, 1000]
+    assert pool.normals[0].levels.mean == pytest.approx([10, 10], abs=0.2)
+    assert not read(Puppet(hub, "z").send(m.Heartbeat, fleet_normal=pool.serial), m.FleetNormal)
+
+
+def test_a_broken_member_widens_the_pool_only_so_far():
+    hub = Hub()
+    for seed, spread in enumerate([1, 1, 1, 20_000]):
+        normal = normal_of("ab", spread, seed)
+        Puppet(hub, f"d{seed}").send(m.Health, normals=[normal], normal_rows=500 * 2**seed)
+    (pool,) = pool_for(hub, "new")
+    assert pool.normals[0].relations.variance ** 0.5 == pytest.approx([2.2, 2.2], abs=0.2)
+
+
+def test_columns_that_a_device_chose_reach_no_peer():
+    hub = Hub()
+    for name in "xy":
+        Puppet(hub, name).send(m.Health, normals=[normal_of(["a", "call 555"])], normal_rows=500)
+    assert not pool_for(hub, "new")

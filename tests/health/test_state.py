@@ -18,10 +18,6 @@ CHANGE, END = 2400, 3600
 ACROSS, JUST_AFTER = slice(CHANGE - 200, CHANGE + 200), slice(CHANGE + 10, CHANGE + 500)
 
 
-def not_yet(reason):
-    return pytest.mark.xfail(strict=True, raises=AssertionError, reason=reason)
-
-
 def table(seed, deviating=slice(0)):
     """A pump with a column for each of `COLUMNS`, whose flow reads too high in some rows."""
     rows = pump(seed, END)
@@ -83,13 +79,11 @@ def test_a_deviation_is_told_once_across_a_restart(during):
     is_told_once(migrate([table(0, during)], USUAL, "local"), during)
 
 
-@not_yet("a migration makes the monitor forget what is normal")
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_deviation_stays_open_through_a_migration(change):
     is_told_once(migrate([table(0, ACROSS)], CHANGES[change], "local"), ACROSS)
 
 
-@not_yet("a migration makes the monitor forget what is normal")
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_deviation_just_after_a_migration_is_told(change):
     is_told_once(migrate([table(0, JUST_AFTER)], CHANGES[change], "local"), JUST_AFTER)
@@ -113,7 +107,6 @@ def test_an_input_that_stops_is_told_however_a_few_rows_were_stamped(stamp):
     assert summary(record)[before:] == [("open", "d0", "input_stopped", None)]
 
 
-@not_yet("the time since the checkpoint is taken for a silence")
 def test_a_crash_minutes_after_the_checkpoint_is_no_finding():
     """The input is live, so the rows since the checkpoint do not come again."""
     tables, lost = [table(0)], slice(2000, 2280)

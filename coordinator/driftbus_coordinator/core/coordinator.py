@@ -15,6 +15,7 @@ from driftbus_coordinator.core.clock_setting import ClockSetting
 from driftbus_coordinator.core.effects import Effects
 from driftbus_coordinator.core.findings import Findings
 from driftbus_coordinator.core.fleet import Fleet
+from driftbus_coordinator.core.fleet_normal import FleetNormal
 from driftbus_coordinator.core.lifecycle import Lifecycle
 from driftbus_coordinator.core.membership import FleetMembership
 from driftbus_coordinator.core.model_publisher import ModelPublisher
@@ -73,6 +74,7 @@ class Coordinator:
         fleet, publisher = self.fleet, self._publisher
         self.lifecycle = Lifecycle(fleet, publisher)
         self.findings = Findings(fleet)
+        self._normal = FleetNormal(fleet)
         self._rounds = Rounds(fleet, publisher, self.lifecycle)
         self._membership = FleetMembership(fleet, publisher, self.lifecycle, self._initial)
 
@@ -215,8 +217,11 @@ class Coordinator:
             case m.Heartbeat():
                 self._rounds.on_heartbeat(device, message)
                 self._membership.on_heartbeat(device, message)
+                self._normal.send(device, message.fleet_normal)
             case m.Health():
                 self.findings.on_report(device, message)
+                self._normal.take(device, message.normals, message.normal_rows)
+                self._normal.send(device, message.fleet_normal)
             case m.Fetch():
                 self._membership.on_fetch(device, message)
             case m.Drift():

@@ -17,7 +17,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from driftbus_coordinator.core import findings_loans as loans
 from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.like_cluster import like_cluster
 from driftbus_coordinator.core.notes import Notes
@@ -126,11 +125,6 @@ class Findings:
                 poll.showing.add(name)
             if report.idle:
                 poll.idle.add(name)
-        if not fleet.behind(device):  # Its positions are those of another spec.
-            if report.normals:
-                loans.deposit(fleet, name, report.normals)
-            if report.borrow:
-                loans.lend(fleet, name, self._peers(device, fleet.records(NORMALS))[1])
         self._unsaved.add(name)
         self._end_step()
 

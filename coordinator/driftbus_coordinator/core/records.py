@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 
 from driftbus_coordinator.core.effects import Event
 from driftbus_shared.finding_events import FindingEvent
-from driftbus_shared.findings import Finding, Symptom, Unjudged
+from driftbus_shared.findings import Finding, Normal, Symptom, Unjudged
 
 R = TypeVar("R")
 
@@ -53,9 +53,9 @@ class DeviceFindings(BaseModel):
         return [e for e in entries if e["number"] is not None or not e["finding"].get("faint")]
 
 
-class Normals(TypedDict):
-    time: float
-    normals: list[dict[str, Any]]
+class DeviceNormals(BaseModel):
+    rows: int
+    normals: list[Normal]
 
 
 class Noted(TypedDict):
@@ -142,7 +142,7 @@ class AlertGap(TypedDict):
 
 # By device.
 HEALTH = Table[DeviceFindings]("health", from_json=DeviceFindings.model_validate)
-NORMALS = Table[Normals]("normal", "time")
+NORMALS = Table[DeviceNormals]("normals", from_json=DeviceNormals.model_validate)
 NOTED = Table[Noted]("noted")
 QUARANTINED = Table[Remark]("quarantine", "time")
 ENROLMENTS = Table[Enrolment]("enrolment", "time")

@@ -12,6 +12,7 @@ from driftbus_coordinator.observe.names import natural
 from driftbus_coordinator.observe.status import SETTLED_ROWS
 from driftbus_coordinator.observe.tables import table
 from driftbus_shared.sentences import (
+    ALONE,
     count_text,
     length_text,
     printable,
@@ -104,6 +105,8 @@ def _attention(status: Json, everyone: bool) -> Iterator[str]:
     if len(groups) > _ATTENTION_LINES and not everyone:
         yield f"  And {len(groups) - _ATTENTION_LINES:,} more. --all lists every one."
     yield from map(printable, unjudged_texts(unjudged))
+    if len(devices) == 1:
+        yield ALONE
 
 
 def _item(item: Json) -> str:

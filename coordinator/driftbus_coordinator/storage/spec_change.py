@@ -1,7 +1,6 @@
 """Carrying the stored clusters over to a changed spec, or refusing it."""
 
-from driftbus_coordinator.core.findings_loans import with_names
-from driftbus_coordinator.core.records import FORMER_SPECS, NORMALS
+from driftbus_coordinator.core.records import FORMER_SPECS
 from driftbus_coordinator.core.state import FleetState
 from driftbus_coordinator.storage import cluster_moments
 from driftbus_coordinator.storage.database import Database
@@ -56,22 +55,14 @@ def convert(db: Database, old: FleetSpec, spec: FleetSpec) -> None:
 
 def remember(state: FleetState, old: FleetSpec | None, spec: FleetSpec) -> set[tuple[str, str]]:
     """Keep the records of earlier specs up to date, and say which have changed."""
-    records, changed = state.records, _name_normals(state, old or spec)
+    # Release 0.2.0 stored copies of its devices' normals by position. Each sends its own again.
+    records, changed = state.records, {("normal", name) for name in state.records.get("normal", ())}
+    if changed:
+        records["normal"] = {}
     if old:
         key = str(migration.fingerprint(old.data))
         records.setdefault(FORMER_SPECS.kind, {})[key] = old.model_dump(mode="json")
         changed.add((FORMER_SPECS.kind, key))
-    return changed
-
-
-def _name_normals(state: FleetState, stored: FleetSpec) -> set[tuple[str, str]]:
-    """Release 0.2.0 stored what is normal by position. If it also migrated a spec, the positions
-    may be those of either, and are not used: each device gives its own again after a restart."""
-    changed, certain = set(), not state.records.get(FORMER_SPECS.kind)
-    for name, record in state.records.get(NORMALS.kind, {}).items():
-        if any("positions" in normal for normal in record["normals"]):
-            record["normals"] = with_names(record["normals"], stored.data) if certain else []
-            changed.add((NORMALS.kind, name))
     return changed
 
 

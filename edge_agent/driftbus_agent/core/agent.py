@@ -14,7 +14,7 @@ from driftbus_agent.core.outbox import Outbox
 from driftbus_agent.core.rewinding import Rewinder
 from driftbus_agent.core.task import Prediction, Task
 from driftbus_agent.core.undo import Undo
-from driftbus_agent.features.timeline import Timeline
+from driftbus_agent.features.timeline import Step, Timeline
 from driftbus_agent.learning.learners import Backend
 from driftbus_agent.monitor.monitor import Monitor
 from driftbus_agent.monitor.reporter import Reporter
@@ -86,13 +86,13 @@ class Agent:
             readings = [*readings, target]
         self.outbox.data_time = time
         step = self.timeline.advance(time)
-        row = self.monitor.observe(self.rows, readings, time)
+        row = self.monitor.observe(self.rows, readings, time, step is Step.AFTER_GAP)
         self.rows += 1
         return self.task.predict(row, self.monitor.stand_ins(row), step) if self.task else None
 
     def learn(self, prediction: Prediction, label: float) -> bool:
         """Take the label of an earlier prediction, at most once. Says whether it could be used."""
-        failed = self.monitor.label(prediction.row, label, prediction.value)
+        failed = self.monitor.label(prediction.row, label)
         if failed is not None and self.task:
             self.task.learn(prediction, label, failed)
         return failed is not None
@@ -100,7 +100,7 @@ class Agent:
     def finish(self, *, expected: bool = True) -> None:
         """The input has ended. If that was `expected`, its silence is no finding."""
         self.monitor.finish(expected=expected)
-        self._reporter.report(self.cluster, last=True)
+        self._reporter.report(last=True)
 
     @property
     def cluster(self) -> int | None:
@@ -181,17 +181,14 @@ class Agent:
             task.tick(self.rows, idle=self.rows == self._rows_at_tick)
         self._rows_at_tick = self.rows
         self.monitor.tick(now)
-        self._reporter.report(self.cluster)
+        self._reporter.report()
         self.rewinder.tick(self.rows)
         if outbox.welcomed and now >= self._next_heartbeat:
             self._next_heartbeat = now + self.spec.rounds.heartbeat
             fields = task.heartbeat_fields() if task else {}
-            failed = self.failed.counts.total() or None
-            outbox.send(
-                outbox.make(
-                    m.Heartbeat, rows=self.rows, rejected=self.rejected, failed=failed, **fields
-                )
-            )
+            fields |= {"failed": self.failed.counts.total() or None}
+            fields |= {"fleet_normal": self.monitor.fleet_normal}
+            outbox.send(outbox.make(m.Heartbeat, rows=self.rows, rejected=self.rejected, **fields))
             if task:
                 task.membership.repair()
 

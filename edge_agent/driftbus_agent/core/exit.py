@@ -12,7 +12,7 @@ from typing import Any
 from driftbus_agent.core.recent_loss import RecentLoss
 from driftbus_shared import messages as m
 from driftbus_shared import privacy
-from driftbus_shared.findings import Finding
+from driftbus_shared.findings import Finding, Normal
 from driftbus_shared.model import Array
 from driftbus_shared.spec import MIN_SAMPLES, Task
 from driftbus_shared.sums import Sums
@@ -34,7 +34,7 @@ UNCHANGED = {
     "Hello": {"stream", "cluster", "layout"},
     "Rewind": {"index", "spent"},
     "Heartbeat": {"cluster", "version", "catalog", "borrowed", "offered", "uncounted"}
-    | {"rows", "rejected", "failed"},
+    | {"rows", "rejected", "failed", "fleet_normal"},
     "Report": {"index", "at", "ago"},
     "Join": {"cluster"},
     "Found": {"tested", "best"},
@@ -49,8 +49,7 @@ UNCHANGED = {
     "Update": {"cluster", "round", "base", "delta"},
     "Model": {"weights"},
     "Scaling": {"mean", "scale", "target_mean", "target_scale", "limit"},
-    # `monitor.lending` rounds these as it packs them.
-    "Normal": {"positions", "mean", "spread", "changes", "correlation", "usual"},
+    "Health": {"normal_rows", "fleet_normal"},
 }
 
 
@@ -77,6 +76,8 @@ def _released(name: str, value: Any, withhold: bool) -> Any:
     match name, value:
         case _, Sums():
             return privacy.blur_sums(value.weighted(value.count >= MIN_SAMPLES))
+        case _, Normal():
+            return Normal(**{key: _released(key, part, withhold) for key, part in value})
         case _, m.Reason():
             figures = {key: privacy.coarse(figure) for key, figure in value.values.items()}
             finite = {key: figure for key, figure in figures.items() if math.isfinite(figure)}
@@ -89,7 +90,7 @@ def _released(name: str, value: Any, withhold: bool) -> Any:
             return value.model_copy(update={k: v and privacy.coarse(v) for k, v in sizes.items()})
         case "loss", _ if value is not None:
             return privacy.coarse(value) if value <= m.MAX_LOSS and not withhold else None
-        case _, [Sums() | m.Score() | Finding(), *_]:
+        case _, [Sums() | m.Score() | Finding() | Normal(), *_]:
             items = (_released(name, item, withhold) for item in value)
             return [item for item in items if item is not None]
     return value

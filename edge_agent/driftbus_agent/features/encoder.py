@@ -1,7 +1,7 @@
 """From a record's named values to readings and a label, all as numbers."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from driftbus_agent.formats.fields import Missing, as_number
@@ -75,6 +75,7 @@ class Encoder:
 
     def __init__(self, data: DataSpec) -> None:
         self.counts = Counts()
+        self.on_new_value: Callable[[str, str], None] = lambda column, value: None
         self._data = data
         columns = data.columns
         self._words = {name: Vocabulary(data.words(name)) for name in columns if data.words(name)}
@@ -84,7 +85,10 @@ class Encoder:
         self._lowest, self._highest = range_of(data, data.target)
 
     def readings(self, record: Mapping[str, object]) -> list[float]:
-        """One for each feature: its value as read, or its category's position, or else NaN."""
+        """One for each feature: its value as read, or its category's position, or else NaN.
+
+        A category that the spec does not list has the position after the last.
+        """
         readings, counts = [], self.counts
         for name, low, high in self._features:
             cell = record[name] if name in record else _loosely(record, name)
@@ -96,6 +100,8 @@ class Encoder:
                     counts.out_of_range += 1
                 elif name in self._words and not _is_blank(cell):
                     counts.unknown_categories += 1
+                    value = float(self._words[name].size)
+                    self.on_new_value(name, str(cell).strip())
                 else:
                     counts.missing += 1
                     value = math.nan

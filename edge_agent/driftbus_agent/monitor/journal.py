@@ -1,9 +1,15 @@
-"""The device's findings: those that are open, and those that closed and are still to be told."""
+"""The device's findings: those that are open, and those that closed and are still to be
+reported, and its notes that are."""
 
+import logging
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from driftbus_shared.findings import MAX_FINDINGS, Finding, Moment, Symptom
+from driftbus_shared.privacy import coarse
+from driftbus_shared.sentences import ending_text, finding_text, printable
+
+log = logging.getLogger(__name__)
 
 
 class When(NamedTuple):
@@ -23,7 +29,10 @@ class When(NamedTuple):
 class Journal:
     """`revision` grows with each change. After a long time offline, the oldest are given up."""
 
-    def __init__(self, findings: Iterable[Finding] = ()) -> None:
+    def __init__(self, findings: Iterable[Finding] = (), notes: Iterable[Finding] = ()) -> None:
+        self.notes = list(notes)
+        self.logs = False
+        """Whether each change goes to the log. A running agent sets it."""
         self.open: dict[Symptom, Finding] = {}
         self.closed: list[Finding] = []
         self.revision = 0
@@ -37,21 +46,23 @@ class Journal:
     def findings(self) -> list[Finding]:
         return [*self.closed, *self.open.values()]
 
-    def begin(self, symptom: Symptom, since: When, now: When, **sizes: Any) -> None:
+    def begin(self, symptom: Symptom, since: When, now: When, **details: Any) -> None:
         """Open a finding, unless it is open."""
         if symptom not in self.open:
-            self.open[symptom] = Finding(
-                symptom=symptom, since=since.moment(), opened=now.moment(), **sizes
-            )
-            self.revision += 1
+            self.open[symptom] = self._new(logging.WARNING, "finding", symptom, since, now, details)
 
-    def end(self, symptom: Symptom, now: When) -> bool:
-        """Close a finding. Returns whether it was open."""
+    def note(self, symptom: Symptom, since: When, now: When, **details: Any) -> None:
+        note = self._new(logging.INFO, "note", symptom, since, now, details)
+        self.notes = [*self.notes, note][-MAX_FINDINGS:]
+
+    def end(self, symptom: Symptom, now: When) -> Finding | None:
+        """Close a finding. Returns it, if it was open."""
         if finding := self.open.pop(symptom, None):
             self.closed.append(finding.model_copy(update={"closed": now.moment()}))
             del self.closed[: -16 * MAX_FINDINGS]
             self.revision += 1
-        return finding is not None
+            self._log(logging.INFO, "finding over", now, ending_text(*symptom[:2]))
+        return finding
 
     def adopt(self, findings: Iterable[Finding]) -> None:
         """Take up what the coordinator holds to be open, and a crash has made this one forget."""
@@ -64,8 +75,22 @@ class Journal:
         later = [self.open[s] for s in symptoms if after is None or s.order > after.order]
         return [*self.closed, *later]
 
-    def delivered(self, told: list[Finding]) -> None:
-        self.closed = [finding for finding in self.closed if finding not in told]
+    def delivered(self, reported: list[Finding], notes: list[Finding]) -> None:
+        self.closed = [finding for finding in self.closed if finding not in reported]
+        self.notes = [note for note in self.notes if note not in notes]
+
+    def _new(
+        self, level: int, what: str, symptom: Symptom, since: When, now: When, details: Any
+    ) -> Finding:
+        details |= {key: coarse(details[key]) for key in ("size", "percent") if details.get(key)}
+        finding = Finding(symptom=symptom, since=since.moment(), opened=now.moment(), **details)
+        self.revision += 1
+        self._log(level, what, now, finding_text(finding))
+        return finding
+
+    def _log(self, level: int, what: str, now: When, text: str) -> None:
+        if self.logs:
+            log.log(level, "%s at sample %d: %s", what, now.row, printable(text))
 
 
 def aged(finding: Finding, clock: float) -> Finding:

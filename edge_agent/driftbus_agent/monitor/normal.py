@@ -1,157 +1,183 @@
-"""What is normal for a few columns: their means and covariances, from which each predicts the rest.
+"""What is normal for a group of columns: their means and covariances, so each predicts the rest.
 
-With P the inverse of the correlation matrix and u the standardised row, (P u)_j / P_jj is what is
-left of column j after its linear regression on all the others. One inverse gives every residual.
+With R the correlation matrix, P its inverse and u the standardised row, column j is expected to
+read uⱼ - (P u)ⱼ / Pⱼⱼ, give or take 1 / √Pⱼⱼ. Under a Student distribution with ν degrees of
+freedom, that spread widens by √((ν + d²) / (ν + k)), where d is the Mahalanobis distance of the k
+other columns. So a row is judged leniently where the others are unfamiliar, and the column that
+is at fault is the only one that gets no such allowance.
+
+The means are the device's own, which takes out its steady offset. Spreads and correlations start
+as the fleet's, and become the device's own with its rows.
 """
 
-from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
-from pydantic import PlainSerializer, PlainValidator
 
+from driftbus_agent.monitor import parameters as p
 from driftbus_shared.model import Array
+from driftbus_shared.sums import Sums
 
-MEMORY = 8192
-"""Rows. Until there are twice as many, the weight of a row grows with its position."""
-
-NOISE = 0.003
-"""No column is believed to be predictable to less than this share of its variance."""
-_WILD = 5.0
-_PATTERNS = 32
+_CACHED_FITS = 32
 
 
-def _unpack(value: Any) -> Array:
-    if isinstance(value, np.ndarray):
-        return value
-    shape, data = value
-    return np.frombuffer(data, "<f8").reshape(shape).copy()
+class _Fit(NamedTuple):
+    """For one set of predictors: `u @ slopes` is each column's expected value, within `spread`."""
+
+    slopes: Array
+    spread: Array
+    precision: Array
+    predictors: Array
 
 
-Exact = Annotated[
-    Array, PlainValidator(_unpack), PlainSerializer(lambda a: (a.shape, a.astype("<f8").tobytes()))
-]
-"""Saved in double precision: a latitude varies in its seventh digit."""
+class Residuals(NamedTuple):
+    """Per cell, or NaN: its `size` in units of the column's `spread`, and its `score` in those of
+    the residual's. `unexplained` is the ratio of the two, where the row is familiar."""
+
+    size: Array
+    score: Array
+    unexplained: Array
+    spread: Array
 
 
-@dataclass(slots=True)
-class Moments:
-    """`count` is of the rows that had both columns. `step` is the mean squared change from one row
-    to the next, and `changes` the share of rows in which there was one."""
-
-    count: Exact
-    mean: Exact
-    covariance: Exact
-    step: Exact
-    changes: Exact
-
-    @classmethod
-    def empty(cls, width: int) -> Self:
-        square, row = np.zeros((width, width)), np.zeros(width)
-        return cls(square, row, square.copy(), row.copy(), row.copy())
-
-    @property
-    def memory(self) -> Array:
-        """How many rows of each column are worth one independent row."""
-        variance = np.maximum(self.covariance.diagonal(), 0.0)
-        return np.asarray(np.maximum(4 * variance / np.maximum(self.step, 1e-60) - 1, 1))
+def blend(own: Array, fleet: Array, share: Array) -> Array:
+    """The device's figure where that is the larger. Else the fleet's, fading as `share` grows."""
+    return np.asarray(np.maximum(own, share * own + (1 - share) * fleet))
 
 
-class Fit(NamedTuple):
-    """`standardised @ weights` are the residuals, with a variance of 1."""
-
-    weights: Array
-
-    @property
-    def unexplained(self) -> Array:
-        """Each residual's standard deviation, as a share of its column's."""
-        own: Array = self.weights.diagonal()
-        return 1 / np.where(own > 0, own, 1.0)
+def dependence(step: Array) -> Array:
+    """How many rows are worth an independent one, if their mean step is so many standard
+    deviations. That is (1 + r) / (1 - r) for a Gaussian series with the autocorrelation r."""
+    return np.asarray(np.maximum(8 / np.pi / np.maximum(step, 0.01) ** 2 - 1, 1))
 
 
 class Normal:
-    def __init__(self, moments: Moments) -> None:
-        self.moments = moments
-        self.refit()
+    """A column is `known` once it has been read here, and has moved here or in the fleet."""
 
-    def learn(self, rows: Array) -> Array:
-        """NaN is a missing reading. Gives the rows as learned: a lone wild value is drawn in."""
-        old = self.moments
-        present = rows == rows
-        counts = present.T @ present.astype(float)
-        own = counts.diagonal()
-        ordered, at = np.sort(rows, axis=0), np.arange(len(own))
-        low, high = ordered[1], ordered[own.astype(int) - 2, at]
-        reach = _WILD * (high - low)
-        rows = np.fmin(np.fmax(rows, low - reach), high + reach)
-        if not old.count.diagonal().all():
-            old.mean = np.where((old.count.diagonal() > 0) | (own < 2), old.mean, (low + high) / 2)
-        counts *= np.outer(own > 1, own > 1)
-        old.count += counts
-        rate = counts * np.maximum(2 / np.maximum(old.count + counts, 1), 1 / MEMORY)
-        each, own_rate = rate / np.maximum(counts, 1), rate.diagonal()
-        centred = np.where(present & (own > 0), rows - old.mean, 0.0)
-        shift = each.diagonal() * centred.sum(0)
-        old.mean += shift
-        old.covariance += each * (centred.T @ centred) - rate * old.covariance
-        old.covariance -= np.outer(shift, shift)
-        steps = np.where(present[1:] & present[:-1] & (own > 0), rows[1:] - rows[:-1], 0.0)
-        old.step += each.diagonal() * (steps * steps).sum(0) - own_rate * old.step
-        old.changes += each.diagonal() * (steps != 0).sum(0) - own_rate * old.changes
-        return np.where(present, rows, np.nan)
+    def __init__(self, own: Sums, numeric: Array) -> None:
+        self.own, self.fleet = own, own.weighted(0.0)
+        self._numeric = numeric
+        self._present = np.ones(len(numeric))
 
-    def refit(self) -> None:
-        """A column that wanders slowly has shown few independent values, and is trusted less."""
-        moments = self.moments
-        variance = np.maximum(moments.covariance.diagonal(), 0.0)
-        self.mean, self.spread = moments.mean.copy(), np.sqrt(variance)
-        varies = self.spread > 1e-12 * np.abs(self.mean) + 1e-30
-        self.scale = varies / np.where(varies, self.spread, 1.0)
-        correlation = (moments.covariance * np.outer(self.scale, self.scale)).clip(-1, 1)
-        np.fill_diagonal(correlation, 1.0)
-        if moments.count.min() < moments.count.max():  # Pairs from different rows may disagree.
-            values, vectors = np.linalg.eigh(correlation)
-            correlation = (vectors * np.abs(values)) @ vectors.T
-        self.correlation = correlation
-        self._ridge = np.minimum(moments.memory / np.maximum(moments.count.diagonal(), 1), 10)
-        self._fits: dict[bytes, Fit] = {}
-        self._lines: dict[tuple[int, tuple[int, ...]], tuple[float, list[float], Any]] = {}
+    @property
+    def _own_share(self) -> Array:
+        own, fleet = self.own.count, np.minimum(self.fleet.count, p.FLEET_WORTH)
+        return np.asarray(own / np.maximum(own + fleet, 1))
 
-    def fit(self, present: Array) -> Fit:
-        """Among the columns that are `present`. The weights of the others are 0."""
-        if (fit := self._fits.get(key := present.tobytes())) is None:
-            both = np.outer(present, present)
-            noisy = self.correlation * both + NOISE * np.eye(len(both))
-            weights = np.linalg.inv(noisy + np.diag(self._ridge))
-            weights *= both / np.sqrt(((noisy @ weights) * weights).sum(0))
-            if len(self._fits) >= _PATTERNS:
-                self._fits.clear()
-            fit = self._fits[key] = Fit(weights)
+    @property
+    def measured_spread(self) -> Array:
+        own = _spread(self.own)
+        return blend(own, _spread(self.fleet), self._own_share * (own > 0))
+
+    def refit(self, resolution: Array, step: Array) -> None:
+        """No spread is below the column's `resolution`, or a coarse column's next step would be a
+        gross deviation. One whose mean `step` is small has shown few independent values, and is
+        trusted less as a predictor."""
+        own, fleet, share = self.own, self.fleet, self._own_share
+        spread = np.maximum(self.measured_spread, resolution)
+        self.known = self._numeric & (own.count > 0) & (spread > 0)
+        self.mean, self.spread = own.mean, np.where(self.known, spread, 1.0)
+        rows = np.maximum(own.count + fleet.count, 1)
+        self._ridge = np.minimum(dependence(step / self.spread) / rows, 10)
+        self._correlation = _correlation(own, share) + _correlation(fleet, 1 - share)
+        np.fill_diagonal(self._correlation, 1 + p.NOISE + self._ridge)
+        self._fits: dict[bytes, _Fit] = {}
+
+    def residuals(self, rows: Array, unsound: Array) -> Residuals:
+        """The `unsound` columns predict no other. A cell that is NaN or not `known` has none."""
+        standardised = np.where(self.known, (rows - self.mean) / self.spread, np.nan)
+        expected, spread, distance = self._expect(standardised, unsound)
+        size = standardised - expected
+        score = size / spread
+        predicts = (score == score) & ~unsound
+        others = distance - np.where(predicts, size * size / (spread * spread + self._ridge), 0.0)
+        allowance = (p.TAILS + others) / (p.TAILS + predicts.sum(1, keepdims=True) - predicts)
+        return Residuals(size, score / np.sqrt(np.maximum(allowance, 1.0)), spread, self.spread)
+
+    def expect(self, rows: Array, unsound: Array) -> tuple[Array, Array]:
+        """What the sound readings of each row say of every column, and within what variance."""
+        standardised = np.where(self.known, (rows - self.mean) / self.spread, np.nan)
+        expected, spread, _ = self._expect(standardised, unsound)
+        values = np.where(self.known, self.mean + expected * self.spread, np.nan)
+        return values, (spread * self.spread) ** 2
+
+    def sums_of(self, rows: Array) -> Sums:
+        return Sums.of(self.own.columns, np.where(self._numeric, rows, np.nan), products=True)
+
+    def learn(self, rows: Array, unsound: Array) -> None:
+        """A cell that is NaN or `unsound` counts as what is expected of it, with the variance left
+        open, as in expectation maximisation. So it teaches nothing, and unlearns nothing."""
+        rows = np.where(unsound, np.nan, _without_wild_values(rows))
+        blank = np.isnan(rows)
+        self._present += (1 - blank.mean(0) - self._present) * min(len(rows) / p.WINDOWS[-1], 1)
+        sparse = (self._present > p.SPARSE[0]) & (self._present < p.SPARSE[1])
+        if (sparse := sparse & self.known & ~unsound).any():
+            kept = ~blank[:, np.where(sparse, self._present, 1.0).argmin()]
+            rows, blank = rows[kept], blank[kept]
+        left_open = np.zeros(len(unsound))
+        if len(rows) and (blank & self.known).any():
+            values, variances = self.expect(rows, unsound)
+            left_open = (variances * (blank & self.known)).sum(0)
+            rows = np.where(blank, values, rows)
+        new = self.sums_of(rows)
+        new = new.model_copy(update={"scatter": new.scatter + np.diag(left_open)})
+        self.own = (self.own + new).at_most(p.MEMORY)
+
+    def offsets(self, levels: Sums, unsound: Array) -> tuple[Array, Array]:
+        """The size of this device's steady offsets from its peers, whose means `levels` sums, and
+        the spread of those peers' own."""
+        fit = self._fit((self.known & ~unsound & (levels.count > 0)).tobytes())
+        weights = (np.eye(len(unsound)) - fit.slopes) * fit.predictors / self.spread[:, None]
+        among_peers = ((levels.covariance @ weights) * weights).sum(0)
+        return (self.mean - levels.mean) @ weights, np.sqrt(np.abs(among_peers))
+
+    def _expect(self, standardised: Array, unsound: Array) -> tuple[Array, Array, Array]:
+        predicts = (standardised == standardised) & ~unsound
+        values = np.where(predicts, standardised, 0.0)
+        alike: dict[bytes, list[int] | slice] = {predicts[0].tobytes(): slice(None)}
+        if (predicts != predicts[0]).any():
+            keys = [row.tobytes() for row in predicts]
+            alike = {key: [at for at, k in enumerate(keys) if k == key] for key in set(keys)}
+        expected, spread = np.empty_like(values), np.empty_like(values)
+        distance = np.empty((len(values), 1))
+        for key, at in alike.items():
+            fit, part = self._fits.get(key) or self._fit(key), values[at]
+            expected[at], spread[at] = part @ fit.slopes, fit.spread
+            distance[at] = ((part @ fit.precision) * part).sum(1, keepdims=True)
+        return expected, spread, distance
+
+    def _fit(self, key: bytes) -> _Fit:
+        predictors, correlation = np.frombuffer(key, bool), self._correlation
+        both = np.outer(predictors, predictors)
+        precision = np.linalg.inv(np.where(both, correlation, np.eye(len(both)))) * both
+        own = np.where(predictors, precision.diagonal(), 1.0)
+        regression = precision @ correlation
+        slopes = np.where(predictors, np.eye(len(own)) - precision / own, regression)
+        left = 1 + p.NOISE - (regression * correlation).sum(0)
+        variance = np.where(predictors, 1 / own - self._ridge, left)
+        if len(self._fits) >= _CACHED_FITS:
+            self._fits.clear()
+        fit = self._fits[key] = _Fit(slopes, np.sqrt(variance), precision, predictors)
         return fit
 
-    def residuals(self, standardised: Array) -> Array:
-        """Of each reading, given the others in its row. 0 where it is missing."""
-        present = standardised == standardised
-        if present.all():
-            return standardised @ self.fit(present[0]).weights
-        residuals = np.where(present, standardised, 0.0)
-        alike: dict[bytes, list[int]] = {}
-        for at, pattern in enumerate(present):
-            alike.setdefault(pattern.tobytes(), []).append(at)
-        for rows in alike.values():
-            residuals[rows] = residuals[rows] @ self.fit(present[rows[0]]).weights
-        return residuals
 
-    def expect(self, column: int, row: list[float]) -> float:
-        """What the other readings of `row` say that `column` should read."""
-        key = column, tuple(at for at, value in enumerate(row) if value == value and at != column)
-        if (line := self._lines.get(key)) is None:
-            if len(self._lines) >= _PATTERNS:
-                self._lines.clear()
-            present = np.isin(np.arange(len(row)), [column, *key[1]])
-            weights = self.fit(present).weights[:, column]
-            slopes = -weights * self.scale * self.spread[column] / weights[column]
-            slopes[column] = 0.0
-            line = self._lines[key] = self.mean.item(column), self.mean.tolist(), slopes.tolist()
-        level, means, slopes = line
-        return float(level + sum(slopes[at] * (row[at] - means[at]) for at in key[1]))
+def _spread(sums: Sums) -> Array:
+    """0 where it is only rounding error."""
+    spread = np.sqrt(sums.variance)
+    return np.where(spread > 1e-12 * np.abs(sums.mean) + 1e-30, spread, 0.0)
+
+
+def _correlation(sums: Sums, share: Array) -> Array:
+    spread = _spread(sums)
+    scale = np.sqrt(share) / np.where(spread > 0, spread, np.inf)
+    return np.asarray(sums.covariance * np.outer(scale, scale))
+
+
+def _without_wild_values(rows: Array) -> Array:
+    """Each column's extremes are drawn in to a few times the range of the rest."""
+    if len(rows) < 4:
+        return rows
+    ordered, last = np.sort(rows, axis=0), (rows == rows).sum(0) - 1
+    low, high = ordered[1], ordered[last - 1, np.arange(rows.shape[1])]
+    reach = np.where(last >= 3, p.WILD * (high - low), np.inf)
+    return np.where(rows == rows, np.fmin(np.fmax(rows, low - reach), high + reach), np.nan)

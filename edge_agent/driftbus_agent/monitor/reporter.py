@@ -1,4 +1,4 @@
-"""When the device tells the coordinator of its health, and what it then says.
+"""When the device reports its health to the coordinator, and what it then says.
 
 A report is made anew for each try, so that its ages are true when it is sent. None is sent until
 the answer to `hello` has said which findings the coordinator holds. Findings that do not fit one
@@ -8,10 +8,9 @@ message go in pages, each when the one before has been answered.
 from typing import Any, NamedTuple, Protocol
 
 from driftbus_agent.monitor.journal import aged
-from driftbus_agent.monitor.lending import Lender
 from driftbus_agent.monitor.monitor import Monitor
 from driftbus_shared import messages as m
-from driftbus_shared.findings import MAX_FINDINGS, Finding, Symptom
+from driftbus_shared.findings import MAX_FINDINGS, MAX_UNJUDGED, Finding, Symptom
 from driftbus_shared.spec import FleetSpec
 
 _LONGEST_WAIT = 8
@@ -35,6 +34,9 @@ class _Page(NamedTuple):
     revision: int
     findings: list[Finding]
     more: bool
+    notes: list[Finding]
+    offer: int
+    """The rows behind the normals that it offered, or 0."""
 
 
 class Reporter:
@@ -42,7 +44,7 @@ class Reporter:
         self._monitor = monitor
         self._outbox = outbox
         self._retry = spec.rounds.retry
-        self._lender = Lender(monitor.watches, shares=spec.policy.traits.shares)
+        self._shares = spec.policy.traits.shares
         self._heard = False
         self._delivered = -1
         """The journal's revision that the coordinator has."""
@@ -53,7 +55,6 @@ class Reporter:
         self._first_page_revision = 0
         self._ticket = 0
         self._due = 0.0
-        self._cluster: int | None = None
 
     def receive(self, message: m.Message) -> None:
         """Take any message that is for this device, after the membership has."""
@@ -68,39 +69,48 @@ class Reporter:
             case m.Ack(seq=seq) if seq in self._sent:
                 self._on_answer(self._sent[seq])
                 self._sent = {later: page for later, page in self._sent.items() if later > seq}
-            case m.Loan(normals=normals):
-                self._lender.borrow(normals)
+            case m.FleetNormal() if self._shares:
+                self._monitor.take_fleet_normal(message)
             case m.Poll() if self._heard:
-                self._send(signs=self._monitor.signs())
+                self._send(signs=self._monitor.signs(), idle=self._monitor.idle)
 
-    def report(self, cluster: int | None, *, last: bool = False) -> None:
+    def report(self, *, last: bool = False) -> None:
         """Send any news. Unless this is the `last` chance, wait for the answer to the last."""
-        outbox, lender = self._outbox, self._lender
+        outbox, monitor = self._outbox, self._monitor
         waits = outbox.now < self._due or outbox.in_flight(self._ticket)
-        if not self._heard or (waits and not last):
-            return
-        moved = cluster is not None and cluster != self._cluster and lender.needy
-        if moved or self._delivered != self._monitor.journal.revision or lender.due:
-            self._cluster = cluster
+        if self._heard and (last or not waits) and self._delivered != monitor.journal.revision:
             self._due = outbox.now + self._retry * min(1 + len(self._sent), _LONGEST_WAIT)
-            self._send(normals=lender.offer(), borrow=lender.needy)
+            self._send()
 
     def _on_answer(self, page: _Page) -> None:
-        self._monitor.journal.delivered([finding for finding in page.findings if finding.closed])
+        self._monitor.journal.delivered(page.findings, page.notes)
+        self._monitor.offer_delivered(page.offer, self._outbox.epoch)
         self._due = 0.0
         if not page.more:
             self._delivered, self._after = max(self._delivered, page.revision), None
         elif not page.findings[-1].closed:
             self._first_page_revision, self._after = page.revision, page.findings[-1].symptom
 
-    def _send(self, **fields: object) -> None:
+    def _send(self, **fields: Any) -> None:
+        monitor = self._monitor
+        rows, normals = monitor.offer(self._outbox.epoch) if self._shares else (0, [])
         journal, after = self._monitor.journal, self._after
         revision = self._first_page_revision if after else journal.revision
         waiting = journal.unreported(after)
-        page = _Page(revision, waiting[:MAX_FINDINGS], len(waiting) > MAX_FINDINGS)
-        findings = [aged(finding, self._monitor.clock) for finding in page.findings]
+        page = _Page(
+            revision, waiting[:MAX_FINDINGS], len(waiting) > MAX_FINDINGS, journal.notes, rows
+        )
         report = self._outbox.make(
-            m.Health, findings=findings, after=after, more=page.more, **fields
+            m.Health,
+            findings=[aged(finding, monitor.clock) for finding in page.findings],
+            notes=[aged(note, monitor.clock) for note in page.notes],
+            unjudged=dict(list(monitor.unjudged().items())[:MAX_UNJUDGED]),
+            after=after,
+            more=page.more,
+            normals=normals,
+            normal_rows=rows,
+            fleet_normal=monitor.fleet_normal,
+            **fields,
         )
         self._sent[report.seq] = page
         self._sent = dict(list(self._sent.items())[-_LONGEST_WAIT:])

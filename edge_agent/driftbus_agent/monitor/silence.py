@@ -1,67 +1,98 @@
-"""Something that used to come, and no longer does: the input, or the labels."""
+"""An input that used to come, and no longer does.
+
+A machine that rests, as a parked vehicle does, may be silent for much longer than one at work. So
+the longest usual silence is kept for each.
+"""
 
 from dataclasses import dataclass, field
 
+from driftbus_agent.monitor import parameters as p
 from driftbus_agent.monitor.journal import Journal, When
-from driftbus_agent.monitor.spells import SHORTEST, Spells
 from driftbus_shared.findings import Symptom
 
-_ARRIVALS = 8
-"""What has come less often than this is not expected."""
-_RECENT = 256
-"""Arrivals over which the mean gap is taken."""
+STOPPED = Symptom("input_stopped")
+
+
+@dataclass(slots=True)
+class Gaps:
+    """The `longest` that was usual, and the last that was `reported`, with the times they ended."""
+
+    longest: float = 0.0
+    longest_ended: float = 0.0
+    reported: float = 0.0
+    reported_ended: float = 0.0
+
+    def usual(self, now: float) -> float:
+        age = max(now - self.longest_ended, 0.0)
+        return self.longest and self.longest * float(0.5 ** (age / (p.HALF_LIFE * self.longest)))
+
+    def end(self, length: float, now: float, *, reported: bool) -> None:
+        """One that was a finding does not become usual, unless it is a routine."""
+        if reported:
+            shorter, apart = min(length, self.reported), now - length - self.reported_ended
+            self.reported, self.reported_ended = length, now
+            length = shorter if apart <= p.ROUTINE * shorter else 0.0
+        if length > self.usual(now):
+            self.longest, self.longest_ended = length, now
 
 
 @dataclass(slots=True)
 class SilenceState:
-    """`elapsed` is the sum of the gaps so far, and `gap` their recent mean."""
+    """`elapsed` is the sum of the gaps so far, and `step` their recent mean, in seconds."""
 
     arrivals: int = 0
     elapsed: float = 0.0
-    gap: float = 0.0
-    gaps: Spells = field(default_factory=Spells)
+    step: float = 0.0
+    working: Gaps = field(default_factory=Gaps)
+    resting: Gaps = field(default_factory=Gaps)
     last: When | None = None
 
 
 class Silence:
-    """Gaps are in the caller's unit, and none up to `least` is a finding."""
+    """No gap up to `least` seconds is a finding."""
 
-    __slots__ = ("_journal", "_least", "_margin", "state", "symptom")
-
-    def __init__(
-        self, symptom: Symptom, journal: Journal, state: SilenceState, margin: float, least: float
-    ) -> None:
-        self.symptom = symptom
+    def __init__(self, journal: Journal, state: SilenceState, factor: float, least: float) -> None:
         self.state = state
-        self._journal = journal
-        self._margin = margin
-        self._least = least
+        self._journal, self._factor, self._least = journal, factor, least
+        self._resumed = True
+        """Rows may have come since the checkpoint, so the time of its last one shows no gap."""
 
-    def share(self, gap: float) -> float:
+    def gap(self, now: When) -> float:
+        """By the data's clock or the device's, whichever says longer."""
+        if (last := self.state.last) is None:
+            return 0.0
+        passed = now.clock - last.clock
+        stamped = 0.0 if now.time is None or last.time is None else now.time - last.time
+        return passed if self._resumed or not passed < stamped <= p.LONGEST_GAP else stamped
+
+    def share(self, gap: float, resting: bool, confirm: float) -> float:
         """How near a gap is to being a finding, which it is at 1."""
         state = self.state
-        if state.arrivals < _ARRIVALS:
-            return 0.0
-        usual = state.gaps.usual(state.elapsed)
-        return gap / max(self._least, SHORTEST * state.gap, self._margin * usual)
+        usual = max(
+            gaps.usual(state.elapsed) for gaps in (state.working, state.resting)[: 1 + resting]
+        )
+        weekend = p.LONG_WEEKEND * (resting and state.elapsed < p.WEEK)
+        limit = max(self._least, confirm * state.step, self._factor * usual, weekend)
+        return gap / limit * (state.arrivals >= p.READINGS)
 
-    def wait(self, gap: float, now: When) -> None:
-        if gap > self._least and self.state.last and self.share(gap) > 1:
-            self._journal.begin(self.symptom, self.state.last, now)
+    def wait(self, now: When, resting: bool, confirm: float) -> None:
+        if self.state.last and self.share(self.gap(now), resting, confirm) > 1:
+            self._journal.begin(STOPPED, self.state.last, now)
 
-    def arrive(self, gap: float, now: When) -> None:
+    def is_long(self, gap: float) -> bool:
+        return gap > 2 * self.state.step and gap * self._factor > self._least
+
+    def arrive(self, now: When, gap: float, resting: bool | None) -> None:
+        """`resting` is None for a gap that is not long."""
         state = self.state
+        reported = bool(self._journal.open and self._journal.end(STOPPED, now))
         state.elapsed += gap
-        long, told = gap * self._margin > self._least, False
-        if long and gap > 2 * state.gap:
-            self.wait(gap, now)
-        else:
-            long = False
-        if self._journal.open:
-            told = self._journal.end(self.symptom, now)
-        if long:
-            state.gaps.end(gap, state.elapsed, told=told)
         state.arrivals += 1
-        if not told:
-            state.gap += (gap - state.gap) / min(state.arrivals, _RECENT)
-        state.last = now
+        if resting is not None:
+            (state.resting if resting else state.working).end(gap, state.elapsed, reported=reported)
+        if not reported:  # A night must not make the steps of the day seem long.
+            step = (
+                min(gap, p.WILD * state.step) if state.arrivals > p.READINGS and state.step else gap
+            )
+            state.step += (step - state.step) / min(max(state.arrivals - 1, 1), p.WINDOWS[-1])
+        state.last, self._resumed = now, False

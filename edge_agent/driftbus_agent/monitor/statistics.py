@@ -1,91 +1,114 @@
-"""Six statistics of each column, and how large each may be.
+"""The running statistics of each column, for a block of rows at a time."""
 
-They are the mean of its residual over 4, 16, 64 and 256 rows; its jump from the 16 rows before; and
-how rough its residual is. Real residuals have heavy tails and long memories, so no limit comes from
-a variance. Each is a multiple of what that statistic has reached before.
-"""
-
-import functools
+from typing import NamedTuple
 
 import numpy as np
 
-from driftbus_agent.monitor.normal import Moments
-from driftbus_shared.findings import STATISTICS, WINDOWS
+from driftbus_agent.monitor import parameters as p
+from driftbus_agent.monitor.normal import Residuals
 from driftbus_shared.model import Array
 
-GROUP = WINDOWS[0]
-"""Rows that are summarised together."""
-PERIOD = 64
-"""Rows that are learned together, and of which each statistic's peak is kept."""
-PERIODS = 256
-"""How many peaks are kept."""
-PAST = WINDOWS[-1] // GROUP
-JUMP, ROUGH = range(len(WINDOWS), STATISTICS)
-LIVELY = 0.25
-"""A column that changes in fewer rows than this is a setting or a state, and is not judged."""
+NAMES = (
+    *(f"mean {rows}" for rows in p.WINDOWS),  # of the residual's score
+    "roughness",  # its mean change from row to row
+    "step",  # the column's mean change
+    "moves",  # the share of rows with a change
+    "resolution",  # the smallest change
+    "jump",  # a change that differs from the one before, and that the residual shows too
+    "still",  # rows without a change, each weighted by how much the other columns moved
+    "blank",  # rows without a reading
+)
+ROUGH, STEP, MOVES, RESOLUTION, JUMP, STILL, BLANK = range(len(p.WINDOWS), len(NAMES))
+LASTING = 2
+"""The mean whose window is nearest to the rows that a finding must last."""
+RESET = -1e9
+"""A step that takes any count back to 0."""
 
-_USUAL = 0.96
-"""The quantile of the peaks that is usual."""
-_YOUNG = 3.0
-"""A limit is twice as wide when its window has been seen this many times, and less later."""
-_LEAST, _LEAST_JUMP = 1.2, 0.5
-"""In the column's standard deviations: less is not worth telling, however exactly it is known.
-The first is for one group, and falls with the fourth root of the rows."""
-_BEFORE_JUMP, _ROUGH_GROUPS = 4, 8
-_ROWS = np.array([*WINDOWS, GROUP, GROUP * _ROUGH_GROUPS])[:, None]
+_RATES = 1 / np.array([*p.WINDOWS, p.PERIOD])[:, None]
 
 
-def summarise(residuals: Array, standardised: Array, last: Array) -> Array:
-    """(groups, 3, columns): each group's residual, value and roughness. `last` came before."""
-    summary = np.empty((len(residuals) // GROUP, 3, residuals.shape[1]))
-    residuals = residuals.reshape(len(summary), GROUP, -1)
-    summary[:, 0] = np.add.reduce(residuals, 1) / GROUP
-    summary[:, 1] = np.add.reduce(standardised.reshape(residuals.shape), 1) / GROUP
-    summary[:, 2] = np.minimum.reduce(np.abs(residuals[:, 1:] - residuals[:, :-1]), 1)
-    if (blank := np.isnan(summary[:, 1])).any():
-        for at in np.flatnonzero(blank.any(1)):
-            summary[at, 1] = np.where(
-                blank[at], summary[at - 1, 1] if at else last[1], summary[at, 1]
-            )
-    return summary
+def running_means(start: Array, values: Array, rates: Array) -> Array:
+    """After each row, m += rate × (value - m). No rate may be 1."""
+    kept = np.cumprod(1 - rates, axis=0)
+    return np.asarray(kept * (start + np.cumsum(rates * values / kept, axis=0)))
 
 
-def of(series: Array) -> Array:
-    """(groups, statistics, columns), for the summaries that follow the first `PAST`."""
-    groups, width = len(series) - PAST, series.shape[-1]
-    return np.asarray(_filters(groups) @ series.reshape(-1, width)).reshape(
-        groups, STATISTICS, width
-    )
+def running_counts(start: Array | float, steps: Array) -> Array:
+    """After each row, count = max(count + step, 0)."""
+    total = start + np.cumsum(steps, axis=0)
+    return np.asarray(total - np.minimum(np.minimum.accumulate(total, axis=0), 0.0))
 
 
-def usual(peaks: Array) -> Array:
-    rank = int(_USUAL * len(peaks) - 1e-9)
-    return np.asarray(np.partition(peaks.astype(float), rank, axis=0)[rank])
+class Measured(NamedTuple):
+    """Per row and column: the `means` up to `ROUGH`, the absolute `steps`, the signed `jumps`, and
+    the `runs` that are `STILL` and `BLANK`. `peaks` has every statistic's, or NaN."""
+
+    means: Array
+    steps: Array
+    jumps: Array
+    runs: Array
+    peaks: Array
 
 
-def limits(
-    usual: Array, moments: Moments, unexplained: Array, factor: float
-) -> tuple[Array, Array]:
-    """Where each statistic is unusual, and where it is also worth telling.
+class Statistics:
+    def __init__(self, last_readings: Array) -> None:
+        width = len(last_readings)
+        self.means = np.zeros((ROUGH + 1, width))
+        self.runs = np.zeros((2, width))
+        self.last = np.array([last_readings, *np.full((2, width), np.nan)])
+        """Each column's newest reading, score and size."""
+        self._counted, self._last_step = np.zeros((2, width))
 
-    None is below `factor` standard deviations of the residual.
-    """
-    counts = moments.count.diagonal()
-    youth = 1 + _YOUNG * np.maximum(_ROWS, PERIOD) / np.maximum(counts - PERIOD, 1)
-    least = _LEAST * (GROUP / _ROWS) ** 0.25 / unexplained
-    least[JUMP] = _LEAST_JUMP
-    least[ROUGH] /= 2
-    unusual = np.where(moments.changes > LIVELY, factor * youth * np.maximum(usual, 1), np.inf)
-    return unusual, np.maximum(unusual, least)
+    def measure(
+        self, rows: Array, blank: Array, residuals: Residuals, lively: Array, usual_step: Array
+    ) -> Measured:
+        """A cell is NaN where it is not to be measured, and `blank` if it had no reading.
 
+        `lively` weighs each column as a sign that the machine is at work.
+        """
+        read, counted = rows == rows, residuals.score == residuals.score
+        signed = self._changes(np.stack([rows, residuals.score, residuals.size], 1), counted.all())
+        steps = np.abs(signed)
+        values = np.repeat(np.where(counted, residuals.score, 0.0)[:, None], ROUGH + 1, 1)
+        values[:, ROUGH] = steps[:, 1]
+        so_far = self._counted + np.cumsum(counted, axis=0)  # A young mean is of all rows so far.
+        rates = np.maximum(_RATES, 1 / np.maximum(so_far, p.WINDOWS[1])[:, None]) * counted[:, None]
+        means = running_means(self.means, values, rates)
+        bends = np.abs(np.diff(signed[:, 0], axis=0, prepend=self._last_step[None]))
+        jumps = np.minimum(np.minimum(steps[:, 0], bends), steps[:, 2] * residuals.spread)
+        jumps, self._last_step = jumps * np.sign(signed[:, 0]), signed[-1, 0]
 
-@functools.cache
-def _filters(groups: int) -> Array:
-    filters = np.zeros((groups, STATISTICS, PAST + groups, 3))
-    for at, end in enumerate(range(PAST + 1, PAST + groups + 1)):
-        for statistic, rows in enumerate(WINDOWS):
-            filters[at, statistic, end - rows // GROUP : end, 0] = GROUP / rows
-        filters[at, JUMP, end - 1 - _BEFORE_JUMP : end - 1, 1] = -1 / _BEFORE_JUMP
-        filters[at, JUMP, end - 1, 1] = 1
-        filters[at, ROUGH, end - _ROUGH_GROUPS : end, 2] = 1 / _ROUGH_GROUPS
-    return filters.reshape(groups * STATISTICS, -1)
+        moved, readings = steps[:, 0] > 0, read.sum(0)
+        step = steps[:, 0].sum(0) / np.maximum(readings, 1)
+        active = lively * np.minimum(step / np.maximum(usual_step, 1e-300), 1)
+        others = lively.sum() - lively
+        activity = np.where(others > 1e-9, (active.sum() - active) / np.maximum(others, 1e-9), 1.0)
+        weight = (
+            read
+            * activity**2
+            * np.where(rows == 0, p.AT_ZERO * (abs(residuals.size) > p.LARGE), 1.0)
+        )
+        run_steps = np.where(moved, RESET, weight), np.where(read, RESET, blank)
+        runs = running_counts(self.runs, np.stack(run_steps, 1))
+        self.means, self.runs, self._counted = means[-1], runs[-1], so_far[-1]
+
+        smallest = np.where(moved, steps[:, 0], np.inf).min(0)
+        peaks = np.vstack(
+            [
+                np.where(counted.any(0), np.abs(means).max(0), np.nan),
+                np.where(readings, [step, moved.sum(0) / np.maximum(readings, 1)], np.nan),
+                np.where(smallest < np.inf, smallest, np.nan),
+                np.where(counted.any(0), np.abs(jumps).max(0), np.nan),
+                runs.max(0),
+            ]
+        )
+        return Measured(means, steps[:, 0], jumps, runs, peaks)
+
+    def _changes(self, values: Array, complete: bool) -> Array:
+        """Of each value from the last one that was not NaN."""
+        series = np.concatenate([self.last[None], values])
+        if not complete:
+            newest = np.where(series == series, np.arange(len(series))[:, None, None], 0)
+            series = np.take_along_axis(series, np.maximum.accumulate(newest, axis=0), 0)
+        self.last, changes = series[-1], series[1:] - series[:-1]
+        return np.where(changes == changes, changes, 0.0)

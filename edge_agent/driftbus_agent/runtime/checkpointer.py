@@ -179,7 +179,9 @@ class Checkpointer:
         self, spec: FleetSpec, backend: Backend | None, checkpoint: Checkpoint | None
     ) -> Agent:
         boot = secrets.randbits(48) + 1
-        return Agent(spec, self._config.device, backend, boot=boot, checkpoint=checkpoint)
+        agent = Agent(spec, self._config.device, backend, boot=boot, checkpoint=checkpoint)
+        agent.monitor.journal.logs = True
+        return agent
 
     def _counting_on(self, saved: Saved) -> Checkpoint:
         """Samples that came after the checkpoint and still wait keep their indices, unless the

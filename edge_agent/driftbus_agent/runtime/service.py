@@ -17,6 +17,7 @@ from driftbus_shared.broker import BrokerSettings
 from driftbus_shared.errors import UserError, first_of
 from driftbus_shared.messages import Up
 from driftbus_shared.mqtt.link import Link
+from driftbus_shared.sentences import ALONE, printable, unjudged_texts
 from driftbus_shared.spec import FleetSpec
 
 log = logging.getLogger(__name__)
@@ -68,8 +69,7 @@ class AgentService:
             finally:
                 checkpointer.close(pipeline)
                 if pipeline:
-                    counts = (f"{key} {value}" for key, value in pipeline.status().items() if value)
-                    log.info("stopped: %s", ", ".join(counts).replace("_", " "))
+                    _log_the_end(pipeline)
 
     async def _await_models(self, pipeline: SamplePipeline) -> None:
         """A new device gives the fleet's models a moment to arrive, if its input is recorded or
@@ -109,6 +109,7 @@ class AgentService:
         config, known = self._config, checkpointer.known_spec()
         if config.broker is None:
             assert known, "load_config demands a broker or a spec file"
+            log.info("there is no broker, so findings go to this log. %s", ALONE)
             alone = known.policy.model_copy(update={"name": "local"})
             return await self._start(checkpointer, known.model_copy(update={"policy": alone}))
         if known is None:
@@ -210,3 +211,10 @@ class AgentService:
             await asyncio.sleep(0.02)
             if (c := self._connection) and (c.link.problem or until(c.link, c.agent)):
                 return
+
+
+def _log_the_end(pipeline: SamplePipeline) -> None:
+    counts = (f"{key} {value}" for key, value in pipeline.counts().items() if value)
+    log.info("stopped: %s", ", ".join(counts).replace("_", " "))
+    for text in unjudged_texts({pipeline.agent.device: pipeline.agent.monitor.unjudged()}):
+        log.info("%s", printable(text))

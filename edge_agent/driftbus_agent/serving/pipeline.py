@@ -29,6 +29,7 @@ from driftbus_agent.serving.settings import LabelSettings
 from driftbus_agent.serving.waiting import Served, Waiting
 from driftbus_shared.errors import UserError
 from driftbus_shared.messages import Drift
+from driftbus_shared.sentences import finding_text
 from driftbus_shared.spec import DataSpec
 from driftbus_shared.tally import Tally
 
@@ -241,6 +242,14 @@ class SamplePipeline:
             log.info("left cluster %s at sample %d", old, agent.rows)
 
     def status(self) -> dict[str, object]:
+        monitor = self.agent.monitor
+        return self.counts() | {
+            "findings": [finding_text(finding) for finding in monitor.journal.open.values()],
+            "unjudged": monitor.unjudged(),
+            "alone": monitor.alone,
+        }
+
+    def counts(self) -> dict[str, object]:
         """`rows` counts on across restarts. The other counts start with this run."""
         agent, counts = self.agent, self.encoder.counts
         base = agent.membership.base if agent.task else None
@@ -288,4 +297,5 @@ class SamplePipeline:
         needed = [name for name in data.columns if name not in data.optional]
         self.absences = Absences(columns, needed)
         self.encoder = Encoder(data)
+        self.encoder.on_new_value = lambda *new: self.agent.monitor.note_new_value(*new)
         self._fields = Fields(columns, self._options)

@@ -67,7 +67,7 @@ class PredictionConversion:
             return math.nan
         if not (words := self._new.words(name)):
             return value
-        word = self.old.words(name)[int(value)]
+        word = (*self.old.words(name), None)[int(value)]
         return float(words.index(word)) if word in words else math.nan
 
     def _probabilities(self, output: Array) -> Array:

@@ -15,6 +15,7 @@ from pydantic import PositiveFloat
 
 from driftbus_agent.core.checkpoint import Checkpoint
 from driftbus_agent.formats.position import Position
+from driftbus_agent.storage.monitor_format_1 import monitor_from_format_1
 from driftbus_agent.storage.prediction_log import LogMark
 from driftbus_agent.storage.state_dir import set_aside
 from driftbus_shared.config import Frozen
@@ -92,7 +93,7 @@ def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
     parts = {
         "epoch": core["catalog"]["epoch"],
         "timeline": serving.get("inputs"),
-        "monitor": core.get("health"),
+        "monitor": core.get("health") and monitor_from_format_1(core["health"], core["data"]),
         "task": core | serving,
     }
     return saved | {"core": core | parts}

@@ -12,7 +12,7 @@ from driftbus_lab.report.ranking import Concern, concerns, device_errors
 from driftbus_lab.run_folder.run import Run
 from driftbus_lab.scoring.comparison import MARGIN, Comparison, Contender
 from driftbus_lab.scoring.prediction import errors
-from driftbus_shared.sentences import count_text, printable, unjudged_texts
+from driftbus_shared.sentences import ALONE, count_text, printable, unjudged_texts
 
 SHOWN = 4
 """Concerns on the first screen. The devices' table has them all."""
@@ -83,7 +83,8 @@ def overview(run: Run) -> Overview:
         )
     else:
         worth = _compared(run, run.comparison, ours) if run.comparison and ours else _alone(run)
-    return Overview(worth, attention, found, remark, unjudged_texts(run.record.unjudged or {}))
+    limits = unjudged_texts(run.record.unjudged or {}) + [ALONE] * (devices == 1)
+    return Overview(worth, attention, found, remark, limits)
 
 
 def _nothing_found(run: Run) -> str:

@@ -1,0 +1,197 @@
+"""Deciding when a deviation has lasted, which column is its cause, and when it is over.
+
+A column's count rises with each row in which it deviates, and falls with each other. A finding
+opens when it reaches `confirm`, and what is far beyond a limit is noted at once. A column deviates
+if a running mean of its residual is beyond its limit, or if it has jumped on its own and has not
+come back. The second finds the offset of a column that wanders too widely for the first.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from driftbus_agent.monitor import parameters as p
+from driftbus_agent.monitor.journal import When
+from driftbus_agent.monitor.normal import Residuals
+from driftbus_agent.monitor.statistics import ROUGH, running_counts
+from driftbus_shared.findings import Trend
+from driftbus_shared.model import Array
+
+_FLOORS = np.array(
+    [*(max(p.BRIEF * (p.WINDOWS[0] / rows) ** 0.25, p.LARGE) for rows in p.WINDOWS), p.LARGE]
+)[:, None]
+_PACE = np.array([1, p.QUICKER])[:, None, None]
+
+
+@dataclass(slots=True)
+class Deviation:
+    """`size` is signed. An `abrupt` one began or ended with a jump, as a sensor's fault does."""
+
+    trend: Trend
+    size: float
+    abrupt: bool
+    calm: float = 0.0
+    """Counts the rows that are back to normal."""
+
+    def end(
+        self, sizes: Array, jumps: Array, rough: Array, usual: float, confirm: float
+    ) -> int | None:
+        """The row at which it is over: when it jumps back on its own, or has long been near 0. The
+        arrays are of its column, and `usual` is how far that wanders, which must not explain it."""
+        if self.trend == "noisier":
+            steps = np.where(rough, -1.0, p.QUICKER / 2)
+        else:
+            wander = usual / abs(self.size)
+            near = min(max(wander, p.BACK), max(1 - wander, -1))
+            steps = np.sign(near - sizes / self.size)
+            steps *= p.QUICKER / 2 if abs(self.size) > p.GROSS else 1
+            if jumps.sum() / self.size < -0.5:  # Where the residual can tell, it must stay back.
+                self.abrupt = True
+                steps[(jumps / self.size).argmin()] = confirm * (1 - p.PLAIN * (wander < p.BACK))
+        counts = running_counts(self.calm, np.where(sizes == sizes, steps, 0.0))
+        self.calm = counts.item(-1)
+        return int((counts >= confirm).argmax()) if counts.max() >= confirm else None
+
+
+class Onset(NamedTuple):
+    """A deviation as of `now`. A `rival` column explains it about as well."""
+
+    column: int
+    deviation: Deviation
+    since: When
+    now: When
+    confirmed: bool
+    reading: float
+    """The column's mean since then."""
+    rival: int | None
+    row: Array
+    """Each column's mean over the last few rows."""
+
+
+class Jumps(NamedTuple):
+    """Per cell: the `sizes` of those beyond their limit, whether no silence came before, and
+    whether that column was also the only one to move so far."""
+
+    sizes: Array
+    sudden: Array
+    lone: Array
+
+
+class Suspicion:
+    """Follows the columns that have no finding."""
+
+    def __init__(self, width: int) -> None:
+        self._counts = np.zeros((2, width))
+        """Of the rows in which a column deviates, and of those in which it does so grossly."""
+        self.shifts = np.zeros(width)
+        """A column's shift is the size of its jump, while it has not come back."""
+        self._past: deque[tuple[When, Array]] = deque(maxlen=2 * p.WINDOWS[-1])
+        """Each row's scores, sizes and readings."""
+        self._since: dict[int, When] = {}
+        self._jumped: dict[int, When] = {}
+        self._quiet_from = 0
+        """The row before which nothing is noted, since it would be more of the same."""
+
+    @property
+    def counts(self) -> Array:
+        return np.asarray(self._counts.max(0))
+
+    def clear(self) -> None:
+        self._counts, self.shifts = np.zeros_like(self._counts), np.zeros_like(self.shifts)
+        self._since, self._jumped = {}, {}
+        self._past.clear()
+
+    def shift(self, column: int, size: float, when: When) -> None:
+        self.shifts[column], self._jumped[column] = size, when
+
+    def rows_before(self, now: When, rows: float) -> When:
+        return next((when for when, _ in self._past if when.row >= now.row - rows), now)
+
+    def judge(
+        self,
+        whens: Sequence[When],
+        rows: Array,
+        residuals: Residuals,
+        means: Array,
+        limits: Array,
+        jumps: Jumps,
+        confirm: float,
+    ) -> Onset | None:
+        """Gives what is to be confirmed or noted."""
+        self._past += zip(whens, np.stack([residuals.score, residuals.size, rows], 1), strict=True)
+        excess = np.abs(means) / np.maximum(limits, _FLOORS / residuals.unexplained[:, None])
+        if not (excess.max() > 1 or self.counts.any() or self.shifts.any() or jumps.sizes.any()):
+            return None
+        best = np.take_along_axis(means, excess.argmax(1)[:, None], 1)[:, 0]
+        goes_on = (excess[:, ROUGH] > 1) | (means[:, 1] * best > best * best / 2)
+        shifts = self._follow_jumps(whens, jumps.sizes, jumps.lone)
+        stays = (shifts != 0) & (residuals.size * np.sign(shifts) > np.abs(shifts) / 4)
+        gross = (excess[:, 0] > 1) & (residuals.size * np.sign(best) > p.GROSS)
+        gross |= (np.abs(shifts) > p.GROSS) & (residuals.size * np.sign(shifts) > p.GROSS / 2)
+        steps = np.where([stays | (excess.max(1) > 1) & goes_on, gross], _PACE, -_PACE)
+        both = running_counts(
+            self._counts, (steps * (residuals.score == residuals.score)).swapaxes(0, 1)
+        )
+        counts = both.max(1)
+        odd, onset = (excess.max(1) > p.NOTED) | (jumps.sizes * jumps.sudden != 0), None
+        confirmed, odd_rows = counts.max(1) >= confirm, np.flatnonzero(odd.any(1)).tolist()
+        if confirmed.any() or (odd_rows and whens[odd_rows[0]].row >= self._quiet_from):
+            at = int(confirmed.argmax()) if confirmed.any() else odd_rows[0]
+            among = counts[at] >= confirm / 2 if confirmed.any() else odd[at]
+            later, state = len(whens) - 1 - at, (means[at], excess[at], shifts[at])
+            onset = self._blame(later, *state, among, bool(confirmed.any()))
+        if odd_rows:
+            self._quiet_from = whens[odd_rows[-1]].row + p.WINDOWS[1]
+        self._counts = both[-1]
+        self.shifts *= self.counts > 0
+        if not self.counts.any():
+            self._since = {}
+        return onset
+
+    def _follow_jumps(self, whens: Sequence[When], jumps: Array, lone: Array) -> Array:
+        """Each row's shifts. One is over once a later jump has undone half of it."""
+        shifts = np.tile(self.shifts, (len(jumps), 1))
+        for at, column in np.argwhere(jumps).tolist():
+            before, jump = self.shifts[column], jumps[at, column]
+            if before:
+                self.shifts[column] = before * (jump / before > -0.5)
+            elif lone[at, column]:
+                self.shift(column, jump, whens[at])
+            shifts[at:, column] = self.shifts[column]
+        return shifts
+
+    def _blame(
+        self, later: int, means: Array, excess: Array, shifts: Array, among: Array, confirmed: bool
+    ) -> Onset:
+        """The column and the onset under which the scores since then are least likely by chance.
+        A column that has jumped comes first. The newest `later` rows are left out."""
+        whens, past = zip(*list(self._past)[::-1][later:], strict=True)
+        cells = np.array(past)
+        counted = cells[:, :1] == cells[:, :1]
+        count = np.maximum(np.cumsum(counted[:, 0], axis=0), 1)
+        scores, sizes, readings = np.cumsum(np.where(counted, cells, 0.0), axis=0).swapaxes(0, 1)
+        evidence = np.abs(scores) / np.sqrt(count)
+        among = among & (shifts != 0) if (among & (shifts != 0)).any() else among
+        noisy = among & (excess.argmax(0) == ROUGH) & (shifts == 0)
+        strength = means[ROUGH].copy() if noisy.any() else evidence.max(0)
+        column = int(np.where(among, strength, -1).argmax())
+        at = int((evidence * (np.abs(sizes) > count * p.LARGE / 2))[:, column].argmax())
+        size, reading = (
+            float(total[at, column] / count[at, column]) for total in (sizes, readings)
+        )
+        since = self._since[column] = min(whens[at], self._since.get(column, whens[at]))
+        best, strength[column] = strength[column], 0
+        rival = int(strength.argmax()) if strength.max() > p.RIVAL * best else None
+        if abrupt := bool(shifts[column]):
+            since, rival = min(self._jumped[column], whens[0]), None
+            size = size if excess[:ROUGH, column].max() > 1 else float(shifts[column])
+        trend: Trend = "higher" if size > 0 else "lower"
+        if noisy[column]:
+            trend, size = "noisier", float(np.nanstd(cells[: p.PERIOD * 2, 1, column]))
+        deviation = Deviation(trend, size, abrupt)
+        last = min(p.WINDOWS[1], len(count)) - 1
+        row = np.where(counted[: last + 1, 0].any(0), readings[last] / count[last], np.nan)
+        return Onset(column, deviation, since, whens[0], confirmed, reading, rival, row)

@@ -1,0 +1,322 @@
+"""Judging up to 32 columns against each other, a block of rows at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from driftbus_agent.features.encoder import range_of
+from driftbus_agent.monitor import parameters as p
+from driftbus_agent.monitor.deviations import Deviation, Jumps, Onset, Suspicion
+from driftbus_agent.monitor.journal import Journal, When
+from driftbus_agent.monitor.learning import Learned, Learning
+from driftbus_agent.monitor.normal import Residuals, dependence
+from driftbus_agent.monitor.sensors import Sensors
+from driftbus_agent.monitor.statistics import (
+    BLANK,
+    JUMP,
+    LASTING,
+    MOVES,
+    RESOLUTION,
+    ROUGH,
+    STEP,
+    STILL,
+    Measured,
+    Statistics,
+)
+from driftbus_agent.monitor.wear import Wear
+from driftbus_shared.findings import LONGEST_VALUE, Finding, Symptom, Unjudged
+from driftbus_shared.model import Array
+from driftbus_shared.spec import FleetSpec
+
+
+@dataclass(slots=True)
+class ColumnState:
+    """`readings` counts them, and `words` each category's. `ended` is the row at which the column's
+    last finding closed."""
+
+    last: float | None = None
+    readings: float = 0.0
+    words: dict[str, int] = field(default_factory=dict)
+    ended: int | None = None
+
+
+class Block(NamedTuple):
+    """`fresh` is False in the cells that have been judged before, as a late label's inputs have.
+    `after_gap` marks the rows that follow a silence, in which any column may have moved far."""
+
+    whens: Sequence[When]
+    rows: Array
+    fresh: Array
+    after_gap: Array
+
+
+class Group:
+    """A column is `unsound` while it has a finding. It then predicts no other, so the finding
+    cannot wander."""
+
+    def __init__(
+        self,
+        spec: FleetSpec,
+        columns: dict[str, ColumnState],
+        saved: Sequence[Learned],
+        journal: Journal,
+    ) -> None:
+        data, sensitivity = spec.data, p.SENSITIVITIES[spec.health.sensitivity]
+        self.columns, self._states = tuple(columns), list(columns.values())
+        self._journal = journal
+        self._words = {at: data.words(name) for at, name in enumerate(columns) if data.words(name)}
+        self._numeric = np.array([not data.words(name) for name in columns])
+        self._target = self.columns.index(data.target) if data.target in columns else None
+        self._low, self._high = np.array([range_of(data, name) for name in columns]).T
+        self.learning = Learning(self.columns, self._numeric, saved, sensitivity)
+        self._statistics = Statistics(np.array([state.last for state in self._states], float))
+        self._readings = np.array([state.readings for state in self._states])
+        self._sensors = Sensors(data, self.columns)
+        self._suspicion = Suspicion(len(columns))
+        self._wear = Wear(len(columns), sensitivity)
+        self._deviations: dict[int, Deviation] = {}
+        self._unfamiliar_until = 0
+        self._compared_with_peers = self.learning.rows >= p.FIRST_ROWS
+        self.unsound = np.zeros(len(columns), bool)
+
+    def judge(self, block: Block, confirm: float) -> None:
+        learning, normal, limits = self.learning, self.learning.normal, self.learning.limits
+        possible = (block.rows >= self._low) & (block.rows <= self._high)
+        rows, blank = np.where(possible, block.rows, np.nan), np.isnan(block.rows) & block.fresh
+        fresh = np.where(block.fresh, rows, np.nan)
+        self._readings += (~blank & block.fresh).sum(0)
+        residuals = self._residuals(rows, block.fresh)
+        lively = limits.mean[MOVES] * (normal.known & ~self.unsound)
+        measured = self._statistics.measure(fresh, blank, residuals, lively, limits.mean[STEP])
+        measured.peaks[BLANK, self._readings == 0] = np.nan
+        measured.peaks[JUMP] = np.minimum(
+            measured.peaks[JUMP], np.abs(measured.jumps[~block.after_gap]).max(0, initial=0)
+        )
+        self._watch_for_new_ways(block.whens, fresh, measured)
+        longest = np.where(self._numeric, limits.limit[STILL], np.inf), limits.limit[BLANK]
+        impossible = np.where(block.fresh & ~blank, np.where(possible, -1.0, 1.0), 0.0)
+        runs = np.concatenate([measured.runs, self._sensors.count(impossible)[:, None]], 1)
+        for symptom, since, now in self._sensors.changes(
+            block.whens, runs, np.array(longest), self._readings, confirm, self._journal
+        ):
+            self._open(symptom, since, now) if since else self._close(symptom, now, gradual=False)
+        self._judge_deviations(block, rows, residuals, measured, confirm)
+        self._judge_wear(block.whens, fresh, confirm)
+        suspected = self._suspicion.counts.any()
+        learning.add(rows, measured.peaks, self.unsound, 2 * (confirm + p.PERIOD) * suspected)
+
+    def follow_journal(self, now: When) -> None:
+        """Take up the open findings. A deviation from a normal that is lost cannot be followed."""
+        self.unsound, deviations = np.zeros(len(self.columns), bool), {}
+        for symptom, finding in list(self._findings()):
+            at = self.columns.index(str(symptom.column))
+            if symptom.kind == "deviates" and not self.learning.normal.known[at]:
+                self._journal.end(symptom, now)
+            elif symptom.trend != "drifting":
+                self.unsound[at] = True
+                if symptom.trend:
+                    size = (finding.size or 1.0) * (-1 if symptom.trend == "lower" else 1)
+                    deviations[at] = self._deviations.get(at) or Deviation(
+                        symptom.trend, size, True
+                    )
+                elif (run := self._sensors.run_of(symptom)) is not None:
+                    self._statistics.runs[run, at] = max(self._statistics.runs[run, at], 1)
+        self._deviations = deviations
+
+    def failed(self, name: str, value: float, kind: str) -> bool:
+        """Whether this reading still shows the plain fault that is open on its column."""
+        at = self.columns.index(name)
+        held = kind == "stuck" and value == self._statistics.last[0, at]
+        return held or not self._low[at] <= value <= self._high[at]
+
+    def signs(self, confirm: float) -> Iterator[Symptom]:
+        """What is well on its way to being a finding."""
+        suspicion, means = self._suspicion, self._statistics.means
+        for at in np.flatnonzero(suspicion.counts >= confirm / 4).tolist():
+            higher = (suspicion.shifts[at] or means[1, at]) > 0
+            yield Symptom("deviates", self.columns[at], "higher" if higher else "lower")
+        yield from self._sensors.halfway
+
+    def unjudged(self) -> Iterator[tuple[str, Unjudged]]:
+        normal, limit = self.learning.normal, self.learning.limits.limit
+        for at, name in enumerate(self.columns):
+            if not self._readings[at]:
+                yield name, "unread"
+            elif (
+                self._numeric[at] and not normal.known[at] and normal.own.count[at] >= p.FIRST_ROWS
+            ):
+                yield name, "constant"
+            elif self._numeric[at] and not (self._modelled[at] and limit[0, at] < np.inf):
+                yield name, "young"
+
+    def state(self) -> Learned:
+        lasts, counts = self._statistics.last[0].tolist(), self._readings.tolist()
+        for state, last, readings in zip(self._states, lasts, counts, strict=True):
+            state.last, state.readings = last if last == last else None, readings
+        return self.learning.state()
+
+    @property
+    def _modelled(self) -> Array:
+        """Only the device's own rows give its offsets, so the fleet's stand in for half at most."""
+        normal = self.learning.normal
+        rows = normal.own.count + np.minimum(normal.fleet.count, p.FIRST_ROWS / 2)
+        return np.asarray(normal.known & (rows >= p.FIRST_ROWS))
+
+    def _findings(self) -> Iterator[tuple[Symptom, Finding]]:
+        return (pair for pair in self._journal.open.items() if pair[0].column in self.columns)
+
+    def _residuals(self, rows: Array, fresh: Array) -> Residuals:
+        residuals = self.learning.normal.residuals(rows, self.unsound)
+        limit, counted = self.learning.limits.limit[0], fresh & self._modelled
+        reach = p.WILD * np.where(limit < np.inf, np.maximum(limit, 1 / residuals.unexplained), 1)
+        score = np.where(counted, np.clip(residuals.score, -reach, reach), np.nan)
+        return residuals._replace(score=score, size=np.where(counted, residuals.size, np.nan))
+
+    def _watch_for_new_ways(self, whens: Sequence[When], rows: Array, measured: Measured) -> None:
+        """A column that has never moved, or a category that is still rare, shows a new way of
+        operating. No deviation is suspected until some of that has been learned."""
+        normal, new = self.learning.normal, False
+        first = (measured.steps > 0) & self._numeric & ~normal.known & (normal.own.count > 0)
+        for at in np.flatnonzero(first.any(0)).tolist():
+            if whens[0].row >= self._unfamiliar_until and normal.own.count[at] >= p.READY_ROWS:
+                when = whens[first[:, at].argmax()]
+                self._journal.note(Symptom("deviates", self.columns[at], "new"), when, when)
+            new = True
+        for at, words in self._words.items():
+            seen, values = self._states[at].words, rows[:, at]
+            for position in set(values[values >= 0].tolist()) if at != self._target else ():
+                word, having = (*words, "")[int(position)], values == position
+                if word and word not in seen and self.learning.rows >= p.READY_ROWS:
+                    when, symptom = (
+                        whens[having.argmax()],
+                        Symptom("deviates", self.columns[at], "new"),
+                    )
+                    self._journal.note(symptom, when, when, value=word[:LONGEST_VALUE])
+                new |= seen.get(word, 0) < p.UNFAMILIAR_ROWS
+                seen[word] = seen.get(word, 0) + int(having.sum())
+        if new:
+            self._unfamiliar_until = whens[-1].row + p.UNFAMILIAR_ROWS
+
+    def _judge_deviations(
+        self, block: Block, rows: Array, residuals: Residuals, measured: Measured, confirm: float
+    ) -> None:
+        normal, limits, whens = self.learning.normal, self.learning.limits, block.whens
+        least = np.maximum(p.LARGE * normal.spread, 2 * limits.mean[RESOLUTION])
+        jump_limit = np.maximum(limits.limit[JUMP], least)
+        jumps = measured.jumps * (np.abs(measured.jumps) > jump_limit) / normal.spread
+        lone = (measured.steps > jump_limit).sum(1, keepdims=True) == 1
+        for at, deviation in list(self._deviations.items()):
+            rough = measured.means[:, ROUGH, at] > limits.limit[ROUGH, at]
+            usual = limits.usual[LASTING, at] * residuals.unexplained[-1, at]
+            end = deviation.end(residuals.size[:, at], (jumps * lone)[:, at], rough, usual, confirm)
+            if end is not None:
+                symptom = Symptom("deviates", self.columns[at], deviation.trend)
+                self._close(symptom, whens[end], gradual=not deviation.abrupt)
+                self._statistics.means[:, at] = measured.means[:, :, at] = jumps[:, at] = 0.0
+                measured.peaks[: ROUGH + 1, at] = np.nan
+        judged = ~self.unsound & (whens[0].row >= self._unfamiliar_until)
+        if not self._compared_with_peers and self._modelled.any():
+            self._compare_with_peers(whens[0])
+        each = dependence(limits.mean[STEP] / normal.spread)
+        wider = 1 + p.WANDERING * (each / (each + normal.own.count)) ** 2
+        bounds = np.where(judged, limits.limit[: ROUGH + 1] * wider, np.inf)
+        sudden = ~block.after_gap[:, None] & judged
+        lone = sudden & lone
+        onset = self._suspicion.judge(
+            whens, rows, residuals, measured.means, bounds, Jumps(jumps, sudden, lone), confirm
+        )
+        if onset:
+            self._report(onset, measured)
+
+    def _compare_with_peers(self, now: When) -> None:
+        """A sensor that is wrong from the first row would pass for the device's own offset."""
+        self._compared_with_peers = True
+        normal, levels, limit = (
+            self.learning.normal,
+            self.learning.levels,
+            self.learning.limits.limit,
+        )
+        peers = levels.count.max()
+        if peers >= p.PEERS:
+            offsets, spreads = normal.offsets(levels, self.unsound)
+            unexplained = normal.residuals(normal.mean[None], self.unsound).unexplained[0]
+            allowed = limit[1] * unexplained + p.PEER_SPREADS * (1 + p.PEERS / peers) * spreads
+            if (np.abs(offsets) > np.maximum(allowed, 2 * p.LARGE)).any():
+                at = int(np.abs(offsets / unexplained).argmax())
+                self.learning.move_mean(at, -offsets[at] * normal.spread[at])
+                self._suspicion.shift(at, offsets[at], now)
+
+    def _report(self, onset: Onset, measured: Measured) -> None:
+        normal, at, deviation = self.learning.normal, onset.column, onset.deviation
+        symptom = Symptom("deviates", self.columns[at], deviation.trend)
+        error = deviation.size * normal.spread[at]
+        expected = onset.reading - error
+        has_share = normal.mean[at] > normal.spread[at] and expected > max(-error, error / 10)
+        details = {
+            "size": abs(deviation.size),
+            "percent": abs(100 * error / expected) if has_share else None,
+            "rival": None if onset.rival is None else self.columns[onset.rival],
+        }
+        still = measured.runs[-1, 0, at]
+        if not onset.confirmed:
+            over = None if self._suspicion.counts[at] else onset.now.moment()
+            self._journal.note(symptom, onset.since, onset.now, closed=over, **details)
+        elif self._is_way_of_operating(onset):
+            self._unfamiliar_until = onset.now.row + p.UNFAMILIAR_ROWS
+            self._suspicion.clear()
+            self._statistics.runs[0, onset.row == 0] = 0
+        elif still > max(self.learning.limits.limit[STILL, at], p.READINGS):
+            self._open(Symptom("stuck", self.columns[at]), onset.since, onset.now)
+        else:
+            self._deviations[at] = deviation
+            self._open(symptom, onset.since, onset.now, **details)
+
+    def _is_way_of_operating(self, onset: Onset) -> bool:
+        """Peers often show it, or the machine rests: a column that moves stands at 0, and one
+        faulty sensor would not explain the row."""
+        normal, at, row = self.learning.normal, onset.column, onset.row
+        resting = (row == 0) & normal.known & ~self.unsound
+        residuals = normal.residuals(row[None], self.unsound)
+        plain, score = np.abs([residuals.size / residuals.unexplained, residuals.score])[:, 0, at]
+        if (resting[at] and resting.sum() > 1) or (resting.any() and plain > p.UNFAMILIAR * score):
+            return True
+        jump, noisy = self._suspicion.shifts[at], onset.deviation.trend == "noisier"
+        return not noisy and self.learning.peers_show(row, at, jump, self.unsound)
+
+    def _judge_wear(self, whens: Sequence[When], rows: Array, confirm: float) -> None:
+        learning = self.learning
+        if not learning.milestones or whens[0].row < self._unfamiliar_until:
+            return
+        worn = next((s for s, _ in self._findings() if s.trend == "drifting"), None)
+        rows, step = np.where(self.unsound | (rows == 0), np.nan, rows), learning.limits.mean[STEP]
+        early = learning.milestones[0]
+        if change := self._wear.judge(rows, learning.normal, early, step, bool(worn), confirm):
+            now, at, size = whens[change[0]], *change[1:]
+            if worn:
+                self._journal.end(worn, now)
+            else:
+                since = self._suspicion.rows_before(now, confirm)
+                symptom = Symptom("deviates", self.columns[at], "drifting")
+                self._journal.begin(symptom, since, now, size=size)
+
+    def _open(self, symptom: Symptom, since: When, now: When, **details: object) -> None:
+        self._journal.begin(symptom, since, now, **details)
+        self.follow_journal(now)
+        if symptom.kind != "labels_stopped":
+            self._suspicion.clear()
+            self._statistics.means[:, ~self.unsound] = 0.0
+        self.learning.leave_out(self.columns.index(str(symptom.column)))
+
+    def _close(self, symptom: Symptom, now: When, *, gradual: bool) -> None:
+        """What came and went gradually, or comes again and again, is a way of operating."""
+        at = self.columns.index(str(symptom.column))
+        if finding := self._journal.end(symptom, now):
+            state, since = self._states[at], finding.since.index
+            routine = state.ended is not None and since - state.ended <= p.ROUTINE * (
+                now.row - since
+            )
+            self.learning.take_back(at, usual=gradual or (routine and not symptom.trend))
+            state.ended = now.row
+        self.follow_journal(now)
