@@ -59,8 +59,8 @@ def apprise_routes(name: str, urls: str, text: MessageText) -> list[Route]:
     import apprise  # It loads over a hundred services.
     from apprise.utils.parse import parse_urls
 
-    for library in ("apprise", "urllib3"):  # Their warnings may quote the URL.
-        logging.getLogger(library).propagate = False
+    for library in ("apprise", "urllib3"):  # They quote the URL, at any level.
+        logging.getLogger(library).setLevel(logging.CRITICAL + 1)
     if not apprise.Apprise().add(urls):
         raise UserError(
             f"alerts.apprise: Apprise cannot use the URL of the route {name}. "
