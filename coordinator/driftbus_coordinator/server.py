@@ -70,15 +70,17 @@ def _open(config: FleetConfig, db: Database, standby: bool) -> CoordinatorServic
     coordinator = StoredCoordinator(
         spec, settings, store, now=clock(), new_epoch=new_epoch(), initial=initial, clusters=given
     )
-    clusters = len(coordinator.core.fleet.state.clusters)
-    job = f"{spec.policy.name}, {clusters} clusters" if spec.data.target else "monitoring only"
-    log.info("serving fleet %s (%s)", spec.fleet, job)
     return CoordinatorService(coordinator, config.broker, clock, time.time)
 
 
 async def _run(
     config: FleetConfig, service: CoordinatorService, stop: asyncio.Event, standby: bool
 ) -> None:
+    def say_ready() -> None:
+        spec, clusters = config.spec, len(service.coordinator.core.fleet.state.clusters)
+        job = f"{spec.policy.name}, {clusters} clusters" if spec.data.target else "monitoring only"
+        log.info("serving fleet %s (%s)", spec.fleet, job)
+
     lines = LogLines(Wording.of(config.data))
     alerts = AlertService(service, config.alerts)
     service.coordinator.listeners.append(lines.note)
@@ -87,7 +89,7 @@ async def _run(
             await _open_page(page, service, config.web)
         parts = [
             service.run(),
-            serve_operations(service, config.coordinator.state_dir),
+            serve_operations(service, config.coordinator.state_dir, say_ready),
             lines.run(),
             alerts.run(),
             enrolments.follow(service),

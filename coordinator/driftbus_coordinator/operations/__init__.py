@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 from driftbus_coordinator.observe.enrolments import EnrolmentReader
@@ -15,8 +16,10 @@ from driftbus_shared.plugins import Choices
 log = logging.getLogger(__name__)
 
 
-async def serve_operations(service: CoordinatorService, state_dir: Path) -> None:
-    """Answer calls on the control socket until cancelled."""
+async def serve_operations(
+    service: CoordinatorService, state_dir: Path, ready: Callable[[], None] = lambda: None
+) -> None:
+    """Answer calls on the control socket until cancelled. `ready` is called once it listens."""
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, ValueError):
@@ -30,6 +33,7 @@ async def serve_operations(service: CoordinatorService, state_dir: Path) -> None
         server = await asyncio.start_unix_server(answer, path)
     (state_dir / control.SOCKET_NAME).chmod(0o600)
     try:
+        ready()
         await server.serve_forever()
     finally:
         (state_dir / control.SOCKET_NAME).unlink(missing_ok=True)
