@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftbus_lab.compare.names import ALONE, CENTRAL
+from driftbus_lab.compare.names import ALONE as NOTHING_SHARED
+from driftbus_lab.compare.names import CENTRAL
 from driftbus_lab.report.ranking import Concern, concerns, device_errors
 from driftbus_lab.run_folder.run import Run
 from driftbus_lab.scoring.comparison import MARGIN, Comparison, Contender
@@ -124,7 +125,7 @@ def _alone(run: Run) -> Worth:
 
 def _compared(run: Run, comparison: Comparison, ours: Contender) -> Worth:
     words, ranked = run.wording, comparison.ranked
-    rivals = [c for c in ranked if c.clusters is None and c.name != ALONE]
+    rivals = [c for c in ranked if c.clusters is None and c.name != NOTHING_SHARED]
     best = rivals[0]
     on_device = next((c for c in rivals if c.name != CENTRAL), best)
     evidence = [
@@ -138,7 +139,7 @@ def _compared(run: Run, comparison: Comparison, ours: Contender) -> Worth:
             f"({on_device.name}: {words.error(on_device.error)}), "
             f"it errs {_against(run, ours, on_device)}."
         )
-    if alone := next((c for c in ranked if c.name == ALONE), None):
+    if alone := next((c for c in ranked if c.name == NOTHING_SHARED), None):
         evidence.append(
             f"What sharing adds: against the same devices with nothing shared "
             f"({words.error(alone.error)}), it errs {_against(run, ours, alone)}."
