@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from driftbus_agent.monitor.journal import When
 from driftbus_agent.monitor.learning import Learned
-from driftbus_agent.monitor.parameters import MEMORY
+from driftbus_agent.monitor.parameters import FIRST_ROWS, MEMORY
 from driftbus_shared.findings import MAX_WIDTH, Normal
 from driftbus_shared.spec import DataSpec
 from driftbus_shared.sums import Sums
@@ -20,15 +21,23 @@ def monitor_from_format_1(old: dict[str, Any], spec: dict[str, Any]) -> dict[str
     watches = list(zip(groups, old["watches"], strict=False))
     if data.task == "regression" and not data.horizon:  # The last has the target too.
         labelled = [*numbers[: MAX_WIDTH - 1], data.target], old["watches"][-1]
-        if _array(labelled[1]["moments"]["count"]).any():
+        if _array(labelled[1]["moments"]["count"]).max() >= FIRST_ROWS:
             watches = [labelled, *watches[len(numbers) < MAX_WIDTH :]]
     silence = old["input"]
     gaps = {key: silence["gaps"][key] for key in ("longest", "longest_ended")}
+    findings = [finding for finding in old["findings"] if not finding.get("faint")]
+    for finding in findings:  # A forecast's target could be `missing`, now only `labels_stopped`.
+        if finding["symptom"][:2] == ["missing", data.target] and not finding.get("closed"):
+            finding["closed"] = When(*silence["last"]).moment()
     return {
         "clock": old["clock"],
-        "findings": [finding for finding in old["findings"] if not finding.get("faint")],
+        "findings": findings,
         "columns": {
-            name: {"last": one.get("last"), "readings": one["moves"] + ("last" in one)}
+            name: {
+                "last": one.get("last"),
+                "readings": one["moves"] + one["holds"] + ("last" in one),
+                "words": dict.fromkeys(data.words(name), 0),  # Or each would be noted as new.
+            }
             for name, one in old["sensors"].items()
         },
         "learned": [_learned(columns, watch["moments"]) for columns, watch in watches],
@@ -43,9 +52,9 @@ def _learned(columns: list[str], moments: dict[str, Any]) -> Learned:
     scatter = covariance.clip(-most, most) * np.sqrt(np.outer(count, count))
     np.fill_diagonal(scatter, np.abs(scatter.diagonal()))
     relations = Sums(columns=columns, count=count, mean=_array(moments["mean"]), scatter=scatter)
-    return Learned(
-        Normal(relations=relations, peaks=Sums.of([], [])), int(count.max()), [relations]
-    )
+    rows = int(count.max())
+    own = Normal(relations=relations, peaks=Sums.of([], []))
+    return Learned(own, rows, [relations] if rows else [])
 
 
 def _array(packed: Any) -> Any:
