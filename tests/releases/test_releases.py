@@ -24,6 +24,7 @@ from driftbus_shared import messages as m
 from driftbus_shared.bundle import read_bundle
 from tests.health.kit import pump
 from tests.protocol.kit import TOPICS, Hub, Wire
+from tests.releases.record import record
 from tests.releases.record_pumps import LABELLED, WAITING, readings
 
 HERE = Path(__file__).parent
@@ -63,19 +64,25 @@ def within(old, new):
     return old == new
 
 
-def test_the_present_version_is_recorded_with_a_message_of_each_kind():
+def test_the_present_version_is_recorded_with_a_message_of_each_kind(tmp_path):
     version = tomllib.loads((HERE.parents[1] / "pyproject.toml").read_text())["project"]["version"]
     assert version.partition(".dev")[0] == m.RELEASE
     released = ".dev" not in version
-    folder = HERE / version if released else RELEASES[-1]
-    kinds, known = {path.stem for path in (folder / "messages").iterdir()}, {*m.UP, *m.DOWN, "spec"}
-    assert kinds == known if released else kinds <= known
+    folder = HERE / version if released else tmp_path
+    if not released:
+        record(folder)
+    assert {path.stem for path in (folder / "messages").iterdir()} == {*m.UP, *m.DOWN, "spec"}
 
 
 def test_a_message_is_read_whole_or_refused_for_its_protocol_version(release, expected):
     for name, topic in expected["topics"].items():
-        payload, kind = (release / "messages" / name).read_bytes(), codec.kind_on(TOPICS, topic)
+        payload = (release / "messages" / name).read_bytes()
         fields = msgpack.unpackb(payload)
+        if name == "loan.msgpack":  # Protocol 1 had it. No topic of a later one carries it.
+            with pytest.raises(codec.BadMessage, match="no message belongs on"):
+                codec.kind_on(TOPICS, topic)
+            continue
+        kind = codec.kind_on(TOPICS, topic)
         if fields["v"] == codec.PROTOCOL:
             assert within(fields, msgpack.unpackb(codec.encode(codec.decode(payload, kind)))), name
         else:
@@ -128,7 +135,8 @@ def test_a_run_folder_gets_its_report_and_the_same_scores(release):
 def test_findings_and_what_the_operator_said_of_them_are_kept(pumps):
     hub = Hub(load_config(pumps / "fleet.toml").spec, pumps / "server/driftbus.sqlite")
     for kind, count in json.loads((pumps / "records.json").read_text()).items():
-        assert len(hub.state.records[kind]) == count, kind
+        # Each device has its normal in its checkpoint, and sends it again.
+        assert len(hub.state.records[kind]) == (0 if kind == "normal" else count), kind
     (finding,) = (one for one in read_findings(hub.store, 0) if one["state"] == "open")
     assert (finding["device"], finding["kind"], finding["column"]) == ("d0", "missing", "flow")
     assert finding["acknowledged"]["note"] == "a new sensor is ordered" and finding["muted_until"]

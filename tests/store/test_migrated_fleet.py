@@ -5,7 +5,7 @@ import logging
 import numpy as np
 import pytest
 
-from driftbus_coordinator.core.records import NORMALS
+from driftbus_coordinator.core.records import table_of
 from driftbus_coordinator.storage import spec_change
 from driftbus_coordinator.storage.preparation import prepare
 from driftbus_coordinator.storage.store import Store
@@ -79,17 +79,16 @@ def test_a_fixed_scaling_follows_its_columns():
     assert hub.state.clusters[1].model.scaling == hub.spec.model.fixed
 
 
-@pytest.mark.parametrize("migrated", [False, True])
-def test_normals_that_were_stored_by_position_get_their_names(migrated):
-    """Unless a migration has left it open which spec the positions are of."""
+@pytest.mark.parametrize("spec", [make_spec(), WIDER], ids=["same spec", "changed spec"])
+def test_normals_that_were_stored_by_position_are_dropped(spec):
     hub = Hub()
     hub.cluster_of("a")
-    if migrated:
-        move_to(hub, SWAPPED)
-    hub.core.fleet.put(NORMALS, "a", {"time": 0, "normals": [{"positions": [1, 2]}]})
-    hub.flush(), move_to(hub, WIDER), hub.restart()
-    normals = hub.state.records["normal"]["a"]["normals"]
-    assert normals == ([] if migrated else [{"columns": ["b", "y"]}])
+    by_position = table_of("normal")
+    hub.core.fleet.put(by_position, "a", {"time": 0, "normals": [{"positions": [1, 2]}]})
+    hub.flush()
+    assert hub.store.records(by_position)
+    move_to(hub, spec)
+    assert not hub.store.records(by_position) and not hub.state.records["normal"]
 
 
 def test_work_under_one_spec_never_counts_under_another():
