@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from driftbus_agent.config import CheckpointSettings
-from driftbus_agent.storage.checkpoint_file import Budget, pack, read_checkpoint
+from driftbus_agent.storage.checkpoint_file import FORMAT, Budget, pack, read_checkpoint
 from driftbus_shared.errors import DriftbusError, UserError
 from tests.device.kit import (
     HEADER,
@@ -61,8 +61,9 @@ async def test_a_corrupt_checkpoint_is_set_aside(tmp_path, trained, damage, capl
 
 
 async def test_a_newer_format_is_refused_and_left_alone(tmp_path, trained):
-    trained.write_bytes(newer := pack(read_checkpoint(trained, "plant", "d1"), version=2))
-    with pytest.raises(UserError, match="has format 2, and this Driftbus reads format 1"):
+    trained.write_bytes(newer := pack(read_checkpoint(trained, "plant", "d1"), version=FORMAT + 1))
+    words = f"has format {FORMAT + 1}, and this Driftbus reads format {FORMAT}"
+    with pytest.raises(UserError, match=words):
         await run_to_end(tmp_path / "d1.toml")
     assert trained.read_bytes() == newer
 

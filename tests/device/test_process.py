@@ -53,7 +53,7 @@ def test_a_signal_stops_it_cleanly_while_its_input_is_silent(tmp_path, processes
     wait_until(lambda: len(agent.lines) == 500)
     agent.send(number)
     assert agent.wait() == 0
-    assert len(agent.log.splitlines()) == 2 and "rows 500" in agent.log
+    assert len(agent.log.splitlines()) == 3 and "rows 500" in agent.log
     assert len(logged(tmp_path)) == 500 and (tmp_path / "d1.state" / "checkpoint").exists()
 
 

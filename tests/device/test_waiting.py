@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from driftbus_agent import Device, DriftbusError
-from driftbus_agent.core.agent import Agent
+from driftbus_agent.core.task import Task
 from driftbus_agent.storage import waiting_file
 from tests.device.kit import DATA, SPEC, agent_toml, append, logged, samples
 from tests.health.kit import COLUMNS, pump
@@ -93,14 +93,14 @@ def test_a_damaged_file_is_set_aside_and_a_later_one_is_refused(tmp_path, caplog
 
 @pytest.fixture
 def learned(monkeypatch):
-    """For each label that reaches the core: its prediction, and the columns that had failed."""
-    seen, learn = [], Agent.learn
+    """For each label that reaches the task: its prediction, and the columns that had failed."""
+    seen, learn = [], Task.learn
 
-    def note(agent, prediction, y, failed):
+    def note(task, prediction, y, failed):
         seen.append((prediction, failed))
-        learn(agent, prediction, y, failed)
+        learn(task, prediction, y, failed)
 
-    monkeypatch.setattr(Agent, "learn", note)
+    monkeypatch.setattr(Task, "learn", note)
     return seen
 
 
@@ -144,6 +144,15 @@ def test_categories_and_samples_without_an_id_are_found_by_name(tmp_path, learne
     with Device(config(["gear", "a"], ["high", "reverse", "low"])) as device:
         device.learn_one({"a": 3.0, "gear": "high"}, "yes")
     assert [(made.index, made.x.tolist()) for made, _ in learned] == [(0, [1, 0, 0, 3])]
+
+
+def test_an_unlisted_category_is_learned_as_none_of_the_listed(tmp_path, learned):
+    data = DATA | {"features": ["a", "gear"], "categories": {"gear": ["low", "high"]}}
+    with Device(agent_toml(tmp_path, spec=SPEC | {"data": data})) as device:
+        for gear in ["high"] * 50 + ["reverse"] * 200:
+            device.learn_one({"a": len(learned), "gear": gear}, "yes" if len(learned) % 2 else "no")
+        assert not device.status()["findings"]
+    assert {(*made.x[1:], failed) for made, failed in learned[50:]} == {(0, 0, ())}
 
 
 def test_samples_of_another_job_are_not_learned(tmp_path, caplog):

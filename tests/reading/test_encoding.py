@@ -102,9 +102,11 @@ def test_words_become_positions():
 
 
 def test_a_category_is_not_taken_for_the_number_that_it_resembles():
-    encoder = Encoder(DataSpec(**REGRESSION, categories={"x": ("1.1", "2")}))
+    data = DataSpec(**REGRESSION, categories={"x": ("1.1", "2")})
+    encoder, builder = Encoder(data), InputBuilder(data)
     found = [encoder.readings({"x": cell})[0] for cell in ("1.1", 1.1, "2.0", "1.10")]
-    assert found[:3] == [0, 0, 1] and np.isnan(found[3])
+    assert found == [0, 0, 1, 2]
+    assert [list(builder.build([one], None)) for one in found] == [[1, 0], [1, 0], [0, 1], [0, 0]]
     assert encoder.counts.unknown_categories == 1
 
 

@@ -215,7 +215,7 @@ def test_categories_and_large_values_are_taken_as_they_are():
         features=("v", "x"), target="y", task="regression", categories={"v": ("1.1", "2")}
     )
     encoder = Encoder(data)
-    assert np.isnan(encoder.readings({"v": "1.10", "x": 1.0})[0])
+    assert encoder.readings({"v": "1.10", "x": 1.0})[0] == 2  # Neither of the two.
     values = [2.0**n for n in range(12, 17)] + [800.0] * 500 + [2000.0] * 500
     assert [encoder.readings({"v": "2", "x": x})[1] for x in values] == values
 

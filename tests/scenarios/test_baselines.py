@@ -50,7 +50,9 @@ def test_next_step_freezes_before_any_later_sample():
     a = plan.initial
     flipped = a.weights | {name: -a.weights[name] for name in ("w1", "b1")}
     b = Model(weights=flipped, scaling=a.scaling)
-    versions = [Version(epoch=0, cluster=7, version=v, model=m) for v, m in enumerate([a, b])]
+    versions = [
+        Version(epoch=0, cluster=7, version=v, model=m, layout=0) for v, m in enumerate([a, b])
+    ]
     y = plan.streams["d"].y
 
     def measured(last):

@@ -172,7 +172,9 @@ def test_versions_on_unseen_data(task, weights, expected):
     spec = FleetSpec(fleet="f", data=data, model={"hidden": []})
     w = np.array(weights, np.float32)
     model = Model(weights={"w0": w, "b0": 0 * w[0]}, scaling=starting_scaling(spec))
-    versions = [Version(epoch=1, cluster=n % 2, version=n, model=model) for n in range(11)]
+    versions = [
+        Version(epoch=1, cluster=n % 2, version=n, model=model, layout=0) for n in range(11)
+    ]
     x = np.array([[-1.0], [1], [2], [3]])
     unseen = {"flat": Stream(x, np.zeros(4)), "up": Stream(x, np.array([0.0, 1, 1, 1]))}
     scored = score_versions(versions, spec, unseen)
