@@ -11,7 +11,7 @@ from driftbus_agent.core.membership import DeviceMembership
 from driftbus_agent.core.outbox import Outbox
 from driftbus_agent.core.rewinding import Rewinder
 from driftbus_agent.learning.model_cache import ModelCache
-from driftbus_agent.monitor.monitor import Monitor
+from driftbus_agent.monitor.silence import Silence
 from driftbus_coordinator.core import contributions, findings, rounds
 from driftbus_coordinator.core.clock_setting import ClockSetting
 from driftbus_coordinator.core.effects import Effects
@@ -48,9 +48,9 @@ def take_any_version(cache, version, take=ModelCache.take_version):
     take(cache, version)
 
 
-def believe_any_time(monitor, now, silent_for=Monitor._silent_for):
-    last = monitor._input.state.last
-    return max(silent_for(monitor, now), now.time - last.time if now.time and last else 0.0)
+def believe_any_time(silence, now, gap=Silence.gap):
+    last = silence.state.last
+    return max(gap(silence, now), now.time - last.time if now.time and last else 0.0)
 
 
 GUARDS = {
@@ -72,7 +72,7 @@ GUARDS = {
     invariants.NEW_WORK: {Rewinder.tick: lambda rewinder, rows: None},
     invariants.HEARD: {findings._left_out: lambda report, entries: entries},
     invariants.CLOCK: {ClockSetting._correction: lambda setting: 0.0},
-    invariants.SILENCE: {Monitor._silent_for: believe_any_time},
+    invariants.SILENCE: {Silence.gap: believe_any_time},
     invariants.SPEC: {Fleet.resend_spec: lambda fleet, device: None},
     invariants.CONVERGENCE: {ModelCache.clear: lambda cache: None},
 }

@@ -93,12 +93,26 @@ def test_a_load_that_returns_to_normal_closes_its_finding_and_opens_none():
     assert summary(monitor([*"abcd"], table)) == once("d", "open", "closed")
 
 
+def test_a_first_long_charge_is_no_finding():
+    assert not findings(monitor(BUS, bus(0, 7000, charging=slice(3000, 6000))))
+
+
+@pytest.mark.parametrize("peers_heat", [True, False])
+def test_what_peers_often_show_is_no_finding(peers_heat):
+    def heated(seed, rows):
+        table = pump(seed, 6000)
+        table[rows, 1] += 8
+        return table
+
+    often = (np.arange(6000) % 200 < 100) & peers_heat
+    record = monitor([*"abcd"], heated(0, slice(5000, 5400)), heated(1, often), heated(2, often))
+    assert summary(record) == ([] if peers_heat else once("b", "open", "closed"))
+
+
 def test_a_first_charge_is_no_finding_where_peers_charge():
     peers = [bus(seed, charging=np.arange(4000) % 1000 >= 700) for seed in (1, 2)]
     record = monitor(BUS, bus(0, charging=slice(3000, 3600)), *peers)
-    assert not [
-        event for event in findings(record) if event["device"] != "d1" and event["index"] > 2000
-    ]
+    assert not findings(record)
 
 
 def test_a_night_in_the_depot_is_no_stopped_input_but_a_silence_on_the_road_is():

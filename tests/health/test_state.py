@@ -65,7 +65,7 @@ def migrate(tables, features, policy="global"):
 def is_told_once(record, during):
     assert summary(record) == [(state, "d0", "deviates", "flow") for state in ("open", "closed")]
     opened, closed = findings(record)
-    assert during.start <= opened["index"] < during.start + 100
+    assert during.start <= opened["index"] < during.start + 136
     assert during.stop <= closed["index"] < during.stop + 150
 
 

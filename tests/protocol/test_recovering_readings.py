@@ -22,18 +22,15 @@ def tapped(policy, *names, **changes):
     return wire, sent
 
 
-def lent(sent, column):
-    reports = read(sent, m.Health)
-    return [normal for report in reports for normal in report.normals if column in normal.positions]
+def normals_in(sent):
+    return [normal.relations for report in read(sent, m.Health) for normal in report.normals]
 
 
 def figures(sent, column):
     """Each mean and spread that was sent for a column, in order."""
     moments = [message.moments for message in read(sent, m.Found) + read(sent, m.Update)]
-    normals = lent(sent, column)
-    assert len(moments) > 3 and normals
-    pairs = [(part.mean[column], part.variance[column] ** 0.5) for part in moments]
-    return pairs + [(normal.mean[column], normal.spread[column]) for normal in normals]
+    assert len(moments) > 3 and (normals := normals_in(sent))
+    return [(part.mean[column], part.variance[column] ** 0.5) for part in moments + normals]
 
 
 def beside(value, jitter=0.0):
@@ -132,20 +129,24 @@ def test_what_is_normal_is_sent_only_when_its_rows_have_doubled():
     for _ in range(8):
         wire.feed(700)
         wire.start("bus", wire.agents["bus"].checkpoint())
-    assert 2 <= sum(bool(report.normals) for report in read(sent, m.Health)) <= 4
+    rows = [report.normal_rows for report in read(sent, m.Health) if report.normals]
+    assert [count.bit_length() for count in rows] == sorted({count.bit_length() for count in rows})
+    assert len(rows) > 2
 
 
-def test_what_is_normal_is_not_sent_once_it_could_close_in_on_a_long_stop():
+def test_what_is_normal_does_not_close_in_on_a_long_stop():
     wire, sent = tapped("global", "bus")
     health = wire.agents["bus"].monitor
     rng = np.random.default_rng(0)
     for index in range(70_000):
-        health.observe(index, [rng.normal(), rng.normal(87, 5 if index < 3000 else 0.02)], None)
+        health.observe(
+            index, [rng.normal(), rng.normal(*(80, 5) if index < 3000 else (87, 0.02))], None
+        )
         if index % 500 == 0:
             wire.feed(1, "nobody")
             wire.hub.now += 10
-    spreads = [normal.spread[1] for normal in lent(sent, 1)]
-    assert spreads and min(spreads) > 1
+    means = [normal.mean[1] for normal in normals_in(sent)]
+    assert len(means) > 5 and max(means) < 86
 
 
 def test_a_checkpoint_of_an_earlier_release_does_not_found_with_its_exact_scaling():

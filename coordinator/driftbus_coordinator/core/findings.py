@@ -219,7 +219,7 @@ class Findings:
         showing = [n for n in poll.polled_peers if n in poll.showing or entries[n]]
         # An idle peer has no vote, but that its input has stopped is just what it can tell.
         idle = poll.idle - set(showing) if symptom.kind == "input_stopped" else poll.idle
-        showing = [n for n in showing if n not in idle]
+        showing = [n for n in showing if n not in idle and not self._explained(entries[n])]
         most = len(showing) >= _FEWEST_PEERS and 2 * len(showing) > len({*poll.polled_peers} - idle)
         reporting = sum(bool(entries[n]) for n in poll.pending)
         pending = [(n, e) for n in sorted(poll.pending) for e in entries[n] if e.number is None]
@@ -236,6 +236,11 @@ class Findings:
             if entry.finding.closed and any(e is entry for e in self._by_device[name].entries):
                 self._close(name, entry, entry.finding.closed)
             self._unsaved.add(name)
+
+    def _explained(self, entries: list[FindingEntry]) -> bool:
+        """What a cluster is known to explain is no sign of a new cause in common."""
+        opened = self._fleet.records(OPEN_FINDINGS)
+        return any("like" in opened.get(str(entry.number), ()) for entry in entries)
 
     def _join(self, name: str, entry: FindingEntry, number: int) -> None:
         """Let the fleet's finding `number` stand for a device's."""

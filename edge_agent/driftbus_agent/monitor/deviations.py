@@ -37,20 +37,27 @@ class Deviation:
     """Counts the rows that are back to normal."""
 
     def end(
-        self, sizes: Array, jumps: Array, rough: Array, usual: float, confirm: float
+        self, sizes: Array, jumps: Array, rough: Array, load: Array, usual: float, confirm: float
     ) -> int | None:
-        """The row at which it is over: when it jumps back on its own, or has long been near 0. The
-        arrays are of its column, and `usual` is how far that wanders, which must not explain it."""
+        """The row at which it is over: when it jumps back on its own, or has long been near 0.
+
+        The arrays are of its column, and `usual` is how far that wanders. A wrong gain does not show
+        while little is expected, so a calm row counts only by its `load`, from 0 to 1.
+        """
         if self.trend == "noisier":
             steps = np.where(rough, -1.0, p.QUICKER / 2)
         else:
             wander = usual / abs(self.size)
             near = min(max(wander, p.BACK), max(1 - wander, -1))
-            steps = np.sign(near - sizes / self.size)
+            steps = np.where(sizes / self.size < near, load, -1.0)
             steps *= p.QUICKER / 2 if abs(self.size) > p.GROSS else 1
-            if jumps.sum() / self.size < -0.5:  # Where the residual can tell, it must stay back.
-                self.abrupt = True
-                steps[(jumps / self.size).argmin()] = confirm * (1 - p.PLAIN * (wander < p.BACK))
+            if jumps.sum() / self.size < -0.5:
+                at = int((jumps / self.size).argmin())
+                if wander > 0.5:
+                    self.abrupt = True
+                    return at
+                if steps[at] > 0:  # The residual can tell, so it must also stay back a little.
+                    self.abrupt, steps[at] = True, max((1 - p.PLAIN) * confirm - self.calm, 0)
         counts = running_counts(self.calm, np.where(sizes == sizes, steps, 0.0))
         self.calm = counts.item(-1)
         return int((counts >= confirm).argmax()) if counts.max() >= confirm else None

@@ -90,7 +90,9 @@ class Group:
         residuals = self._residuals(rows, block.fresh)
         lively = limits.mean[MOVES] * (normal.known & ~self.unsound)
         measured = self._statistics.measure(fresh, blank, residuals, lively, limits.mean[STEP])
-        measured.peaks[BLANK, self._readings == 0] = np.nan
+        going_on = np.minimum(measured.runs[-1, 1], limits.usual[BLANK])  # It may be a fault.
+        longest_blank = np.maximum(measured.peaks[BLANK], going_on)
+        measured.peaks[BLANK] = np.where(self._readings, longest_blank, np.nan)
         measured.peaks[JUMP] = np.minimum(
             measured.peaks[JUMP], np.abs(measured.jumps[~block.after_gap]).max(0, initial=0)
         )
@@ -210,7 +212,11 @@ class Group:
         for at, deviation in list(self._deviations.items()):
             rough = measured.means[:, ROUGH, at] > limits.limit[ROUGH, at]
             usual = limits.usual[LASTING, at] * residuals.unexplained[-1, at]
-            end = deviation.end(residuals.size[:, at], (jumps * lone)[:, at], rough, usual, confirm)
+            sizes, spread = residuals.size[:, at], normal.spread[at]
+            load = (rows[:, at] - sizes * spread) ** 2 / (normal.mean[at] ** 2 + spread**2)
+            end = deviation.end(
+                sizes, (jumps * lone)[:, at], rough, load.clip(0, 1), usual, confirm
+            )
             if end is not None:
                 symptom = Symptom("deviates", self.columns[at], deviation.trend)
                 self._close(symptom, whens[end], gradual=not deviation.abrupt)
@@ -221,6 +227,9 @@ class Group:
             self._compare_with_peers(whens[0])
         each = dependence(limits.mean[STEP] / normal.spread)
         wider = 1 + p.WANDERING * (each / (each + normal.own.count)) ** 2
+        if self.unsound.any():  # The limits were learned while those columns explained a part.
+            whole = normal.residuals(normal.mean[None], np.zeros_like(judged)).unexplained[0]
+            wider *= np.clip(residuals.unexplained[-1] / whole, 1, p.UNFAMILIAR)
         bounds = np.where(judged, limits.limit[: ROUGH + 1] * wider, np.inf)
         sudden = ~block.after_gap[:, None] & judged
         lone = sudden & lone

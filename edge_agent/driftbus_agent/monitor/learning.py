@@ -15,7 +15,7 @@ from driftbus_agent.monitor import parameters as p
 from driftbus_agent.monitor.limits import Limits, peak_names
 from driftbus_agent.monitor.normal import Normal
 from driftbus_agent.monitor.statistics import JUMP, LASTING, NAMES, RESOLUTION, ROUGH, STEP
-from driftbus_shared import findings
+from driftbus_shared import findings, privacy
 from driftbus_shared.model import Array
 from driftbus_shared.sums import Sums
 
@@ -142,7 +142,8 @@ class Learning:
         mean = self.milestones[-1].mean if self.milestones else self.normal.mean
         relations = self.normal.own.model_copy(update={"mean": mean})
         spread = np.sqrt(relations.variance)
-        wider = np.maximum(self.limits.mean[RESOLUTION] / np.where(spread > 0, spread, np.inf), 1)
+        spread[privacy.still(mean, spread)] = np.inf  # A wider one would be rounded less.
+        wider = np.maximum(self.limits.mean[RESOLUTION] / spread, 1)
         relations = relations.model_copy(
             update={"scatter": relations.scatter * np.outer(wider, wider)}
         )

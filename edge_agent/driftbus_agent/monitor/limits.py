@@ -8,7 +8,7 @@ import numpy as np
 
 from driftbus_agent.monitor import parameters as p
 from driftbus_agent.monitor.normal import blend
-from driftbus_agent.monitor.statistics import JUMP, NAMES, RESOLUTION, STEP, STILL
+from driftbus_agent.monitor.statistics import BLANK, JUMP, NAMES, RESOLUTION, STEP, STILL
 from driftbus_shared.model import Array
 from driftbus_shared.sums import Sums
 
@@ -46,7 +46,8 @@ class Limits:
         self.mean = mean.reshape(shape) ** (1 / _POWERS)
         rows = (own.count + fleet.count).reshape(shape)
         factors = self._factors * (1 + p.DOUBLED_LIMIT_ROWS / np.maximum(rows, 1))
-        self.limit = np.where(rows >= p.READY_ROWS, factors * self.usual, np.inf)
+        self.limit = factors * self.usual
+        self.limit[:BLANK][rows[:BLANK] < p.READY_ROWS] = np.inf
 
     def sums_of(self, peaks: Array) -> Sums:
         """Of whole periods' peaks. NaN is a statistic that was not measured."""

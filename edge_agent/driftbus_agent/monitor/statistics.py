@@ -41,7 +41,8 @@ def running_counts(start: Array | float, steps: Array) -> Array:
 
 class Measured(NamedTuple):
     """Per row and column: the `means` up to `ROUGH`, the absolute `steps`, the signed `jumps`, and
-    the `runs` that are `STILL` and `BLANK`. `peaks` has every statistic's, or NaN."""
+    the `runs` that are `STILL` and `BLANK`. `peaks` has every statistic's, or NaN. That of the
+    blanks is of those that have ended."""
 
     means: Array
     steps: Array
@@ -90,6 +91,7 @@ class Statistics:
         )
         run_steps = np.where(moved, RESET, weight), np.where(read, RESET, blank)
         runs = running_counts(self.runs, np.stack(run_steps, 1))
+        ended = np.vstack([self.runs[1], runs[:-1, 1]]) * read
         self.means, self.runs, self._counted = means[-1], runs[-1], so_far[-1]
 
         smallest = np.where(moved, steps[:, 0], np.inf).min(0)
@@ -99,7 +101,8 @@ class Statistics:
                 np.where(readings, [step, moved.sum(0) / np.maximum(readings, 1)], np.nan),
                 np.where(smallest < np.inf, smallest, np.nan),
                 np.where(counted.any(0), np.abs(jumps).max(0), np.nan),
-                runs.max(0),
+                runs[:, 0].max(0),
+                ended.max(0),
             ]
         )
         return Measured(means, steps[:, 0], jumps, runs, peaks)
