@@ -86,7 +86,7 @@ class Group:
         possible = (block.rows >= self._low) & (block.rows <= self._high)
         rows, blank = np.where(possible, block.rows, np.nan), np.isnan(block.rows) & block.fresh
         fresh = np.where(block.fresh, rows, np.nan)
-        self._readings += (~blank & block.fresh).sum(0)
+        before, self._readings = self._readings, self._readings + (~blank & block.fresh).sum(0)
         residuals = self._residuals(rows, block.fresh)
         lively = limits.mean[MOVES] * (normal.known & ~self.unsound)
         measured = self._statistics.measure(fresh, blank, residuals, lively, limits.mean[STEP])
@@ -97,11 +97,11 @@ class Group:
             measured.peaks[JUMP], np.abs(measured.jumps[~block.after_gap]).max(0, initial=0)
         )
         self._watch_for_new_ways(block.whens, fresh, measured)
-        longest = np.where(self._numeric, limits.limit[STILL], np.inf), limits.limit[BLANK]
+        longest = np.where(self._should_move, limits.limit[STILL], np.inf), limits.limit[BLANK]
         impossible = np.where(block.fresh & ~blank, np.where(possible, -1.0, 1.0), 0.0)
         runs = np.concatenate([measured.runs, self._sensors.count(impossible)[:, None]], 1)
         for symptom, since, now in self._sensors.changes(
-            block.whens, runs, np.array(longest), self._readings, confirm, self._journal
+            block.whens, runs, np.array(longest), before, confirm, self._journal
         ):
             self._open(symptom, since, now) if since else self._close(symptom, now, gradual=False)
         self._judge_deviations(block, rows, residuals, measured, confirm)
@@ -110,11 +110,12 @@ class Group:
         learning.add(rows, measured.peaks, self.unsound, 2 * (confirm + p.PERIOD) * suspected)
 
     def follow_journal(self, now: When) -> None:
-        """Take up the open findings. A deviation from a normal that is lost cannot be followed."""
+        """Take up the open findings. Those of a lost normal, or of a former target, are closed."""
         self.unsound, deviations = np.zeros(len(self.columns), bool), {}
         for symptom, finding in list(self._findings()):
             at = self.columns.index(str(symptom.column))
-            if symptom.kind == "deviates" and not self.learning.normal.known[at]:
+            known = self.learning.normal.known[at]
+            if not (known if symptom.kind == "deviates" else self._sensors.follows(symptom)):
                 self._journal.end(symptom, now)
             elif symptom.trend != "drifting":
                 self.unsound[at] = True
@@ -165,6 +166,15 @@ class Group:
         normal = self.learning.normal
         rows = normal.own.count + np.minimum(normal.fleet.count, p.FIRST_ROWS / 2)
         return np.asarray(normal.known & (rows >= p.FIRST_ROWS))
+
+    @property
+    def _should_move(self) -> Array:
+        """A target may well be constant on one device, and move on the others."""
+        normal = self.learning.normal
+        moves = normal.known.copy()
+        if self._target is not None:
+            moves[self._target] &= normal.moved[self._target]
+        return moves
 
     def _findings(self) -> Iterator[tuple[Symptom, Finding]]:
         return (pair for pair in self._journal.open.items() if pair[0].column in self.columns)
@@ -268,7 +278,7 @@ class Group:
             "percent": abs(100 * error / expected) if has_share else None,
             "rival": None if onset.rival is None else self.columns[onset.rival],
         }
-        still = measured.runs[-1, 0, at]
+        still, limit = measured.runs[-1, 0, at], self.learning.limits.limit[STILL, at]
         if not onset.confirmed:
             over = None if self._suspicion.counts[at] else onset.now.moment()
             self._journal.note(symptom, onset.since, onset.now, closed=over, **details)
@@ -276,7 +286,7 @@ class Group:
             self._unfamiliar_until = onset.now.row + p.UNFAMILIAR_ROWS
             self._suspicion.clear()
             self._statistics.runs[0, onset.row == 0] = 0
-        elif still > max(self.learning.limits.limit[STILL, at], p.READINGS):
+        elif self._should_move[at] and still > max(limit, p.READINGS):
             self._open(Symptom("stuck", self.columns[at]), onset.since, onset.now)
         else:
             self._deviations[at] = deviation

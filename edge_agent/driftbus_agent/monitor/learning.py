@@ -14,7 +14,7 @@ import numpy as np
 from driftbus_agent.monitor import parameters as p
 from driftbus_agent.monitor.limits import Limits, peak_names
 from driftbus_agent.monitor.normal import Normal
-from driftbus_agent.monitor.statistics import JUMP, LASTING, NAMES, RESOLUTION, ROUGH, STEP
+from driftbus_agent.monitor.statistics import JUMP, NAMES, RECENT, RESOLUTION, ROUGH, STEP
 from driftbus_shared import findings, privacy
 from driftbus_shared.model import Array
 from driftbus_shared.sums import Sums
@@ -122,7 +122,7 @@ class Learning:
         peers.mean = np.array([self.normal.mean, self.levels.mean])
         residuals = peers.residuals(np.array([row, row]), unsound)
         scores = np.abs(residuals.size / residuals.unexplained)[:, column]
-        return bool(abs(jump) <= usual[JUMP] and (scores < usual[LASTING]).any())
+        return bool(abs(jump) <= usual[JUMP] and (scores < usual[RECENT]).any())
 
     def move_mean(self, column: int, by: float) -> None:
         def moved(sums: Sums) -> Sums:

@@ -76,6 +76,7 @@ class Normal:
         own, fleet, share = self.own, self.fleet, self._own_share
         spread = np.maximum(self.measured_spread, resolution)
         self.known = self._numeric & (own.count > 0) & (spread > 0)
+        self.moved = _spread(own) > 0
         self.mean, self.spread = own.mean, np.where(self.known, spread, 1.0)
         rows = np.maximum(own.count + fleet.count, 1)
         self._ridge = np.minimum(dependence(step / self.spread) / rows, 10)

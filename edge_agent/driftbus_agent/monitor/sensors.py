@@ -37,6 +37,9 @@ class Sensors:
         """The first row of each count that is above 0."""
         self.halfway: list[Symptom] = []
 
+    def follows(self, symptom: Symptom) -> bool:
+        return symptom in self._places
+
     def run_of(self, symptom: Symptom) -> int | None:
         """Which run of `Statistics` follows this open finding, if one does."""
         fault, at = self._places[symptom]

@@ -19,8 +19,8 @@ NAMES = (
     "blank",  # rows without a reading
 )
 ROUGH, STEP, MOVES, RESOLUTION, JUMP, STILL, BLANK = range(len(p.WINDOWS), len(NAMES))
-LASTING = 2
-"""The mean whose window is nearest to the rows that a finding must last."""
+RECENT, LASTING = 1, 2
+"""The means over 16 and over 64 rows."""
 RESET = -1e9
 """A step that takes any count back to 0."""
 
@@ -101,7 +101,7 @@ class Statistics:
                 np.where(readings, [step, moved.sum(0) / np.maximum(readings, 1)], np.nan),
                 np.where(smallest < np.inf, smallest, np.nan),
                 np.where(counted.any(0), np.abs(jumps).max(0), np.nan),
-                runs[:, 0].max(0),
+                np.where(readings, runs[:, 0].max(0), np.nan),
                 ended.max(0),
             ]
         )
