@@ -29,7 +29,8 @@ def normals_in(sent):
 def figures(sent, column):
     """Each mean and spread that was sent for a column, in order."""
     moments = [message.moments for message in read(sent, m.Found) + read(sent, m.Update)]
-    assert len(moments) > 3 and (normals := normals_in(sent))
+    normals = normals_in(sent)
+    assert len(moments) > 3 and normals
     return [(part.mean[column], part.variance[column] ** 0.5) for part in moments + normals]
 
 

@@ -41,8 +41,8 @@ class Deviation:
     ) -> int | None:
         """The row at which it is over: when it jumps back on its own, or has long been near 0.
 
-        The arrays are of its column, and `usual` is how far that wanders. A wrong gain does not show
-        while little is expected, so a calm row counts only by its `load`, from 0 to 1.
+        The arrays are of its column, and `usual` is how far that wanders. A wrong gain does not
+        show while little is expected, so a calm row counts only by its `load`, from 0 to 1.
         """
         if self.trend == "noisier":
             steps = np.where(rough, -1.0, p.QUICKER / 2)
@@ -101,6 +101,8 @@ class Suspicion:
         self._jumped: dict[int, When] = {}
         self._quiet_from = 0
         """The row before which nothing is noted, since it would be more of the same."""
+        self._quiet_columns: dict[int, int] = {}
+        """The same for each column that has been noted."""
 
     @property
     def counts(self) -> Array:
@@ -150,6 +152,11 @@ class Suspicion:
             among = counts[at] >= confirm / 2 if confirmed.any() else odd[at]
             later, state = len(whens) - 1 - at, (means[at], excess[at], shifts[at])
             onset = self._blame(later, *state, among, bool(confirmed.any()))
+            if not onset.confirmed:
+                if onset.now.row < self._quiet_columns.get(onset.column, 0):
+                    onset = None
+                else:
+                    self._quiet_columns[onset.column] = onset.now.row + p.NOTE_AGAIN
         if odd_rows:
             self._quiet_from = whens[odd_rows[-1]].row + p.WINDOWS[1]
         self._counts = both[-1]

@@ -76,6 +76,8 @@ RIVAL = 0.9
 """A column whose evidence is this share of the best one's may as well be the cause."""
 NOTED = 2.0
 """A mean that has not lasted is noted only from so many times its limit on. Less is common."""
+NOTE_AGAIN = 64
+"""Rows before a column gets another note. Until then, it is taken for the same event."""
 PLAIN = 0.25
 """A blank or a standstill need last only this share of `health.confirm`, as it is plain to see."""
 AT_ZERO = 0.5
