@@ -59,6 +59,18 @@ def test_no_number_of_rounds_alone_lets_one_member_widen_shift_or_narrow_it(size
     assert 0.2 < scale(hub) < 10 and abs(hub.state.clusters[1].model.scaling.mean[1]) < 10
 
 
+@pytest.mark.parametrize(("size", "culprits"), [(5, 1), (7, 1), (15, 3)])
+def test_a_fifth_of_a_larger_cluster_does_not_move_it_at_all(size, culprits):
+    hub = Hub()
+    members = hub.cluster_of(*(f"d{number}" for number in range(size)))
+    members[0].request()
+    for number, member in enumerate(members):
+        member.update(0.0, moments=moments(1000, 1e6) if number < culprits else moments())
+    cluster = hub.state.clusters[1]
+    assert cluster.version == 1
+    assert cluster.moments.mean == pytest.approx(0) and cluster.moments.variance == pytest.approx(1)
+
+
 @pytest.mark.parametrize(("jitter", "movers"), [(0, 1), (0, 4), (0.01, 2), (0.01, 4)])
 def test_a_fleet_that_was_founded_while_parked_gets_its_scaling_once_it_moves(jitter, movers):
     """The vehicles go out one at a time, so no round holds two that move."""

@@ -16,7 +16,8 @@ from driftbus_shared.sums import Sums
 
 _MEMBERS_PER_OUTLIER = 5
 _SLACK = 3.0
-"""A member may lie this many spreads beyond the others."""
+"""Fewer than five members say little of a column's range, so one may lie this many spreads beyond
+the others. Among more there is no slack, since the outliers could use it to double the scale."""
 
 
 def stacked(sums: Sums) -> Array:
@@ -70,9 +71,10 @@ def _bounded(means: Array, variances: Array, outliers: int, target: bool) -> tup
     if target and moved.sum() == 1:
         spreads = np.where(moved, spreads, np.maximum(np.abs(means), 1.0))
     rank = np.where(moved, among_moved, outliers)
-    slack = np.where(spreads > 0, _SLACK * spreads, privacy.still_step(means))
+    beyond = _SLACK if moved[1:].sum() < _MEMBERS_PER_OUTLIER else 0.0  # The first is `start`.
+    slack = np.where(spreads > 0, beyond * spreads, privacy.still_step(means))
     low, high = np.sort(means - slack)[rank], np.sort(means + slack)[-1 - rank]
-    widest = (1 + _SLACK**2) * np.sort(spreads)[-1 - rank] ** 2
+    widest = (1 + beyond**2) * np.sort(spreads)[-1 - rank] ** 2
     if len(means) == 2:  # Neither is the majority, so the earlier one sets the bounds.
         low, high = np.minimum(low, means[0] - slack[0]), np.maximum(high, means[0] + slack[0])
         widest = np.maximum(widest, variances[0])
