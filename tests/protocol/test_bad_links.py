@@ -2,12 +2,16 @@
 
 from collections import Counter
 
+import numpy as np
 import pytest
 
+from driftbus_agent.core.agent import Agent
+from driftbus_agent.learning.learners import load_backend
 from driftbus_lab.fleet.bus import Line
 from driftbus_lab.fleet.memory import MemoryFleet
 from driftbus_lab.scenarios import build
-from tests.protocol.kit import Hub, Wire, make_spec
+from driftbus_shared import messages as m
+from tests.protocol.kit import WHY, Hub, Wire, make_spec, read
 from tests.small_scenario import small
 
 
@@ -82,3 +86,36 @@ def test_a_member_on_a_slow_line_counts_and_holds_nobody_up(rate):
     assert counted(fleet)[slow] > (3000 if rate < 50 else 1000)
     agent = fleet.simulation.players[slow].agent
     assert agent.membership.followed is None and agent.membership.rounds.uncounted is None
+
+
+def restarted_late(wire, name):
+    """An agent that has had no tick yet, on a machine that has been up for a day."""
+    checkpoint, spec = wire.agents[name].checkpoint(), wire.hub.spec
+    wire.hub.now += 86_400
+    backend = load_backend("numpy", spec)
+    wire.agents[name] = Agent(spec, name, backend, boot=99, checkpoint=checkpoint)
+    return wire.agents[name]
+
+
+def test_work_that_falls_due_before_the_first_tick_has_waited_only_since_then(caplog):
+    wire = Wire(Hub(), "d")
+    wire.feed(600)
+    agent = restarted_late(wire, "d")
+    for a, b in np.random.default_rng(0).normal(size=(300, 2)).tolist():
+        agent.learn(agent.observe([a, b]), float(a > b))
+    agent.tick(wire.hub.now)
+    assert agent.membership.rounds.uncounted is None and "has not counted" not in caplog.text
+    agent.tick(wire.hub.now + 500)
+    assert "has not counted for 500 s" in caplog.text
+
+
+def test_an_alarm_before_the_first_tick_is_not_dated_to_the_start_of_the_machine():
+    wire = Wire(Hub(), "d")
+    wire.feed(600)
+    agent = restarted_late(wire, "d")
+    agent.membership.alarm(agent.rows, WHY)
+    agent.tick(wire.hub.now)
+    wire.hub.now += 2
+    wire.hold = lambda publication: publication.topic.endswith("/drift")
+    wire.connect("d")
+    assert [drift.ago for drift in read(wire.held, m.Drift)] == [2]

@@ -165,17 +165,17 @@ class Agent:
         return self.outbox.publication(self.outbox.make(m.Offline))
 
     def connected(self, now: float) -> None:
-        self.outbox.now = now
+        self.outbox.set_time(now)
         self.outbox.reconnected()
         if self._membership and self._membership.rounds:
             self._membership.rounds.reconnected()
         self.hello()
-        self._next_heartbeat = now
+        self._next_heartbeat = self.outbox.now
 
     def tick(self, now: float, unconfirmed: int | None = None) -> None:
         """`unconfirmed` is how many publications the broker has yet to confirm."""
         outbox, task = self.outbox, self.task
-        outbox.now = now
+        outbox.set_time(now)
         outbox.tick(unconfirmed)
         if task:
             task.tick(self.rows, idle=self.rows == self._rows_at_tick)
@@ -183,8 +183,8 @@ class Agent:
         self.monitor.tick(now)
         self._reporter.report()
         self.rewinder.tick(self.rows)
-        if outbox.welcomed and now >= self._next_heartbeat:
-            self._next_heartbeat = now + self.spec.rounds.heartbeat
+        if outbox.welcomed and outbox.now >= self._next_heartbeat:
+            self._next_heartbeat = outbox.now + self.spec.rounds.heartbeat
             fields = task.heartbeat_fields() if task else {}
             fields |= {"failed": self.failed.counts.total() or None}
             fields |= {"fleet_normal": self.monitor.fleet_normal}
@@ -193,7 +193,7 @@ class Agent:
                 task.membership.repair()
 
     def receive(self, topic: str, payload: bytes, now: float) -> None:
-        self.outbox.now = now
+        self.outbox.set_time(now)
         if not payload:  # A retained message has been cleared.
             return
         undo = None

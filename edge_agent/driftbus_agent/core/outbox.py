@@ -40,6 +40,8 @@ class Outbox:
         self.boot = boot
         self.epoch = epoch
         self.now = 0.0
+        """Seconds since the first time that it was given. Rows may come before that."""
+        self._first_time: float | None = None
         self.data_time: float | None = None
         """That of the newest sample, if it has one."""
         self.exit = Exit(spec.data.task)
@@ -59,6 +61,12 @@ class Outbox:
     @property
     def slow(self) -> bool:
         return self.attendance is MemberState.SLOW
+
+    def set_time(self, now: float) -> None:
+        """`now` is any steady clock's seconds."""
+        if self._first_time is None:
+            self._first_time = now
+        self.now = now - self._first_time
 
     def make(self, kind: type[U], scored_on: Array | None = None, **fields: Any) -> U:
         """From exact figures, which the exit rounds or withholds. See `Exit.release`."""
