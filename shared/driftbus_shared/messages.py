@@ -114,6 +114,7 @@ class Heartbeat(Up):
     `offered` is the `seq` of an update whose receipt it awaits. `uncounted` is for how many seconds
     it has had work due that has not counted, once that is too long. A device in no cluster may
     serve the model of a `borrowed` one. `failed` counts the messages that it had to take back.
+    `congested` says that the broker has yet to confirm the heartbeat before this one.
     """
 
     kind = "heartbeat"
@@ -128,6 +129,7 @@ class Heartbeat(Up):
     borrowed: Count | None = None
     failed: Count | None = None
     fleet_normal: Count = 0
+    congested: bool | None = None
 
 
 class Offline(Up):

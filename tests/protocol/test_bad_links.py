@@ -11,7 +11,7 @@ from driftbus_lab.fleet.bus import Line
 from driftbus_lab.fleet.memory import MemoryFleet
 from driftbus_lab.scenarios import build
 from driftbus_shared import messages as m
-from tests.protocol.kit import WHY, Hub, Wire, make_spec, read
+from tests.protocol.kit import WHY, Hub, Puppet, Wire, make_spec, read
 from tests.small_scenario import small
 
 
@@ -86,6 +86,40 @@ def test_a_member_on_a_slow_line_counts_and_holds_nobody_up(rate):
     assert counted(fleet)[slow] > (3000 if rate < 50 else 1000)
     agent = fleet.simulation.players[slow].agent
     assert agent.membership.followed is None and agent.membership.rounds.uncounted is None
+
+
+def test_a_line_too_slow_for_one_normal_per_heartbeat_gets_each_only_once():
+    schedule = {"staggered": {"devices": 3, "order": ["A"]}}
+    scenario = small(schedule=schedule, samples=900, rate=4.0, rounds={"heartbeat": 1.0})
+    fleet = MemoryFleet(build(scenario, policy="global")[0], connect=False)
+    slow, player = next(iter(fleet.simulation.players.items()))
+    fleet.bus.lines[slow] = Line(2000, 0.6)
+    sent, publish = Counter(), fleet.publish
+
+    def counting(sender, publication):
+        if publication.topic.endswith(f"/down/{slow}/normal"):
+            sent[publication.payload] += 1
+        publish(sender, publication)
+
+    fleet.publish = counting
+    fleet.connect_all()
+    fleet.run()
+    assert player.agent.monitor.fleet_normal and set(sent.values()) == {1}
+    assert 8 * min(map(len, sent)) / 2000 > 3
+
+
+def test_a_lost_normal_is_sent_again_once_it_cannot_be_on_its_way():
+    wire = Wire(Hub(), "a", "b")
+    wire.feed(600)
+    device = Puppet(wire.hub, "c")
+
+    def copies(kind, **fields):
+        return len(read(device.send(kind, **fields), m.FleetNormal))
+
+    assert [copies(m.Health), copies(m.Health), copies(m.Heartbeat)] == [1, 0, 0]
+    assert [copies(m.Heartbeat, congested=True), copies(m.Heartbeat)] == [0, 1]
+    device.hello()
+    assert copies(m.Heartbeat) == 1
 
 
 def restarted_late(wire, name):

@@ -74,6 +74,14 @@ class Fleet:
     def send(self, device: str, message: m.Message) -> None:
         self.publish(self.topics.down(device, message.kind), message)
 
+    def send_large(self, device: DeviceRecord, message: m.Message, serial: int) -> None:
+        """Unless a copy may still be on its way. A device goes on saying that it lacks the message
+        until then, and on a slow line a copy for each time would queue up faster than they arrive.
+        """
+        if (message.kind, serial) not in device.on_the_way:
+            device.on_the_way[message.kind, serial] = False
+            self.send(device.name, message)
+
     def reply(self, device: str, to: m.Up, kind: type[m.Reply], **fields: Any) -> None:
         self.send(device, kind(epoch=self.state.epoch, boot=to.boot, seq=to.seq, **fields))
 
@@ -127,7 +135,7 @@ class Fleet:
 
     def resend_spec(self, device: DeviceRecord) -> None:
         """A device that runs another may have missed the retained one, or got an old one."""
-        self.send(device.name, m.Spec(epoch=self.state.epoch, spec=self.spec))
+        self.send_large(device, m.Spec(epoch=self.state.epoch, spec=self.spec), self.layout)
 
     def publish_catalog(self) -> None:
         self.state.serial += 1

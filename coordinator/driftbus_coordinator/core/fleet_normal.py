@@ -50,7 +50,7 @@ class FleetNormal:
         if self._stale or left_out != self._left_out:
             self._renew(left_out)
         if self._message and self._message.serial != held:
-            fleet.send(device.name, self._message)
+            fleet.send_large(device, self._message, self._message.serial)
 
     def _renew(self, left_out: set[str]) -> None:
         records = [r for name, r in self._fleet.records(NORMALS).items() if name not in left_out]

@@ -49,6 +49,7 @@ class FleetMembership:
     def on_hello(self, device: DeviceRecord, hello: m.Hello, findings: list[Finding]) -> None:
         fleet, state = self._fleet, self._fleet.state
         newcomer = device.stream is None
+        device.on_the_way.clear()  # It may have lost its connection.
         if hello.boot != device.boot:
             cluster = fleet.resolve(hello.cluster) if hello.epoch == state.epoch else None
             test = "resumed"
@@ -85,8 +86,17 @@ class FleetMembership:
             self._fleet.event("rewound", device=device.name, index=rewind.index, reached=reached)
 
     def on_heartbeat(self, device: DeviceRecord, beat: m.Heartbeat) -> None:
-        """Send again whatever the heartbeat shows to have been lost."""
+        """Send again whatever the heartbeat shows to have been lost.
+
+        The broker confirms a heartbeat behind what it was already sending to the device. So a large
+        message has arrived or is lost once a heartbeat that came after it has been confirmed.
+        """
         fleet = self._fleet
+        device.on_the_way = {
+            key: True
+            for key, followed in device.on_the_way.items()
+            if beat.congested or not followed
+        }
         device.rows, device.rejected = beat.rows, beat.rejected
         device.borrowed, device.failed = beat.borrowed, beat.failed or 0
         if beat.loss is not None:  # A restarted agent has none for a while.

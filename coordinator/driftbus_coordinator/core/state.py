@@ -74,6 +74,8 @@ class DeviceRecord:
     notes: TokenBucket = field(default_factory=TokenBucket)
     contributed: float = -math.inf
     """When its work last counted, or when it joined its cluster."""
+    on_the_way: dict[tuple[str, int], bool] = field(default_factory=dict)
+    """By kind and serial, large messages that may yet arrive, and if a heartbeat came since."""
 
     def note(self, event: MemberEvent) -> None:
         self.attendance = self.attendance.after(event)

@@ -74,6 +74,7 @@ class Agent:
         self._refused = Tally(log, "the coordinator refused a message")
         self._rows_at_tick = 0
         self._next_heartbeat = 0.0
+        self._heartbeat_ticket = 0
 
     def observe(
         self, readings: list[float], time: float | None = None, target: float = math.nan
@@ -188,7 +189,9 @@ class Agent:
             fields = task.heartbeat_fields() if task else {}
             fields |= {"failed": self.failed.counts.total() or None}
             fields |= {"fleet_normal": self.monitor.fleet_normal}
-            outbox.send(outbox.make(m.Heartbeat, rows=self.rows, rejected=self.rejected, **fields))
+            fields |= {"congested": outbox.in_flight(self._heartbeat_ticket) or None}
+            beat = outbox.make(m.Heartbeat, rows=self.rows, rejected=self.rejected, **fields)
+            self._heartbeat_ticket = outbox.send(beat)
             if task:
                 task.membership.repair()
 
