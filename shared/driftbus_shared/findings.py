@@ -15,6 +15,9 @@ MAX_FINDINGS = 64
 MAX_UNJUDGED = 256
 LONGEST_VALUE = 64
 
+CURVE_POINTS = 24
+PATTERN_COLUMNS = 6
+
 MAX_WIDTH = 32
 """Columns that are judged together."""
 MAX_NORMALS = 8
@@ -53,6 +56,20 @@ class Moment(Frozen):
     ago: Seconds | None = None
 
 
+Relative = Annotated[float, Field(ge=-1e6, le=1e6)]
+Pattern = Annotated[dict[Column, tuple[Relative, Relative]], Field(max_length=PATTERN_COLUMNS)]
+"""See `verdicts.py`. Its figures are relative to each column's limits."""
+
+
+class Curve(Frozen):
+    """A deviation over its limit, so 1 and -1 are the limits. Each value is the mean of an equal
+    share of the rows from the index `first` to `last`."""
+
+    first: int = Field(ge=0, lt=2**53)
+    last: int = Field(ge=0, lt=2**53)
+    values: tuple[Relative, ...] = Field(min_length=2, max_length=CURVE_POINTS)
+
+
 class Finding(Frozen):
     """A finding or a note. A device has at most one open finding for each symptom.
 
@@ -71,6 +88,8 @@ class Finding(Frozen):
     """A column that explains the deviation about as well."""
     value: Annotated[str, StringConstraints(max_length=LONGEST_VALUE)] | None = None
     """A category's new value."""
+    curve: Curve | None = None
+    pattern: Pattern | None = None
 
 
 def dated(finding: Finding, now: float) -> Finding:

@@ -13,6 +13,7 @@ from driftbus_shared.findings import Findings, Normals, Symptom, Symptoms, Unjud
 from driftbus_shared.model import Model, Tensor
 from driftbus_shared.spec import FleetSpec
 from driftbus_shared.sums import UnnamedSums
+from driftbus_shared.verdicts import Verdicts
 
 RELEASE = "0.3.0"
 MAX_CLUSTERS = 1024
@@ -115,6 +116,7 @@ class Heartbeat(Up):
     it has had work due that has not counted, once that is too long. A device in no cluster may
     serve the model of a `borrowed` one. `failed` counts the messages that it had to take back.
     `congested` says that the broker has yet to confirm the heartbeat before this one.
+    `fleet_normal` and `verdicts` are the serials of those that it holds.
     """
 
     kind = "heartbeat"
@@ -130,6 +132,7 @@ class Heartbeat(Up):
     failed: Count | None = None
     fleet_normal: Count = 0
     congested: bool | None = None
+    verdicts: Count = 0
 
 
 class Offline(Up):
@@ -303,6 +306,15 @@ class FleetNormal(Message):
     normals: Normals
 
 
+class VerdictList(Message):
+    """All the verdicts that concern a device. It answers a `heartbeat` with another `serial`, and
+    is sent when they change."""
+
+    kind = "verdicts"
+    serial: Count
+    verdicts: Verdicts
+
+
 class Reply(Message):
     """Answers the message `seq` of the device's `boot`."""
 
@@ -404,5 +416,6 @@ DOWN: dict[str, type[Message]] = {
         Refusal,
         Poll,
         FleetNormal,
+        VerdictList,
     )
 }

@@ -6,6 +6,7 @@ The agent's `core/exit.py` applies this to messages, and its `Trainer` to what a
 import numpy as np
 
 from driftbus_shared import scaling
+from driftbus_shared.findings import Finding
 from driftbus_shared.model import Array, Model
 from driftbus_shared.spec import FleetSpec, Scaling, Task
 from driftbus_shared.sums import LARGEST, Sums
@@ -17,6 +18,22 @@ _STEPS_PER_SIZE = 8
 def coarse(value: float) -> float:
     """Two significant digits."""
     return float(f"{value:.1e}")
+
+
+def coarse_finding(finding: Finding) -> Finding:
+    """Its sizes to two digits, and its curve and pattern also to a tenth."""
+
+    def tenths(values: tuple[float, ...]) -> tuple[float, ...]:
+        return tuple(round(coarse(value), 1) + 0.0 for value in values)
+
+    size, percent, curve, pattern = finding.size, finding.percent, finding.curve, finding.pattern
+    figures: dict[str, object] = {
+        "size": size and coarse(size),
+        "percent": percent and coarse(percent),
+        "curve": curve and curve.model_copy(update={"values": tenths(curve.values)}),
+        "pattern": {name: tenths(pair) for name, pair in pattern.items()} if pattern else None,
+    }
+    return finding.model_copy(update=figures)
 
 
 def jitter(mean: Array) -> Array:

@@ -188,7 +188,7 @@ class Agent:
             self._next_heartbeat = outbox.now + self.spec.rounds.heartbeat
             fields = task.heartbeat_fields() if task else {}
             fields |= {"failed": self.failed.counts.total() or None}
-            fields |= {"fleet_normal": self.monitor.fleet_normal}
+            fields |= {"fleet_normal": self.monitor.fleet_normal, "verdicts": self.monitor.verdicts}
             fields |= {"congested": outbox.in_flight(self._heartbeat_ticket) or None}
             beat = outbox.make(m.Heartbeat, rows=self.rows, rejected=self.rejected, **fields)
             self._heartbeat_ticket = outbox.send(beat)

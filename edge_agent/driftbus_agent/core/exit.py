@@ -23,7 +23,8 @@ ROUNDED = {
     "Found": {"loss"},
     "Score": {"loss"},
     "Reason": {"values"},
-    "Finding": {"size", "percent"},
+    "Finding": {"size", "percent", "pattern"},
+    "Curve": {"values"},
 }
 """By the class that declares them."""
 
@@ -34,7 +35,7 @@ UNCHANGED = {
     "Hello": {"stream", "cluster", "layout"},
     "Rewind": {"index", "spent"},
     "Heartbeat": {"cluster", "version", "catalog", "borrowed", "offered", "uncounted"}
-    | {"rows", "rejected", "failed", "fleet_normal"},
+    | {"rows", "rejected", "failed", "fleet_normal", "verdicts"},
     "Report": {"index", "at", "ago"},
     "Join": {"cluster"},
     "Found": {"tested", "best"},
@@ -44,6 +45,7 @@ UNCHANGED = {
     "Span": {"first", "last", "count"},
     "Score": {"cluster", "version", "count"},
     "Sums": {"count"},
+    "Curve": {"first", "last"},
     "Moment": {"index", "time", "ago"},
     # Rounding these afterwards would not help: `Trainer` trains them under a rounded scaling.
     "Update": {"cluster", "round", "base", "delta"},
@@ -86,8 +88,7 @@ def _released(name: str, value: Any, withhold: bool) -> Any:
             loss = _released("loss", value.loss, withhold)
             return None if loss is None else value._replace(loss=loss)
         case _, Finding():
-            sizes = {key: getattr(value, key) for key in ROUNDED["Finding"]}
-            return value.model_copy(update={k: v and privacy.coarse(v) for k, v in sizes.items()})
+            return privacy.coarse_finding(value)
         case "loss", _ if value is not None:
             return privacy.coarse(value) if value <= m.MAX_LOSS and not withhold else None
         case _, [Sums() | m.Score() | Finding() | Normal(), *_]:

@@ -6,6 +6,7 @@ if a running mean of its residual is beyond its limit, or if it has jumped on it
 come back. The second finds the offset of a column that wanders too widely for the first.
 """
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,11 +17,11 @@ import numpy as np
 from driftbus_agent.monitor import parameters as p
 from driftbus_agent.monitor.journal import When
 from driftbus_agent.monitor.normal import Residuals
-from driftbus_agent.monitor.statistics import ROUGH, running_counts
+from driftbus_agent.monitor.statistics import RECENT, ROUGH, running_counts
 from driftbus_shared.findings import Trend
 from driftbus_shared.model import Array
 
-_FLOORS = np.array(
+FLOORS = np.array(
     [*(max(p.BRIEF * (p.WINDOWS[0] / rows) ** 0.25, p.LARGE) for rows in p.WINDOWS), p.LARGE]
 )[:, None]
 _PACE = np.array([1, p.QUICKER])[:, None, None]
@@ -33,6 +34,8 @@ class Deviation:
     trend: Trend
     size: float
     abrupt: bool
+    most: float = math.inf
+    """Beyond this many times its size, it is another deviation."""
     calm: float = 0.0
     """Counts the rows that are back to normal."""
 
@@ -49,7 +52,8 @@ class Deviation:
         else:
             wander = usual / abs(self.size)
             near = min(max(wander, p.BACK), max(1 - wander, -1))
-            steps = np.where(sizes / self.size < near, load, -1.0)
+            left = sizes / self.size
+            steps = np.where(left < near, load, np.where(left > self.most, 1.0, -1.0))
             steps *= p.QUICKER / 2 if abs(self.size) > p.GROSS else 1
             if jumps.sum() / self.size < -0.5:
                 at = int((jumps / self.size).argmin())
@@ -131,7 +135,7 @@ class Suspicion:
     ) -> Onset | None:
         """Gives what is to be confirmed or noted."""
         self._past += zip(whens, np.stack([residuals.score, residuals.size, rows], 1), strict=True)
-        excess = np.abs(means) / np.maximum(limits, _FLOORS / residuals.unexplained[:, None])
+        excess = np.abs(means) / np.maximum(limits, FLOORS / residuals.unexplained[:, None])
         if not (excess.max() > 1 or self.counts.any() or self.shifts.any() or jumps.sizes.any()):
             return None
         best = np.take_along_axis(means, excess.argmax(1)[:, None], 1)[:, 0]
@@ -189,23 +193,30 @@ class Suspicion:
         scores, sizes, readings = np.cumsum(np.where(counted, cells, 0.0), axis=0).swapaxes(0, 1)
         evidence = np.abs(scores) / np.sqrt(count)
         among = among & (shifts != 0) if (among & (shifts != 0)).any() else among
-        noisy = among & (excess.argmax(0) == ROUGH) & (shifts == 0)
+        steps = np.nan_to_num(np.abs(np.diff(cells[:, 1], axis=0, append=cells[-1:, 1])))
+        last = min(p.WINDOWS[RECENT], len(count)) - 1
+        step = np.median(steps[: last + 1], axis=0)
+        level = np.minimum(
+            np.abs(sizes[last] / count[last]), np.where(shifts, abs(shifts), np.inf) / 2
+        )
+        noisy = among & ((excess[ROUGH] > 1) | (shifts != 0)) & (step > level)
         strength = means[ROUGH].copy() if noisy.any() else evidence.max(0)
         column = int(np.where(among, strength, -1).argmax())
         at = int((evidence * (np.abs(sizes) > count * p.LARGE / 2))[:, column].argmax())
+        if noisy[column]:
+            at = int(np.cumsum(steps[:, column] - step[column] / 2).argmax())
         size, reading = (
             float(total[at, column] / count[at, column]) for total in (sizes, readings)
         )
         since = self._since[column] = min(whens[at], self._since.get(column, whens[at]))
         best, strength[column] = strength[column], 0
         rival = int(strength.argmax()) if strength.max() > p.RIVAL * best else None
-        if abrupt := bool(shifts[column]):
+        if abrupt := bool(shifts[column] and not noisy[column]):
             since, rival = min(self._jumped[column], whens[0]), None
             size = size if excess[:ROUGH, column].max() > 1 else float(shifts[column])
         trend: Trend = "higher" if size > 0 else "lower"
         if noisy[column]:
-            trend, size = "noisier", float(np.nanstd(cells[: p.PERIOD * 2, 1, column]))
+            trend, size = "noisier", float(np.nanstd(cells[: max(at, last) + 1, 1, column]))
         deviation = Deviation(trend, size, abrupt)
-        last = min(p.WINDOWS[1], len(count)) - 1
         row = np.where(counted[: last + 1, 0].any(0), readings[last] / count[last], np.nan)
         return Onset(column, deviation, since, whens[0], confirmed, reading, rival, row)

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from driftbus_agent.features.encoder import range_of
 from driftbus_agent.monitor import parameters as p
-from driftbus_agent.monitor.deviations import Deviation, Jumps, Onset, Suspicion
+from driftbus_agent.monitor.deviations import FLOORS, Deviation, Jumps, Onset, Suspicion
+from driftbus_agent.monitor.evidence import Recorder
 from driftbus_agent.monitor.journal import Journal, When
 from driftbus_agent.monitor.learning import Learned, Learning
 from driftbus_agent.monitor.normal import Residuals, dependence
+from driftbus_agent.monitor.replacements import Replacement, Replacements
 from driftbus_agent.monitor.sensors import Sensors
 from driftbus_agent.monitor.statistics import (
     BLANK,
@@ -25,10 +27,12 @@ from driftbus_agent.monitor.statistics import (
     Measured,
     Statistics,
 )
+from driftbus_agent.monitor.ways import NewWays
 from driftbus_agent.monitor.wear import Wear
-from driftbus_shared.findings import LONGEST_VALUE, Finding, Symptom, Unjudged
+from driftbus_shared.findings import Finding, Symptom, Unjudged
 from driftbus_shared.model import Array
 from driftbus_shared.spec import FleetSpec
+from driftbus_shared.verdicts import LARGER
 
 
 @dataclass(slots=True)
@@ -62,11 +66,11 @@ class Group:
         columns: dict[str, ColumnState],
         saved: Sequence[Learned],
         journal: Journal,
+        replaced: list[Replacement],
     ) -> None:
         data, sensitivity = spec.data, p.SENSITIVITIES[spec.health.sensitivity]
         self.columns, self._states = tuple(columns), list(columns.values())
         self._journal = journal
-        self._words = {at: data.words(name) for at, name in enumerate(columns) if data.words(name)}
         self._numeric = np.array([not data.words(name) for name in columns])
         self._target = self.columns.index(data.target) if data.target in columns else None
         self._low, self._high = np.array([range_of(data, name) for name in columns]).T
@@ -77,7 +81,14 @@ class Group:
         self._suspicion = Suspicion(len(columns))
         self._wear = Wear(len(columns), sensitivity)
         self._deviations: dict[int, Deviation] = {}
-        self._unfamiliar_until = 0
+        categories = {
+            at: (data.words(name), state.words)
+            for at, (name, state) in enumerate(columns.items())
+            if data.words(name) and name != data.target
+        }
+        self._ways = NewWays(categories, self.learning, journal)
+        self.recorder = Recorder(self.columns, self._target)
+        self.replacements = Replacements(replaced, self.learning)
         self._compared_with_peers = self.learning.rows >= p.FIRST_ROWS
         self.unsound = np.zeros(len(columns), bool)
 
@@ -88,6 +99,7 @@ class Group:
         fresh = np.where(block.fresh, rows, np.nan)
         before, self._readings = self._readings, self._readings + (~blank & block.fresh).sum(0)
         residuals = self._residuals(rows, block.fresh)
+        self.recorder.add(block.whens, block.rows, residuals.expected, block.fresh)
         lively = limits.mean[MOVES] * (normal.known & ~self.unsound)
         measured = self._statistics.measure(fresh, blank, residuals, lively, limits.mean[STEP])
         going_on = np.minimum(measured.runs[-1, 1], limits.usual[BLANK])  # It may be a fault.
@@ -96,7 +108,7 @@ class Group:
         measured.peaks[JUMP] = np.minimum(
             measured.peaks[JUMP], np.abs(measured.jumps[~block.after_gap]).max(0, initial=0)
         )
-        self._watch_for_new_ways(block.whens, fresh, measured)
+        self._ways.watch(block.whens, fresh, (measured.steps > 0) & self._numeric)
         longest = np.where(self._should_move, limits.limit[STILL], np.inf), limits.limit[BLANK]
         impossible = np.where(block.fresh & ~blank, np.where(possible, -1.0, 1.0), 0.0)
         runs = np.concatenate([measured.runs, self._sensors.count(impossible)[:, None]], 1)
@@ -108,6 +120,10 @@ class Group:
         self._judge_wear(block.whens, fresh, confirm)
         suspected = self._suspicion.counts.any()
         learning.add(rows, measured.peaks, self.unsound, 2 * (confirm + p.PERIOD) * suspected)
+        if self.replacements.learn(fresh, residuals):
+            self._statistics.means[:] = 0.0
+            self._suspicion.clear()
+            self.follow_journal(block.whens[-1])
 
     def follow_journal(self, now: When) -> None:
         """Take up the open findings. Those of a lost normal, or of a former target, are closed."""
@@ -124,9 +140,24 @@ class Group:
                     deviations[at] = self._deviations.get(at) or Deviation(
                         symptom.trend, size, True
                     )
+                    deviations[at].most = LARGER if symptom in self._journal.excused else np.inf
                 elif (run := self._sensors.run_of(symptom)) is not None:
                     self._statistics.runs[run, at] = max(self._statistics.runs[run, at], 1)
         self._deviations = deviations
+        for one in self.replacements.pending:
+            self.unsound[self.columns.index(one.column)] |= not one.wear
+
+    def restart(self, name: str) -> None:
+        """The column's finding has been closed by a verdict, so its statistics start again."""
+        at = self.columns.index(name)
+        self._statistics.means[:, at] = self._statistics.runs[:, at] = 0.0
+        self._sensors.restart(at)
+        self.learning.take_back(at, usual=False)
+
+    def record(self, finding: Finding) -> None:
+        """Keep the evidence. Worn columns were expected to stay as in their early life."""
+        worn = finding.symptom.trend == "drifting"
+        self.recorder.record(finding, self.learning.milestones[0].mean if worn else None)
 
     def failed(self, name: str, value: float, kind: str) -> bool:
         """Whether this reading still shows the plain fault that is open on its column."""
@@ -144,6 +175,7 @@ class Group:
 
     def unjudged(self) -> Iterator[tuple[str, Unjudged]]:
         normal, limit = self.learning.normal, self.learning.limits.limit
+        replaced = {one.column for one in self.replacements.pending}
         for at, name in enumerate(self.columns):
             if not self._readings[at]:
                 yield name, "unread"
@@ -151,7 +183,9 @@ class Group:
                 self._numeric[at] and not normal.known[at] and normal.own.count[at] >= p.FIRST_ROWS
             ):
                 yield name, "constant"
-            elif self._numeric[at] and not (self._modelled[at] and limit[0, at] < np.inf):
+            elif name in replaced or (
+                self._numeric[at] and not (self._modelled[at] and limit[0, at] < np.inf)
+            ):
                 yield name, "young"
 
     def state(self) -> Learned:
@@ -177,7 +211,7 @@ class Group:
         return moves
 
     def _findings(self) -> Iterator[tuple[Symptom, Finding]]:
-        return (pair for pair in self._journal.open.items() if pair[0].column in self.columns)
+        return (pair for pair in self._journal.lasting.items() if pair[0].column in self.columns)
 
     def _residuals(self, rows: Array, fresh: Array) -> Residuals:
         residuals = self.learning.normal.residuals(rows, self.unsound)
@@ -185,31 +219,6 @@ class Group:
         reach = p.WILD * np.where(limit < np.inf, np.maximum(limit, 1 / residuals.unexplained), 1)
         score = np.where(counted, np.clip(residuals.score, -reach, reach), np.nan)
         return residuals._replace(score=score, size=np.where(counted, residuals.size, np.nan))
-
-    def _watch_for_new_ways(self, whens: Sequence[When], rows: Array, measured: Measured) -> None:
-        """A column that has never moved, or a category that is still rare, shows a new way of
-        operating. No deviation is suspected until some of that has been learned."""
-        normal, new = self.learning.normal, False
-        first = (measured.steps > 0) & self._numeric & ~normal.known & (normal.own.count > 0)
-        for at in np.flatnonzero(first.any(0)).tolist():
-            if whens[0].row >= self._unfamiliar_until and normal.own.count[at] >= p.READY_ROWS:
-                when = whens[first[:, at].argmax()]
-                self._journal.note(Symptom("deviates", self.columns[at], "new"), when, when)
-            new = True
-        for at, words in self._words.items():
-            seen, values = self._states[at].words, rows[:, at]
-            for position in set(values[values >= 0].tolist()) if at != self._target else ():
-                word, having = (*words, "")[int(position)], values == position
-                if word and word not in seen and self.learning.rows >= p.READY_ROWS:
-                    when, symptom = (
-                        whens[having.argmax()],
-                        Symptom("deviates", self.columns[at], "new"),
-                    )
-                    self._journal.note(symptom, when, when, value=word[:LONGEST_VALUE])
-                new |= seen.get(word, 0) < p.UNFAMILIAR_ROWS
-                seen[word] = seen.get(word, 0) + int(having.sum())
-        if new:
-            self._unfamiliar_until = whens[-1].row + p.UNFAMILIAR_ROWS
 
     def _judge_deviations(
         self, block: Block, rows: Array, residuals: Residuals, measured: Measured, confirm: float
@@ -232,7 +241,7 @@ class Group:
                 self._close(symptom, whens[end], gradual=not deviation.abrupt)
                 self._statistics.means[:, at] = measured.means[:, :, at] = jumps[:, at] = 0.0
                 measured.peaks[: ROUGH + 1, at] = np.nan
-        judged = ~self.unsound & (whens[0].row >= self._unfamiliar_until)
+        judged = ~self.unsound & (whens[0].row >= self._ways.until)
         if not self._compared_with_peers and self._modelled.any():
             self._compare_with_peers(whens[0])
         each = dependence(limits.mean[STEP] / normal.spread)
@@ -247,7 +256,12 @@ class Group:
             whens, rows, residuals, measured.means, bounds, Jumps(jumps, sudden, lone), confirm
         )
         if onset:
-            self._report(onset, measured)
+            least = np.maximum(bounds * residuals.unexplained[-1], FLOORS) * normal.spread
+            shown, at = least[[LASTING, ROUGH]], onset.column
+            shown[0, at] = min(
+                *least[:ROUGH, at], jump_limit[at] if onset.deviation.abrupt else np.inf
+            )
+            self._report(onset, measured, shown)
 
     def _compare_with_peers(self, now: When) -> None:
         """A sensor that is wrong from the first row would pass for the device's own offset."""
@@ -264,61 +278,54 @@ class Group:
             allowed = limit[1] * unexplained + p.PEER_SPREADS * (1 + p.PEERS / peers) * spreads
             if (np.abs(offsets) > np.maximum(allowed, 2 * p.LARGE)).any():
                 at = int(np.abs(offsets / unexplained).argmax())
-                self.learning.move_mean(at, -offsets[at] * normal.spread[at])
+                self.learning.transform(at, -offsets[at] * normal.spread[at])
                 self._suspicion.shift(at, offsets[at], now)
 
-    def _report(self, onset: Onset, measured: Measured) -> None:
+    def _report(self, onset: Onset, measured: Measured, limits: Array) -> None:
+        """`limits` are those of each column's mean residual and of its steps, in its own unit."""
         normal, at, deviation = self.learning.normal, onset.column, onset.deviation
         symptom = Symptom("deviates", self.columns[at], deviation.trend)
-        error = deviation.size * normal.spread[at]
+        error, span = deviation.size * normal.spread[at], (onset.since, onset.now)
         expected = onset.reading - error
         has_share = normal.mean[at] > normal.spread[at] and expected > max(-error, error / 10)
-        details = {
+        details: dict[str, Any] = {
             "size": abs(deviation.size),
             "percent": abs(100 * error / expected) if has_share else None,
             "rival": None if onset.rival is None else self.columns[onset.rival],
         }
-        still, limit = measured.runs[-1, 0, at], self.learning.limits.limit[STILL, at]
+        still, longest = measured.runs[-1, 0, at], self.learning.limits.limit[STILL, at]
         if not onset.confirmed:
             over = None if self._suspicion.counts[at] else onset.now.moment()
-            self._journal.note(symptom, onset.since, onset.now, closed=over, **details)
-        elif self._is_way_of_operating(onset):
-            self._unfamiliar_until = onset.now.row + p.UNFAMILIAR_ROWS
+            self._journal.note(symptom, *span, closed=over, **details)
+        elif self._ways.explains(onset, self._suspicion.shifts[at], self.unsound):
             self._suspicion.clear()
             self._statistics.runs[0, onset.row == 0] = 0
-        elif self._should_move[at] and still > max(limit, p.READINGS):
-            self._open(Symptom("stuck", self.columns[at]), onset.since, onset.now)
+        elif self._should_move[at] and still > max(longest, p.READINGS):
+            self._open(Symptom("stuck", self.columns[at]), *span)
         else:
-            self._deviations[at] = deviation
-            self._open(symptom, onset.since, onset.now, **details)
-
-    def _is_way_of_operating(self, onset: Onset) -> bool:
-        """Peers often show it, or the machine rests: a column that moves stands at 0, and one
-        faulty sensor would not explain the row."""
-        normal, at, row = self.learning.normal, onset.column, onset.row
-        resting = (row == 0) & normal.known & ~self.unsound
-        residuals = normal.residuals(row[None], self.unsound)
-        plain, score = np.abs([residuals.size / residuals.unexplained, residuals.score])[:, 0, at]
-        if (resting[at] and resting.sum() > 1) or (resting.any() and plain > p.UNFAMILIAR * score):
-            return True
-        jump, noisy = self._suspicion.shifts[at], onset.deviation.trend == "noisier"
-        return not noisy and self.learning.peers_show(row, at, jump, self.unsound)
+            self._deviations[at], noisy = deviation, deviation.trend == "noisier"
+            curve = self.recorder.curve(at, *span, limits[int(noisy), at], noisy=noisy)
+            pattern = self.recorder.pattern(at, *span, limits)
+            self._open(symptom, *span, curve=curve, pattern=pattern, **details)
 
     def _judge_wear(self, whens: Sequence[When], rows: Array, confirm: float) -> None:
         learning = self.learning
-        if not learning.milestones or whens[0].row < self._unfamiliar_until:
+        overhauled = any(one.wear for one in self.replacements.pending)
+        if not learning.milestones or overhauled or whens[0].row < self._ways.until:
             return
         worn = next((s for s, _ in self._findings() if s.trend == "drifting"), None)
         rows, step = np.where(self.unsound | (rows == 0), np.nan, rows), learning.limits.mean[STEP]
         early = learning.milestones[0]
         if change := self._wear.judge(rows, learning.normal, early, step, bool(worn), confirm):
-            now, at, size = whens[change[0]], *change[1:]
+            now, at, size, limit = whens[change[0]], *change[1:]
             if worn:
                 self._journal.end(worn, now)
             else:
                 since = self._suspicion.rows_before(now, confirm)
                 symptom = Symptom("deviates", self.columns[at], "drifting")
-                self._journal.begin(symptom, since, now, size=size)
+                limit *= learning.normal.spread[at]
+                curve = self.recorder.curve(at, since, now, limit, level=early.mean[at])
+                self._journal.begin(symptom, since, now, size=size, curve=curve)
 
     def _open(self, symptom: Symptom, since: When, now: When, **details: object) -> None:
         self._journal.begin(symptom, since, now, **details)
@@ -336,6 +343,7 @@ class Group:
             routine = state.ended is not None and since - state.ended <= p.ROUTINE * (
                 now.row - since
             )
-            self.learning.take_back(at, usual=gradual or (routine and not symptom.trend))
+            usual = gradual or (routine and not symptom.trend)
+            self.learning.take_back(at, usual=usual and not self._journal.is_fault(finding))
             state.ended = now.row
         self.follow_journal(now)

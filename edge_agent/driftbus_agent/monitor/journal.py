@@ -2,12 +2,14 @@
 reported, and its notes that are."""
 
 import logging
-from collections.abc import Iterable
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from driftbus_shared.findings import MAX_FINDINGS, Finding, Moment, Symptom
-from driftbus_shared.privacy import coarse
-from driftbus_shared.sentences import ending_text, finding_text, printable
+from driftbus_shared.privacy import coarse_finding
+from driftbus_shared.sentences import ending_text, finding_text, note_text, printable
+from driftbus_shared.verdicts import Verdict, excuses
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +29,23 @@ class When(NamedTuple):
 
 
 class Journal:
-    """`revision` grows with each change. After a long time offline, the oldest are given up."""
+    """`revision` grows with each change. After a long time offline, the oldest are given up.
 
-    def __init__(self, findings: Iterable[Finding] = (), notes: Iterable[Finding] = ()) -> None:
+    What the operator's `verdicts` call normal is `excused`: it is noted, and followed in silence
+    until it is over. `lasting` has both those and the open ones.
+    """
+
+    def __init__(
+        self, findings: Iterable[Finding], notes: Iterable[Finding], excused: Iterable[Finding]
+    ) -> None:
         self.notes = list(notes)
+        self.verdicts: Sequence[Verdict] = ()
+        self.on_open: Callable[[Finding], None] = lambda finding: None
+        self.excused = {finding.symptom: finding for finding in excused}
         self.logs = False
         """Whether each change goes to the log. A running agent sets it."""
         self.open: dict[Symptom, Finding] = {}
+        self.lasting = ChainMap(self.open, self.excused)
         self.closed: list[Finding] = []
         self.revision = 0
         for finding in findings:
@@ -47,26 +59,47 @@ class Journal:
         return [*self.closed, *self.open.values()]
 
     def begin(self, symptom: Symptom, since: When, now: When, **details: Any) -> None:
-        """Open a finding, unless it is open."""
-        if symptom not in self.open:
-            self.open[symptom] = self._new(logging.WARNING, "finding", symptom, since, now, details)
+        """Open a finding, unless it lasts already."""
+        if symptom in self.lasting:
+            return
+        finding = _finding(symptom, since, now, details)
+        if self._excuses(finding):
+            self.excused[symptom] = finding
+            self.note(symptom, since, now, **details | {"curve": None, "pattern": None})
+        else:
+            self.open[symptom] = finding
+            self._record(logging.WARNING, "finding", now, finding_text(finding))
+            self.on_open(finding)
 
     def note(self, symptom: Symptom, since: When, now: When, **details: Any) -> None:
-        note = self._new(logging.INFO, "note", symptom, since, now, details)
+        note = _finding(symptom, since, now, details)
         self.notes = [*self.notes, note][-MAX_FINDINGS:]
+        self._record(logging.INFO, "note", now, note_text(note))
 
     def end(self, symptom: Symptom, now: When) -> Finding | None:
         """Close a finding. Returns it, if it was open."""
         if finding := self.open.pop(symptom, None):
             self.closed.append(finding.model_copy(update={"closed": now.moment()}))
             del self.closed[: -16 * MAX_FINDINGS]
-            self.revision += 1
-            self._log(logging.INFO, "finding over", now, ending_text(*symptom[:2]))
-        return finding
+            self._record(logging.INFO, "finding over", now, ending_text(*symptom[:2]))
+        return finding or self.excused.pop(symptom, None)
+
+    def take_verdicts(self, verdicts: Sequence[Verdict], now: When) -> None:
+        """What is no longer excused is let go, and so will be found anew."""
+        self.verdicts = verdicts
+        self.revision += 1
+        for symptom, finding in list(self.lasting.items()):
+            if self._excuses(finding) != (symptom in self.excused):
+                self.end(symptom, now)
+                if self._excuses(finding):
+                    self.excused[symptom] = finding
+
+    def is_fault(self, finding: Finding) -> bool:
+        return any(one.word == "fault" and one.is_on(finding) for one in self.verdicts)
 
     def adopt(self, findings: Iterable[Finding]) -> None:
         """Take up what the coordinator holds to be open, and a crash has made this one forget."""
-        known = {finding.symptom for finding in self.findings}
+        known = {finding.symptom for finding in self.findings} | self.excused.keys()
         self.open |= {f.symptom: f for f in findings if f.symptom not in known}
 
     def unreported(self, after: Symptom | None) -> list[Finding]:
@@ -79,18 +112,18 @@ class Journal:
         self.closed = [finding for finding in self.closed if finding not in reported]
         self.notes = [note for note in self.notes if note not in notes]
 
-    def _new(
-        self, level: int, what: str, symptom: Symptom, since: When, now: When, details: Any
-    ) -> Finding:
-        details |= {key: coarse(details[key]) for key in ("size", "percent") if details.get(key)}
-        finding = Finding(symptom=symptom, since=since.moment(), opened=now.moment(), **details)
-        self.revision += 1
-        self._log(level, what, now, finding_text(finding))
-        return finding
+    def _excuses(self, finding: Finding) -> bool:
+        return any(excuses(verdict, finding) for verdict in self.verdicts)
 
-    def _log(self, level: int, what: str, now: When, text: str) -> None:
+    def _record(self, level: int, what: str, now: When, text: str) -> None:
+        self.revision += 1
         if self.logs:
             log.log(level, "%s at sample %d: %s", what, now.row, printable(text))
+
+
+def _finding(symptom: Symptom, since: When, now: When, details: dict[str, Any]) -> Finding:
+    exact = Finding(symptom=symptom, since=since.moment(), opened=now.moment(), **details)
+    return coarse_finding(exact)
 
 
 def aged(finding: Finding, clock: float) -> Finding:

@@ -124,10 +124,15 @@ class Learning:
         scores = np.abs(residuals.size / residuals.unexplained)[:, column]
         return bool(abs(jump) <= usual[JUMP] and (scores < usual[RECENT]).any())
 
-    def move_mean(self, column: int, by: float) -> None:
+    def transform(self, column: int, shift: float, gain: float = 1.0, noise: float = 0.0) -> None:
+        """As if the column had always read `shift + gain × x`, with `noise` more of variance."""
+        own = np.arange(len(self.normal.mean)) == column
+        gains = np.where(own, gain, 1.0)
+
         def moved(sums: Sums) -> Sums:
-            mean = sums.mean + by * (np.arange(len(sums.mean)) == column)
-            return sums.model_copy(update={"mean": mean})
+            scatter = sums.scatter * np.outer(gains, gains) + np.diag(own * noise * sums.count)
+            mean = (gains * sums.mean + own * shift) * (sums.count > 0)
+            return sums.model_copy(update={"mean": mean, "scatter": scatter})
 
         self.normal.own, self.milestones = moved(self.normal.own), list(map(moved, self.milestones))
         self.leave_out(column)

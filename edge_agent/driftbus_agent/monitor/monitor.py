@@ -14,9 +14,11 @@ import numpy as np
 
 from driftbus_agent.features.encoder import range_of
 from driftbus_agent.monitor import parameters as p
+from driftbus_agent.monitor.evidence import Evidence
 from driftbus_agent.monitor.group import Block, ColumnState, Group
 from driftbus_agent.monitor.journal import Journal, When
 from driftbus_agent.monitor.learning import Learned
+from driftbus_agent.monitor.replacements import Replacement
 from driftbus_agent.monitor.silence import STOPPED, Silence, SilenceState
 from driftbus_shared.durations import parse_duration
 from driftbus_shared.findings import (
@@ -29,8 +31,9 @@ from driftbus_shared.findings import (
     Symptom,
     Unjudged,
 )
-from driftbus_shared.messages import FleetNormal
+from driftbus_shared.messages import FleetNormal, VerdictList
 from driftbus_shared.spec import FleetSpec, HealthSpec
+from driftbus_shared.verdicts import Verdict
 
 
 @dataclass(slots=True)
@@ -43,6 +46,9 @@ class MonitorState:
     clock: float = 0.0
     findings: list[Finding] = field(default_factory=list)
     notes: list[Finding] = field(default_factory=list)
+    excused: list[Finding] = field(default_factory=list)
+    verdicts: VerdictList | None = None
+    replaced: list[Replacement] = field(default_factory=list)
     columns: dict[str, ColumnState] = field(default_factory=dict)
     learned: list[Learned] = field(default_factory=list)
     fleet: FleetNormal | None = None
@@ -66,7 +72,8 @@ class Monitor:
     def __init__(self, spec: FleetSpec, state: MonitorState | None = None, rows: int = 0) -> None:
         self._data = data = spec.data
         self._state = state = copy.deepcopy(state) or MonitorState()
-        self.journal = Journal(state.findings, state.notes)
+        self.journal = Journal(state.findings, state.notes, state.excused)
+        self.journal.on_open = lambda finding: self._group_of(finding.symptom).record(finding)
         self._columns = columns = data.columns
         self._unlabelled = [math.nan] * (len(columns) - len(data.sources))
         """What a row has in the target's place until its label comes."""
@@ -79,7 +86,11 @@ class Monitor:
         self._groups = [
             (
                 Group(
-                    spec, {n: state.columns[n] for n in columns[at]}, state.learned, self.journal
+                    spec,
+                    {n: state.columns[n] for n in columns[at]},
+                    state.learned,
+                    self.journal,
+                    state.replaced,
                 ),
                 at,
             )
@@ -103,6 +114,8 @@ class Monitor:
         self._progress: tuple[object, ...] = ()
         if state.fleet:
             self.take_fleet_normal(state.fleet)
+        if state.verdicts:
+            self.take_verdicts(state.verdicts)
         self.adopt([])
 
     @property
@@ -143,7 +156,7 @@ class Monitor:
         values = np.array([[*row.readings, *self._unlabelled]])
         for group, at in self._groups:
             if group.unsound.any():
-                expected, _ = group.learning.normal.expect(values[:, at], group.unsound)
+                expected = group.learning.normal.residuals(values[:, at], group.unsound).expected
                 values[:, at] = np.where(
                     np.isin(group.columns, row.failed), expected, values[:, at]
                 )
@@ -193,6 +206,13 @@ class Monitor:
         """The input has ended. If that was `expected`, the silence that follows is no finding."""
         self._finished = expected
         self._judge()
+        for group, _ in self._groups:
+            group.recorder.complete()
+
+    def take_evidence(self) -> list[Evidence]:
+        """That of each finding since the last call: once when it opens, and again when complete."""
+        queues = [group.recorder.changed for group, _ in self._groups]
+        return [queue.popleft() for queue in queues for _ in range(len(queue))]
 
     def unjudged(self) -> dict[str, Unjudged]:
         return dict(pair for group, _ in self._groups[::-1] for pair in group.unjudged())
@@ -200,6 +220,7 @@ class Monitor:
     def state(self) -> MonitorState:
         state = self._state
         state.findings, state.notes = self.journal.findings, self.journal.notes
+        state.excused = list(self.journal.excused.values())
         state.learned = [group.state() for group, _ in self._groups]
         return copy.deepcopy(state)
 
@@ -228,6 +249,25 @@ class Monitor:
             group.learning.take_fleet(normal.normals)
         self._note_progress()
 
+    @property
+    def verdicts(self) -> int:
+        """The serial of those that it holds, or 0."""
+        return self._state.verdicts.serial if self._state.verdicts else 0
+
+    def take_verdicts(self, message: VerdictList) -> None:
+        """Each takes effect once, however often it comes."""
+        state, verdicts = self._state, message.verdicts
+        state.verdicts = message
+        self.journal.take_verdicts(verdicts, self._when)
+        normal = [one for one in verdicts if one.word == "normal" and not one.undone]
+        self._silence.excused = max((one.seconds for one in normal), default=0.0)
+        for one in verdicts:
+            if one.own and one.word == "replaced" and one.finding.symptom.column in self._columns:
+                self._replace(one)
+        listed = {one.id for one in verdicts}
+        state.replaced[:] = [one for one in state.replaced if one.id in listed or not one.done]
+        self.adopt([])
+
     def offer(self, epoch: int) -> tuple[int, list[Normal]]:
         """Its rows and its normal, if they have doubled since this coordinator last got them.
         More often, the offers would trace the columns."""
@@ -251,7 +291,7 @@ class Monitor:
     def adopt(self, findings: list[Finding]) -> None:
         """Take up findings from before a restart. Each closes when it is seen to be over."""
         self.journal.adopt(findings)
-        for symptom in list(self.journal.open):
+        for symptom in list(self.journal.lasting):
             if symptom != STOPPED and symptom.column not in self._columns:
                 self.journal.end(symptom, self._when)
         for group, _ in self._groups:
@@ -266,6 +306,28 @@ class Monitor:
         rows, seconds = self._confirm
         step = self._silence.state.step
         return rows or (max(seconds / step, 1) if step else int(HealthSpec().confirm))
+
+    def _group_of(self, symptom: Symptom) -> Group:
+        groups = (group for group, _ in self._groups if symptom.column in group.columns)
+        return next(groups, self._groups[0][0])
+
+    def _replace(self, verdict: Verdict) -> None:
+        """A verdict that comes late must not make a later fault on that column normal."""
+        journal, replaced, symptom = self.journal, self._state.replaced, verdict.finding.symptom
+        group, column = self._group_of(symptom), str(symptom.column)
+        known = next((one for one in replaced if one.id == verdict.id), None)
+        if known and verdict.undone:
+            group.replacements.undo(known)
+            replaced.remove(known)
+        elif not (known or verdict.undone):
+            own = [one for one in journal.lasting.values() if one.symptom.column == column]
+            later = any(one.since.index > verdict.finding.opened.index for one in own)
+            later &= not any(map(verdict.is_on, own))
+            replaced.append(Replacement(verdict.id, column, symptom.trend == "drifting", later))
+            if not later:
+                for one in own:
+                    journal.end(one.symptom, self._when)
+                group.restart(column)
 
     def _rests(self) -> bool:
         """Whether a column that has moved, such as a speed, read 0 in the newest row."""

@@ -32,12 +32,14 @@ class _Fit(NamedTuple):
 
 class Residuals(NamedTuple):
     """Per cell, or NaN: its `size` in units of the column's `spread`, and its `score` in those of
-    the residual's. `unexplained` is the ratio of the two, where the row is familiar."""
+    the residual's. `unexplained` is the ratio of the two, where the row is familiar. `expected` is
+    in the column's unit."""
 
     size: Array
     score: Array
     unexplained: Array
     spread: Array
+    expected: Array
 
 
 def blend(own: Array, fleet: Array, share: Array) -> Array:
@@ -93,14 +95,9 @@ class Normal:
         predicts = (score == score) & ~unsound
         others = distance - np.where(predicts, size * size / (spread * spread + self._ridge), 0.0)
         allowance = (p.TAILS + others) / (p.TAILS + predicts.sum(1, keepdims=True) - predicts)
-        return Residuals(size, score / np.sqrt(np.maximum(allowance, 1.0)), spread, self.spread)
-
-    def expect(self, rows: Array, unsound: Array) -> tuple[Array, Array]:
-        """What the sound readings of each row say of every column, and within what variance."""
-        standardised = np.where(self.known, (rows - self.mean) / self.spread, np.nan)
-        expected, spread, _ = self._expect(standardised, unsound)
+        score /= np.sqrt(np.maximum(allowance, 1.0))
         values = np.where(self.known, self.mean + expected * self.spread, np.nan)
-        return values, (spread * self.spread) ** 2
+        return Residuals(size, score, spread, self.spread, values)
 
     def sums_of(self, rows: Array) -> Sums:
         return Sums.of(self.own.columns, np.where(self._numeric, rows, np.nan), products=True)
@@ -117,9 +114,9 @@ class Normal:
             rows, blank = rows[kept], blank[kept]
         left_open = np.zeros(len(unsound))
         if len(rows) and (blank & self.known).any():
-            values, variances = self.expect(rows, unsound)
-            left_open = (variances * (blank & self.known)).sum(0)
-            rows = np.where(blank, values, rows)
+            residuals = self.residuals(rows, unsound)
+            left_open = ((residuals.unexplained * self.spread) ** 2 * (blank & self.known)).sum(0)
+            rows = np.where(blank, residuals.expected, rows)
         new = self.sums_of(rows)
         new = new.model_copy(update={"scatter": new.scatter + np.diag(left_open)})
         self.own = (self.own + new).at_most(p.MEMORY)

@@ -97,6 +97,15 @@ WORN_COLUMNS = 4
 WORN_ROWS = 8
 """A column's level is its running mean over so many rows. Wear speeds up at the end."""
 
+# Evidence
+
+EVIDENCE_ROWS = 640
+"""The latest rows that are kept, in case a finding opens. They hold the onset of nearly any."""
+CONTEXT_ROWS = 128
+"""Evidence begins so many rows before the onset, and ends so many after the confirmation."""
+CURVE_ROWS = 8
+"""Each point of a finding's curve is the mean of at least so many, so that none is a reading."""
+
 # Silences
 
 WEEK, LONG_WEEKEND = 7 * 86_400.0, 4 * 86_400.0

@@ -71,6 +71,8 @@ class Reporter:
                 self._sent = {later: page for later, page in self._sent.items() if later > seq}
             case m.FleetNormal() if self._shares:
                 self._monitor.take_fleet_normal(message)
+            case m.VerdictList():
+                self._monitor.take_verdicts(message)
             case m.Poll() if self._heard:
                 self._send(signs=self._monitor.signs(), idle=self._monitor.idle)
 

@@ -48,6 +48,9 @@ class Sensors:
             return None
         return fault
 
+    def restart(self, column: int) -> None:
+        self._impossible[column], self._since[:, column] = 0, None
+
     def count(self, impossible: Array) -> Array:
         """`impossible` is 1 for a reading out of range, and -1 for any other. The count is capped,
         so that a few good readings end a fault however long it was."""
@@ -77,14 +80,14 @@ class Sensors:
         self.halfway = [
             self._symptoms[f, at] for f, at in np.argwhere(2 * counts[-1] >= limits).tolist()
         ]
-        places = {self._places[one] for one in journal.open if one in self._places}
+        places = {self._places[one] for one in journal.lasting if one in self._places}
         for fault, at in sorted(
             places | set(map(tuple, np.argwhere(counts.max(0) >= limits).tolist()))
         ):
             symptom, since = self._symptoms[fault, at], self._since[fault, at]
             for when, count in zip(whens, counts[:, fault, at].tolist(), strict=True):
                 since = (since or when) if count else None
-                if (count >= limits[fault, at]) if symptom not in journal.open else not count:
+                if (count >= limits[fault, at]) if symptom not in journal.lasting else not count:
                     yield symptom, since, when
         last_zero = len(counts) - (counts[::-1] == 0).argmax(0)
         for fault, at in np.argwhere(counts[-1] > 0).tolist():

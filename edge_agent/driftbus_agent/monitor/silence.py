@@ -54,6 +54,8 @@ class Silence:
     def __init__(self, journal: Journal, state: SilenceState, factor: float, least: float) -> None:
         self.state = state
         self._journal, self._factor, self._least = journal, factor, least
+        self.excused = 0.0
+        """The longest silence that the operator has called normal, on any device."""
         self._resumed = True
         """Rows may have come since the checkpoint, so the time of its last one shows no gap."""
 
@@ -72,7 +74,9 @@ class Silence:
             gaps.usual(state.elapsed) for gaps in (state.working, state.resting)[: 1 + resting]
         )
         weekend = p.LONG_WEEKEND * (resting and state.elapsed < p.WEEK)
-        limit = max(self._least, confirm * state.step, self._factor * usual, weekend)
+        limit = max(
+            self._least, confirm * state.step, self._factor * max(usual, self.excused), weekend
+        )
         return gap / limit * (state.arrivals >= p.READINGS)
 
     def wait(self, now: When, resting: bool, confirm: float) -> None:
@@ -85,10 +89,14 @@ class Silence:
     def arrive(self, now: When, gap: float, resting: bool | None) -> None:
         """`resting` is None for a gap that is not long."""
         state = self.state
-        reported = bool(self._journal.open and self._journal.end(STOPPED, now))
+        journal = self._journal
+        fault = STOPPED in journal.open and journal.is_fault(journal.open[STOPPED])
+        reported = STOPPED in journal.open
+        if reported or STOPPED in journal.excused:
+            journal.end(STOPPED, now)
         state.elapsed += gap
         state.arrivals += 1
-        if resting is not None:
+        if resting is not None and not fault:
             (state.resting if resting else state.working).end(gap, state.elapsed, reported=reported)
         if not reported:  # A night must not make the steps of the day seem long.
             step = (

@@ -21,9 +21,9 @@ class Wear:
 
     def judge(
         self, rows: Array, normal: Normal, early: Sums, step: Array, worn: bool, confirm: float
-    ) -> tuple[int, int, float] | None:
+    ) -> tuple[int, int, float, float] | None:
         """NaN is a cell to leave out. If it is now `worn`, or no longer is: the row that showed
-        that, the column that has moved most, and how far."""
+        that, the column that has moved most, how far, and its limit."""
         read = rows == rows
         usable = normal.known & (early.count > 0) & read.any(0)
         if usable.sum() < p.WORN_COLUMNS:
@@ -43,4 +43,4 @@ class Wear:
             return None
         at, self.count = int((counts >= confirm).argmax()), 0.0
         column = int((moved[at] / error).argmax())
-        return at, column, moved.item(at, column)
+        return at, column, moved.item(at, column), self._limit * error.item(column)

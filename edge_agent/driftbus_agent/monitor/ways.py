@@ -1,0 +1,65 @@
+"""New ways of operating, such as a first charge. No deviation is suspected until some of one has
+been learned."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from driftbus_agent.monitor import parameters as p
+from driftbus_agent.monitor.deviations import Onset
+from driftbus_agent.monitor.journal import Journal, When
+from driftbus_agent.monitor.learning import Learning
+from driftbus_shared.findings import LONGEST_VALUE, Symptom
+from driftbus_shared.model import Array
+
+
+class NewWays:
+    """`categories` has each such column's words, and how often each has been seen."""
+
+    def __init__(
+        self,
+        categories: dict[int, tuple[tuple[str, ...], dict[str, int]]],
+        learning: Learning,
+        journal: Journal,
+    ) -> None:
+        self._categories, self._learning, self._journal = categories, learning, journal
+        self.until = 0
+        """The row before which the latest is still unfamiliar."""
+
+    def watch(self, whens: Sequence[When], rows: Array, moves: Array) -> None:
+        """For a column of numbers that `moves` for the first time, and a category that is rare."""
+        normal = self._learning.normal
+        first = moves & ~normal.known & (normal.own.count > 0)
+        new = first.any()
+        for at in np.flatnonzero(first.any(0) & (normal.own.count >= p.READY_ROWS)).tolist():
+            if whens[0].row >= self.until:
+                self._note(at, whens[int(first[:, at].argmax())])
+        for at, (words, seen) in self._categories.items():
+            values = rows[:, at]
+            for position in set(values[values >= 0].tolist()):
+                word, having = (*words, "")[int(position)], values == position
+                if word and word not in seen and self._learning.rows >= p.READY_ROWS:
+                    self._note(at, whens[having.argmax()], word[:LONGEST_VALUE])
+                new |= seen.get(word, 0) < p.UNFAMILIAR_ROWS
+                seen[word] = seen.get(word, 0) + int(having.sum())
+        if new:
+            self.until = whens[-1].row + p.UNFAMILIAR_ROWS
+
+    def explains(self, onset: Onset, jump: float, unsound: Array) -> bool:
+        """A deviation is one if peers often show it, or if the machine rests: a column that moves
+        stands at 0, and one faulty sensor would not explain the row."""
+        normal, at, row = self._learning.normal, onset.column, onset.row
+        resting = (row == 0) & normal.known & ~unsound
+        residuals = normal.residuals(row[None], unsound)
+        plain, score = np.abs([residuals.size / residuals.unexplained, residuals.score])[:, 0, at]
+        rests = (resting[at] and resting.sum() > 1) or (
+            resting.any() and plain > p.UNFAMILIAR * score
+        )
+        noisy = onset.deviation.trend == "noisier"
+        if is_one := rests or (not noisy and self._learning.peers_show(row, at, jump, unsound)):
+            self.until = onset.now.row + p.UNFAMILIAR_ROWS
+        return bool(is_one)
+
+    def _note(self, at: int, when: When, value: str | None = None) -> None:
+        symptom = Symptom("deviates", self._learning.normal.own.columns[at], "new")
+        self._journal.note(symptom, when, when, value=value)
