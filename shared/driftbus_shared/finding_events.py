@@ -146,3 +146,8 @@ def pair(events: Iterable[Mapping[str, Any]]) -> list[FindingView]:
         elif event["type"] == "explained" and (known := views.get(event["finding"])):
             views[event["finding"]] = known._replace(last=explained(known.last, event))
     return [views[number] for number in sorted(views)]
+
+
+def finding_url(page_url: str, number: int) -> str:
+    """A finding's own address on the live page."""
+    return f"{page_url}#finding={number}"
