@@ -9,11 +9,12 @@ from typing import Any, Literal, NamedTuple, NotRequired, cast
 
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic can check only this one.
 
-from driftbus_shared.findings import Finding, Kind, Seconds
+from driftbus_shared.findings import Finding, Kind, Moment, Relative, Seconds, Symptom, Trend
 from driftbus_shared.messages import Count
 from driftbus_shared.privacy import coarse
-from driftbus_shared.sentences import advice, cluster_text, finding_text
+from driftbus_shared.sentences import advice, cluster_text, finding_text, resemblance_text
 from driftbus_shared.spec import Name
+from driftbus_shared.verdicts import Word
 
 BY_URGENCY = (
     *("broker_lost", "undelivered", "input_stopped", "stuck", "missing", "out_of_range"),
@@ -21,6 +22,29 @@ BY_URGENCY = (
     *("uncounted", "never_seen", "borrowing", "quarantined", "revoked", "failed"),
 )
 """The kinds of finding, among all else that a coordinator sees. The most pressing is first."""
+
+
+class CurveFields(TypedDict):
+    """As `findings.Curve`."""
+
+    first: Count
+    last: Count
+    values: list[Relative]
+
+
+class Peers(TypedDict):
+    """How many peers with input were asked when it was reported, and which showed the same."""
+
+    polled: Count
+    showing: list[Name]
+
+
+class Resemblance(TypedDict):
+    """A finding that the operator has judged a fault, with the note that was given."""
+
+    finding: Count
+    device: Name | None
+    note: str | None
 
 
 class FindingFields(TypedDict):
@@ -40,6 +64,11 @@ class FindingFields(TypedDict):
     """What lies behind a deviation, if that is not simply its column."""
     like: NotRequired[Count]
     """The cluster that is the cause: the device has moved to it, and behaves like its members."""
+    trend: NotRequired[Trend]
+    rival: NotRequired[str]
+    curve: NotRequired[CurveFields]
+    pattern: NotRequired[dict[str, list[Relative]]]
+    resembles: NotRequired[Resemblance]
 
 
 class NoteEvent(FindingFields):
@@ -47,7 +76,7 @@ class NoteEvent(FindingFields):
 
 
 class ExplainedEvent(FindingFields):
-    """An open finding's fields anew, as the cluster that explains it has changed."""
+    """An open finding's fields anew, as what explains it or what it resembles has changed."""
 
     type: Literal["explained"]
     finding: Count
@@ -62,12 +91,21 @@ class FindingEvent(FindingFields):
     cluster: NotRequired[Count | None]
     devices: NotRequired[list[Name]]
     """Those that showed a finding of the fleet when it opened."""
+    peers: NotRequired[Peers]
+    verdict: NotRequired[Word]
+    """What closed it, if that was a verdict."""
+    verdict_on: NotRequired[Count]
+    """The finding on which that verdict was given, if it is another."""
     id: NotRequired[Count]
     time: NotRequired[float]
 
 
 def event_fields(
-    finding: Finding, device: str | None, like: int | None = None, like_name: str | None = None
+    finding: Finding,
+    device: str | None,
+    like: int | None = None,
+    like_name: str | None = None,
+    resembles: Resemblance | None = None,
 ) -> FindingFields:
     """Of a finding whose moments have been given times."""
     place = None if like is None else cluster_text(like, like_name)
@@ -82,6 +120,11 @@ def event_fields(
         "text": finding_text(finding, fleet=device is None, like=place),
     }
     kind, _, trend = finding.symptom
+    details = finding.model_dump(mode="json", include={"rival", "curve", "pattern"})
+    details |= {"trend": trend, "resembles": resembles}
+    fields = cast(FindingFields, fields | {key: value for key, value in details.items() if value})
+    if resembles:
+        fields["text"] += f"; {resemblance_text(resembles)}"
     if kind == "deviates":
         fields["size"] = finding.size and coarse(
             -finding.size if trend == "lower" else finding.size
@@ -93,9 +136,20 @@ def event_fields(
     return fields
 
 
+def finding_of(event: Mapping[str, Any]) -> Finding:
+    """As much of the finding behind an event as it takes to compare it with others."""
+    return Finding(
+        symptom=Symptom(event["kind"], event["column"], event.get("trend")),
+        since=Moment(index=event["since_index"]),
+        opened=Moment(index=event["index"] or event["since_index"]),
+        rival=event.get("rival"),
+        pattern=event.get("pattern"),
+    )
+
+
 def explained(event: FindingEvent, fields: Mapping[str, Any]) -> FindingEvent:
     """A finding's event with the text and the cause that `fields` have."""
-    keys = "text", "cause", "like"
+    keys = "text", "cause", "like", "resembles"
     kept = {key: value for key, value in event.items() if key not in keys}
     return cast(FindingEvent, kept | {key: fields[key] for key in keys if key in fields})
 

@@ -48,6 +48,12 @@ UNJUDGED: dict[Unjudged, str] = {
     "unread": "no reading so far",
 }
 
+VERDICTS = {
+    "normal": "judged normal",
+    "replaced": "put down to a replaced sensor",
+    "fault": "judged a fault",
+}
+
 _CONDITIONS = {
     "broker_lost": ("the coordinator has lost the broker", ""),
     "offline": ("the device is offline", "are offline"),
@@ -138,6 +144,8 @@ _HAPPENINGS = {
     "revoked": "{device} was revoked, and can no longer connect",
     "acknowledged": "finding {finding} was acknowledged",
     "unacknowledged": "finding {finding} is no longer acknowledged",
+    "verdict": "finding {finding} {subject}",
+    "verdict_forgotten": "the verdict {verdict} on finding {finding} was forgotten, to make room",
     "muted": "alerts about {subject} were muted",
     "unmuted": "alerts about {subject} are no longer muted",
 }
@@ -192,6 +200,21 @@ def finding_text(finding: Finding, *, fleet: bool = False, like: str | None = No
         return _FAULTS[kind][0].format(column) + where
     text = _deviation_text(finding, "has been", where)
     return f"{text}; the device behaves like {like}" if like else text + _rival_text(finding)
+
+
+def resemblance_text(resembles: Mapping[str, Any]) -> str:
+    text = f"like finding {resembles['finding']} on {resembles['device'] or 'the fleet'}"
+    return f"{text}: {resembles['note']}" if resembles["note"] else f"{text}, which was a fault"
+
+
+def peers_text(peers: Mapping[str, Any] | None) -> str:
+    """What a finding's `peers` showed when it was reported."""
+    if not peers or not peers["polled"]:
+        return "no peer was asked"
+    showing, asked = peers["showing"], count_text(peers["polled"], "peer")
+    if not showing:
+        return f"none of the {asked} asked showed the same"
+    return f"{len(showing)} of the {asked} asked showed the same: {_some(showing)}"
 
 
 def note_text(note: Finding) -> str:
@@ -266,7 +289,10 @@ def ending_text(kind: str, column: str | None = None) -> str:
 def alert_text(alert: Mapping[str, Any]) -> str:
     """The event of a finding or a note, or another alert, with whom it is about."""
     text = alert["text"]
-    if alert.get("state") == "closed":
+    if alert.get("state") == "closed" and "verdict" in alert:
+        other = f" with finding {alert['verdict_on']}" if "verdict_on" in alert else ""
+        text = f"{VERDICTS[alert['verdict']]}{other} ({text})"
+    elif alert.get("state") == "closed":
         text = alert.get("outcome") or ending_text(alert["kind"], alert.get("column"))
     return f"{alert['device'] or 'the fleet'}: {text}"
 
@@ -377,6 +403,9 @@ class Wording:
         }
         if kind in ("muted", "unmuted"):
             named["subject"] = scope_text(event)
+        elif kind == "verdict":
+            was = "is no longer" if event["undone"] else "was"
+            named["subject"] = f"{was} {VERDICTS[event['verdict']]}"
         text = form.format_map({**event, **named})
         if why := self._why(kind, event.get("reason")):
             text += f", because {why}"

@@ -135,7 +135,7 @@ async def test_a_text_message_says_what_to_do_where_the_device_is_and_that_it_is
         await until(lambda: len(receiver.bodies) == 2)
     opened, closed = receiver.bodies
     assert opened["title"] == "[plant] d1: a is stuck at one value"
-    for words in ("in cluster 1 (winter)", "Check the a sensor", f"{page}#device=d1"):
+    for words in ("in cluster 1 (winter)", "Check the a sensor", f"{page}#finding="):
         assert words in opened["message"]
     assert (closed["title"], closed["type"]) == ("[plant] Resolved: d1: a moves again", "success")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from driftbus_coordinator.core.effects import Event
 from driftbus_shared import sentences
-from driftbus_shared.finding_events import finding_advice
+from driftbus_shared.finding_events import finding_advice, finding_url
 
 _LISTED = 15
 _HEADINGS = {"resolved": "Resolved: ", "note": "Note: ", "update": "Update: "}
@@ -23,7 +23,11 @@ class MessageText:
     def line(self, alert: Event) -> str:
         return sentences.printable(sentences.alert_text(alert))
 
-    def link(self, device: str | None) -> str | None:
+    def link(self, alert: Event) -> str | None:
+        """To its finding, or else its device, or else the whole page."""
+        if self.page_url and (number := alert.get("finding")):
+            return finding_url(self.page_url, number)
+        device = alert["device"]
         return f"{self.page_url}#device={device}" if self.page_url and device else self.page_url
 
     def title(self, alerts: Sequence[Event]) -> str:
@@ -41,7 +45,7 @@ class MessageText:
             lines = [self.line(alert) for alert in open_first[:_LISTED]]
             if len(alerts) > _LISTED:
                 lines.append(f"And {len(alerts) - _LISTED:,} more: see driftbus status.")
-        link = self.link(alerts[0]["device"] if len(alerts) == 1 else None)
+        link = self.link(alerts[0]) if len(alerts) == 1 else self.page_url
         return "\n".join(filter(None, [*lines, link]))
 
     def _details(self, alert: Event) -> list[str]:

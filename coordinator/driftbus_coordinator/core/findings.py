@@ -30,7 +30,13 @@ from driftbus_coordinator.core.records import (
 )
 from driftbus_coordinator.core.state import DeviceRecord
 from driftbus_shared import messages as m
-from driftbus_shared.finding_events import FindingEvent, FindingFields, event_fields, explained
+from driftbus_shared.finding_events import (
+    FindingEvent,
+    FindingFields,
+    Peers,
+    event_fields,
+    explained,
+)
 from driftbus_shared.findings import MAX_FINDINGS, Finding, Moment, Symptom, Unjudged, dated
 from driftbus_shared.tally import Tally
 
@@ -149,10 +155,10 @@ class Findings:
         for finding in findings:
             if finding.symptom.column not in self._columns:
                 self._ignored.add("unknown", f"{name}: {finding.symptom.column!a:.200}")
-            elif finding.rival not in self._columns:
-                yield finding.model_copy(update={"rival": None})
-            else:
-                yield finding
+                continue
+            rival = finding.rival if finding.rival in self._columns else None
+            pattern = {c: v for c, v in (finding.pattern or {}).items() if c in self._columns}
+            yield finding.model_copy(update={"rival": rival, "pattern": pattern or None})
 
     def _take(self, device: DeviceRecord, own: DeviceFindings, finding: Finding) -> None:
         entry = next(filter(_lasts, self._entries(device.name, finding.symptom)), None)
@@ -220,7 +226,8 @@ class Findings:
         # An idle peer has no vote, but that its input has stopped is just what it can tell.
         idle = poll.idle - set(showing) if symptom.kind == "input_stopped" else poll.idle
         showing = [n for n in showing if n not in idle and not self._explained(entries[n])]
-        most = len(showing) >= _FEWEST_PEERS and 2 * len(showing) > len({*poll.polled_peers} - idle)
+        voters = {*poll.polled_peers} - idle
+        most = len(showing) >= _FEWEST_PEERS and 2 * len(showing) > len(voters)
         reporting = sum(bool(entries[n]) for n in poll.pending)
         pending = [(n, e) for n in sorted(poll.pending) for e in entries[n] if e.number is None]
         if pending and (most or reporting >= _COMMON_CAUSE):
@@ -228,11 +235,13 @@ class Findings:
                 event_fields(pending[0][1].finding, None),
                 cluster=cluster,
                 devices=sorted({*showing, *poll.pending}),
+                peers=Peers(polled=len(voters), showing=sorted(showing)),
             )
             for name, entry in pending:
                 self._join(name, entry, number)
         for name, entry in pending:
-            self._open_for_device(name, entry)
+            peers = Peers(polled=len(voters - {name}), showing=sorted({*showing} - {name}))
+            self._open_for_device(name, entry, peers=peers)
             if entry.finding.closed and any(e is entry for e in self._by_device[name].entries):
                 self._close(name, entry, entry.finding.closed)
             self._unsaved.add(name)
@@ -317,9 +326,9 @@ class Findings:
 
     # Opening and closing
 
-    def _open_for_device(self, name: str, entry: FindingEntry) -> None:
+    def _open_for_device(self, name: str, entry: FindingEntry, **more: Any) -> None:
         if entry.number is None:
-            entry.number = self._publish_opening(self._fields(name, entry.finding))
+            entry.number = self._publish_opening(self._fields(name, entry.finding), **more)
 
     def _close(self, name: str, entry: FindingEntry, closed: Moment) -> None:
         """One that is still pending stays, so that it gets both its events when its poll ends."""

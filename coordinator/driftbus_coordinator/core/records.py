@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 from driftbus_coordinator.core.effects import Event
 from driftbus_shared.finding_events import FindingEvent
 from driftbus_shared.findings import Finding, Normal, Symptom, Unjudged
+from driftbus_shared.verdicts import Word
 
 R = TypeVar("R")
 
@@ -70,6 +71,25 @@ class Remark(TypedDict):
 
     time: float
     note: str | None
+
+
+class Judgement(Remark):
+    """A verdict on the finding whose `event` this is, as that stood then.
+
+    `findings` has that of each device that it stands for. `id` and `seconds` are those of a
+    `Verdict`, and `order` is the id of the verdict's own event.
+    """
+
+    verdict: Word
+    id: int
+    order: int
+    seconds: float
+    event: FindingEvent
+    findings: dict[str, Finding]
+
+
+def _judgement(record: Any) -> Any:
+    return record | {"findings": {n: Finding(**one) for n, one in record["findings"].items()}}
 
 
 class Enrolment(TypedDict):
@@ -153,7 +173,10 @@ ROLLBACKS = Table[Rollback]("rollback")
 # By the number of an open finding.
 OPEN_FINDINGS = Table[FindingEvent]("finding", "time")
 ACKNOWLEDGED = Table[Remark]("acknowledged", "time")
+# By the number of a finding, open or closed.
+VERDICTS = Table[Judgement]("verdict", "time", _judgement)
 # Of the fleet.
+UNDONE_VERDICTS = Table[Judgement]("undone verdict", "time", _judgement)  # By id.
 FORMER_SPECS = Table[dict[str, Any]]("former spec")  # A `FleetSpec`, by its data's fingerprint.
 OUTAGES = Table[Outage]("outage", "since")  # Under "broker", while that is lost.
 MUTES = Table[Mute]("mute", "until")  # By scope.

@@ -1,7 +1,7 @@
 """What an overview opens with: each condition, its advice, and what the operator said of it.
 
-An item's `level` is `open` if it needs someone, `handled` once it is acknowledged or muted, and
-`note` if it is only worth knowing.
+An item's `level` is `open` if it needs someone, `handled` once it is acknowledged, muted or
+judged a fault, and `note` if it is only worth knowing.
 """
 
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ from driftbus_coordinator.alerts.handling import muted_until
 from driftbus_coordinator.alerts.outbox import describe_routes
 from driftbus_coordinator.core.coordinator import Coordinator
 from driftbus_coordinator.core.fleet import Fleet
-from driftbus_coordinator.core.records import ACKNOWLEDGED, ENROLMENTS, MUTES, QUARANTINED
+from driftbus_coordinator.core.records import ACKNOWLEDGED, ENROLMENTS, MUTES, QUARANTINED, VERDICTS
 from driftbus_coordinator.core.state import DeviceRecord
 from driftbus_coordinator.observe.names import natural
 from driftbus_shared import sentences
@@ -78,10 +78,12 @@ def device_items(fleet: Fleet, device: DeviceRecord) -> list[Item]:
 def _item(fleet: Fleet, condition: Condition) -> Item:
     kind, event = condition.kind, condition.event
     acknowledged = fleet.records(ACKNOWLEDGED).get(condition.key)
+    judged = fleet.records(VERDICTS).get(condition.key)
+    remark = judged if judged and (judged["note"] or not acknowledged) else acknowledged
     muted = muted_until(fleet.records(MUTES).values(), condition, fleet.now)
     cause, like = (event.get("cause"), event.get("like")) if event else (None, None)
     return {
-        "level": "note" if kind in NOTES else "handled" if acknowledged or muted else "open",
+        "level": "note" if kind in NOTES else "handled" if remark or muted else "open",
         "kind": kind,
         "device": condition.device,
         "subject": condition.subject,
@@ -95,7 +97,8 @@ def _item(fleet: Fleet, condition: Condition) -> Item:
         "like": like and sentences.cluster_text(like, fleet.cluster_name(like)),
         "acknowledged": acknowledged and acknowledged["time"],
         "muted_until": muted,
-        "note": acknowledged and acknowledged["note"],
+        "verdict": judged and judged["verdict"],
+        "note": remark and remark["note"],
     }
 
 

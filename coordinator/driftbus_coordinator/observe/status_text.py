@@ -114,6 +114,7 @@ def _item(item: Json) -> str:
         item["since"] and f"since {time_text(item['since'])}",
         item["finding"] and f"finding {item['finding']}",
         item["acknowledged"] and "acknowledged",
+        item["verdict"] and "judged a fault",
         item["muted_until"] and "muted",
         item["note"],
     )

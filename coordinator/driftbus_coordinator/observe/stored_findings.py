@@ -5,26 +5,40 @@ from typing import Any, Final
 
 from driftbus_coordinator.alerts.conditions import Condition
 from driftbus_coordinator.alerts.handling import muted_until
-from driftbus_coordinator.core.records import ACKNOWLEDGED, MUTES, OPEN_FINDINGS
+from driftbus_coordinator.core.records import (
+    ACKNOWLEDGED,
+    MUTES,
+    OPEN_FINDINGS,
+    VERDICTS,
+    Judgement,
+)
 from driftbus_coordinator.observe.tables import table
 from driftbus_coordinator.storage.store import Store
 from driftbus_shared.finding_events import explained, pair
 from driftbus_shared.sentences import time_text
 
 _MOMENT: Final = ("index", "at", "time")
+_CLOSING: Final = (*_MOMENT, "verdict", "verdict_on")
 
 
 def read_findings(store: Store, now: float) -> list[dict[str, Any]]:
-    """As `driftbus findings --json` prints them. An open finding outlasts its stored event."""
-    events = store.events(types=["finding", "explained"])
-    views = pair([*events, *store.records(OPEN_FINDINGS).values()])
+    """As `driftbus findings --json` prints them. One that is open, or has a verdict, outlasts its
+    stored events."""
+    events = [*store.events(types=["finding", "explained"]), *store.records(OPEN_FINDINGS).values()]
+    verdicts = store.records(VERDICTS)
+    kept = {event["finding"] for event in events if event["type"] == "finding"}
+    gone = [one["event"] for one in verdicts.values() if one["event"]["finding"] not in kept]
+    views = pair([*events, *({**event, "state": "closed"} for event in gone)])
     acknowledged, mutes = store.records(ACKNOWLEDGED), store.records(MUTES).values()
     return [
         {k: v for k, v in explained(view.first, view.last).items() if k not in ("type", "id")}
         | (dict.fromkeys(_MOMENT) if view.first["state"] == "closed" else {})
         | {
             "state": view.last["state"],
-            "closed": None if view.is_open else {key: view.last[key] for key in _MOMENT},
+            "closed": None
+            if view.is_open
+            else {k: v for k, v in view.last.items() if k in _CLOSING},
+            "verdict": _said(verdicts.get(str(view.first["finding"]))),
             "acknowledged": acknowledged.get(str(view.first["finding"])),
             "muted_until": muted_until(mutes, Condition.of(view.first), now)
             if view.is_open
@@ -38,7 +52,7 @@ def lines(findings: list[dict[str, Any]]) -> Iterator[str]:
     rows = [
         [
             str(finding["finding"]),
-            _state(finding),
+            state_text(finding),
             time_text(finding["since"]),
             time_text(finding["closed"]["at"]) if finding["closed"] else "-",
             finding["device"] or "(fleet)",
@@ -55,6 +69,15 @@ def note_lines(notes: list[dict[str, Any]]) -> Iterator[str]:
     return table(["since", "device", "kind", "what"], "<<<<", rows)
 
 
-def _state(finding: dict[str, Any]) -> str:
-    said = {"acknowledged": finding["acknowledged"], "muted": finding["muted_until"]}
+def _said(record: Judgement | None) -> dict[str, Any] | None:
+    return record and {"verdict": record["verdict"], "note": record["note"], "time": record["time"]}
+
+
+def state_text(finding: dict[str, Any]) -> str:
+    verdict = (finding["verdict"] or finding["closed"] or {}).get("verdict")
+    said = {
+        verdict: verdict,
+        "acknowledged": finding["acknowledged"],
+        "muted": finding["muted_until"],
+    }
     return ", ".join([finding["state"], *(word for word, value in said.items() if value)])

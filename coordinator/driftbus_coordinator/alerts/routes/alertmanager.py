@@ -92,7 +92,7 @@ class Alertmanager(Route):
             "annotations": {"summary": text.line(alert), "description": text.body([alert])},
             "startsAt": _iso(now - age),
             "endsAt": _iso(now + lifetime if alert["state"] == "open" else now),
-            "generatorURL": text.link(alert["device"]) or "",
+            "generatorURL": text.link(alert) or "",
         }
 
 
