@@ -198,7 +198,7 @@ def finding_text(finding: Finding, *, fleet: bool = False, like: str | None = No
     where = " on many devices at once" if fleet else ""
     if kind != "deviates":
         return _FAULTS[kind][0].format(column) + where
-    text = _deviation_text(finding, "has been", where)
+    text = _deviation_text(finding, "has been", where, lasting=True)
     return f"{text}; the device behaves like {like}" if like else text + _rival_text(finding)
 
 
@@ -228,7 +228,8 @@ def note_text(note: Finding) -> str:
     return _deviation_text(note, "was briefly" if note.closed else "was") + _rival_text(note)
 
 
-def _deviation_text(finding: Finding, verb: str, where: str = "") -> str:
+def _deviation_text(finding: Finding, verb: str, where: str = "", *, lasting: bool = False) -> str:
+    """The size is measured up to the confirmation, and one that is `lasting` may change later."""
     _, column, trend = finding.symptom
     if trend == "drifting":
         return (
@@ -239,9 +240,9 @@ def _deviation_text(finding: Finding, verb: str, where: str = "") -> str:
         return f"{column} {verb} more erratic than usual{where}"
     if trend not in ("higher", "lower"):
         return f"{column} {verb} other than expected{where}"
-    if finding.percent:
-        return f"{column} {verb} about {finding.percent:g}% {trend} than expected{where}"
-    size = f", by about {finding.size:g} times its usual variation" if finding.size else ""
+    by = ", at first by about" if lasting else ", by about"
+    size = f"{by} {finding.size:g} times its usual variation" if finding.size else ""
+    size = f"{by} {finding.percent:g}%" if finding.percent else size
     return f"{column} {verb} {trend} than expected{where}{size}"
 
 

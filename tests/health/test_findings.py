@@ -45,7 +45,8 @@ def test_a_wrong_gain_of_the_target_is_given_as_a_share():
     table = pump(0)
     table[2000:, 3] *= 1.6
     (opened,) = findings(run(table))
-    assert opened["column"] == "power" and "% higher than expected" in opened["text"]
+    assert opened["text"].startswith("power has been higher than expected, at first by about ")
+    assert opened["column"] == "power" and opened["text"].endswith("%")
     assert 45 <= float(opened["text"].split()[4].strip("%")) <= 75
 
 
