@@ -47,7 +47,7 @@ def test_a_wrong_gain_of_the_target_is_given_as_a_share():
     (opened,) = findings(run(table))
     assert opened["text"].startswith("power has been higher than expected, at first by about ")
     assert opened["column"] == "power" and opened["text"].endswith("%")
-    assert 45 <= float(opened["text"].split()[4].strip("%")) <= 75
+    assert 45 <= float(opened["text"].split()[-1].strip("%")) <= 75
 
 
 def test_labels_and_an_input_that_stop():
