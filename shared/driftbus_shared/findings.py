@@ -13,6 +13,7 @@ from driftbus_shared.sums import Sums, UnnamedSums
 MAX_FINDINGS = 64
 """In one message. A device that has more sends them in several."""
 MAX_UNJUDGED = 256
+MAX_NUMBERS = 256
 LONGEST_VALUE = 64
 
 CURVE_POINTS = 24
@@ -92,6 +93,16 @@ class Finding(Frozen):
     pattern: Pattern | None = None
 
 
+class Numbered(NamedTuple):
+    """The coordinator's `number` for the finding that a device `opened` at that index of its
+    `stream`. A finding of the fleet gives its number to all that it stands for."""
+
+    number: Annotated[int, Field(ge=0, lt=2**53)]
+    stream: int
+    symptom: Symptom
+    opened: int
+
+
 def dated(finding: Finding, now: float) -> Finding:
     """Give each moment a time, by the clock that shows `now` if the device has none."""
     moments = {
@@ -121,5 +132,6 @@ class Normal(Frozen):
 
 Normals = Annotated[tuple[Normal, ...], Field(max_length=MAX_NORMALS, fail_fast=True)]
 Findings = Annotated[tuple[Finding, ...], Field(max_length=MAX_FINDINGS, fail_fast=True)]
+Numbers = Annotated[tuple[Numbered, ...], Field(max_length=MAX_NUMBERS, fail_fast=True)]
 UnjudgedColumns = Annotated[dict[Column, Unjudged], Field(max_length=MAX_UNJUDGED)]
 Symptoms = Annotated[tuple[Symptom, ...], Field(max_length=MAX_FINDINGS, fail_fast=True)]

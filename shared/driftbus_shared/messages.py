@@ -4,12 +4,12 @@ A *loss* is the error rate in classification, and the mean absolute error in raw
 regression. An *index* counts a device's accepted samples from 0.
 """
 
-from typing import Annotated, ClassVar, NamedTuple, Self
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
 from driftbus_shared.config import Frozen
-from driftbus_shared.findings import Findings, Normals, Symptom, Symptoms, UnjudgedColumns
+from driftbus_shared.findings import Findings, Normals, Numbers, Symptom, Symptoms, UnjudgedColumns
 from driftbus_shared.model import Model, Tensor
 from driftbus_shared.spec import FleetSpec
 from driftbus_shared.sums import UnnamedSums
@@ -21,6 +21,8 @@ MAX_LOSS = 1e30
 MAX_TIME = 6e10
 """Seconds from 1970, either way. Every calendar can show that."""
 LONGEST_WORD = 64
+EVIDENCE_PART = 2**15
+"""Bytes of readings in one message. Every coordinator takes a message of twice that."""
 LATE_HEARTBEATS = 3
 """For this many heartbeats at most, a late update waits for another member to ask for a round."""
 
@@ -33,6 +35,7 @@ Word = Annotated[str, StringConstraints(max_length=LONGEST_WORD)]
 ClusterIds = Annotated[tuple[Count, ...], Field(max_length=MAX_CLUSTERS, fail_fast=True)]
 Held = Annotated[tuple[tuple[Count, Count], ...], Field(max_length=MAX_CLUSTERS, fail_fast=True)]
 """Pairs of cluster and version."""
+Withheld = Literal["not_shared", "not_kept", "gone"]
 
 
 class Reason(Frozen):
@@ -116,7 +119,7 @@ class Heartbeat(Up):
     it has had work due that has not counted, once that is too long. A device in no cluster may
     serve the model of a `borrowed` one. `failed` counts the messages that it had to take back.
     `congested` says that the broker has yet to confirm the heartbeat before this one.
-    `fleet_normal` and `verdicts` are the serials of those that it holds.
+    `fleet_normal`, `verdicts` and `numbers` are the serials of those that it holds.
     """
 
     kind = "heartbeat"
@@ -133,6 +136,7 @@ class Heartbeat(Up):
     fleet_normal: Count = 0
     congested: bool | None = None
     verdicts: Count = 0
+    numbers: Count | None = None
 
 
 class Offline(Up):
@@ -246,6 +250,19 @@ class Health(Up):
     fleet_normal: Count = 0
 
 
+class EvidencePart(Up):
+    """Answers `get_evidence` with a part of the packed `evidence.Readings`, which have `size` bytes
+    and `rows` in all. Or it says why they are `withheld`. No other message holds a reading."""
+
+    kind = "evidence"
+    fetch: Count
+    start: Count
+    readings: Annotated[bytes, Field(max_length=EVIDENCE_PART, strict=True)] | None = None
+    size: Count = 0
+    rows: Count = 0
+    withheld: Withheld | None = None
+
+
 # From the coordinator
 
 
@@ -313,6 +330,27 @@ class VerdictList(Message):
     kind = "verdicts"
     serial: Count
     verdicts: Verdicts
+
+
+class NumberList(Message):
+    """The numbers given to a device's findings that follow the serial `after`, up to `serial`.
+    If `after` is 0, they start with the oldest that the coordinator still has."""
+
+    kind = "numbers"
+    after: Count
+    serial: Count
+    numbers: Numbers
+
+
+class GetEvidence(Message):
+    """Asks for the readings of `finding`, from the byte `start`. All requests of one fetch have the
+    same `fetch`. `numbers` says which finding that is, in case the device has not heard."""
+
+    kind = "get_evidence"
+    fetch: Count
+    finding: Count
+    start: Count
+    numbers: Numbers = ()
 
 
 class Reply(Message):
@@ -400,6 +438,7 @@ UP: dict[str, type[Up]] = {
         Update,
         Abstain,
         Health,
+        EvidencePart,
     )
 }
 DOWN: dict[str, type[Message]] = {
@@ -417,5 +456,7 @@ DOWN: dict[str, type[Message]] = {
         Poll,
         FleetNormal,
         VerdictList,
+        NumberList,
+        GetEvidence,
     )
 }

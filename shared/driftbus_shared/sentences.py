@@ -146,6 +146,7 @@ _HAPPENINGS = {
     "unacknowledged": "finding {finding} is no longer acknowledged",
     "verdict": "finding {finding} {subject}",
     "verdict_forgotten": "the verdict {verdict} on finding {finding} was forgotten, to make room",
+    "evidence_fetched": "{device} handed over the readings of finding {finding}",
     "muted": "alerts about {subject} were muted",
     "unmuted": "alerts about {subject} are no longer muted",
 }

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pydantic import BaseModel
 
-from driftbus_agent.core.exit import ROUNDED, UNCHANGED, Exit
+from driftbus_agent.core.exit import ROUNDED, SHARED_BY_CHOICE, UNCHANGED, Exit
 from driftbus_shared import messages as m
 from driftbus_shared.findings import Finding, Moment, Symptom
 from driftbus_shared.sums import Sums
@@ -40,7 +40,7 @@ def numeric_fields(annotation, place=None):
 
 
 def known():
-    tables = [*ROUNDED.items(), *UNCHANGED.items()]
+    tables = [*ROUNDED.items(), *UNCHANGED.items(), *SHARED_BY_CHOICE.items()]
     return {(owner, name) for owner, names in tables for name in names}
 
 

@@ -41,6 +41,8 @@ def play(hub):
     puppet.send(m.Heartbeat, cluster=1, version=0, catalog=0, offered=1)
     puppet.update(float("nan"))
     puppet.send(m.Offline)
+    hub.core.evidence.ask("d1", finding=1, fetch=1, start=0)
+    wire.carry()
     return wire.agents["d2"]
 
 

@@ -13,6 +13,7 @@ from typing import Any, cast
 from driftbus_coordinator.core import checks
 from driftbus_coordinator.core.clock_setting import ClockSetting
 from driftbus_coordinator.core.effects import Effects
+from driftbus_coordinator.core.evidence_fetches import EvidenceFetches
 from driftbus_coordinator.core.findings import Findings
 from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.fleet_normal import FleetNormal
@@ -35,7 +36,7 @@ from driftbus_shared.topics import Publication
 log = logging.getLogger(__name__)
 
 _BURST_SECONDS = 10
-_WITHOUT_MODELS = (m.Heartbeat, m.Health, m.Abstain, m.Drift, m.Stable)
+_WITHOUT_MODELS = (m.Heartbeat, m.Health, m.Abstain, m.Drift, m.Stable, m.EvidencePart)
 _ID = re.compile(r"[0-9]{1,16}")
 
 
@@ -64,6 +65,7 @@ class Coordinator:
         fleet.now = now
         self._clock = ClockSetting(fleet, stopped)
         self._roster = Roster(fleet)
+        self.evidence = EvidenceFetches(fleet)
         self._assemble()
         self._rounds.start()
         self._membership.start(clusters)
@@ -217,11 +219,14 @@ class Coordinator:
             case m.Heartbeat():
                 self._rounds.on_heartbeat(device, message)
                 self._membership.on_heartbeat(device, message)
+                self.findings.numbers.repair(device, message.numbers or 0)
                 self._normal.send(device, message.fleet_normal)
             case m.Health():
                 self.findings.on_report(device, message)
                 self._normal.take(device, message.normals, message.normal_rows)
                 self._normal.send(device, message.fleet_normal)
+            case m.EvidencePart():
+                self.evidence.on_part(device, message)
             case m.Fetch():
                 self._membership.on_fetch(device, message)
             case m.Drift():

@@ -17,6 +17,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, cast
 
+from driftbus_coordinator.core.finding_numbers import FindingNumbers
 from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.like_cluster import like_cluster
 from driftbus_coordinator.core.notes import Notes
@@ -24,6 +25,7 @@ from driftbus_coordinator.core.records import (
     HEALTH,
     NORMALS,
     NOTED,
+    NUMBERS,
     OPEN_FINDINGS,
     DeviceFindings,
     FindingEntry,
@@ -95,6 +97,7 @@ class Findings:
         self._columns = {None, fleet.spec.data.target, *fleet.spec.data.features}
         self._ignored = Tally(log, "ignored a finding on a column that the spec does not have")
         self._notes = Notes(fleet)
+        self.numbers = FindingNumbers(fleet)
         self._unsaved: set[str] = set()
         self._to_poll: set[str] = set()
         self._first_polled = 0
@@ -167,6 +170,7 @@ class Findings:
             if finding.closed and len(own.entries) > _MOST_PENDING:
                 self._open_for_device(device.name, entry)
             self._attribute(device, entry)
+        self.numbers.add(device.name, finding, entry.number)
         if finding.closed:
             over = finding.symptom, finding.opened.index, finding.closed.index
             own.over = [*own.over, over][-MAX_FINDINGS:]
@@ -263,6 +267,7 @@ class Findings:
         common.devices.add(name)
         common.peak = max(common.peak, len(common.devices))
         entry.number = number
+        self.numbers.add(name, entry.finding, number)
 
     def _split(self, number: int) -> None:
         """Close a finding of the fleet, and open those that it stood for as their devices' own."""
@@ -288,6 +293,7 @@ class Findings:
             self._unsaved.discard(name)
             fleet.drop(HEALTH, name)
             fleet.drop(NOTED, name)
+            fleet.drop(NUMBERS, name)
             fleet.drop(NORMALS, name)
         for name, own in self._by_device.items():
             for entry in [e for e in own.entries if e.finding.symptom.column not in self._columns]:
@@ -329,6 +335,7 @@ class Findings:
     def _open_for_device(self, name: str, entry: FindingEntry, **more: Any) -> None:
         if entry.number is None:
             entry.number = self._publish_opening(self._fields(name, entry.finding), **more)
+            self.numbers.add(name, entry.finding, entry.number)
 
     def _close(self, name: str, entry: FindingEntry, closed: Moment) -> None:
         """One that is still pending stays, so that it gets both its events when its poll ends."""
@@ -377,6 +384,7 @@ class Findings:
             fleet.put(HEALTH, name, _copy(self._by_device[name]))
         for name in sorted(self._to_poll):
             fleet.send(name, m.Poll(epoch=fleet.state.epoch))
+        self.numbers.publish()
         self._unsaved, self._to_poll = set(), set()
 
 

@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 
 from driftbus_coordinator.core.effects import Event
 from driftbus_shared.finding_events import FindingEvent
-from driftbus_shared.findings import Finding, Normal, Symptom, Unjudged
+from driftbus_shared.findings import Finding, Normal, Numbered, Symptom, Unjudged
 from driftbus_shared.verdicts import Word
 
 R = TypeVar("R")
@@ -57,6 +57,13 @@ class DeviceFindings(BaseModel):
 class DeviceNormals(BaseModel):
     rows: int
     normals: list[Normal]
+
+
+class DeviceNumbers(BaseModel):
+    """`serial` counts the numbers that a device's findings were ever given."""
+
+    serial: int = 0
+    latest: list[Numbered] = []
 
 
 class Noted(TypedDict):
@@ -163,6 +170,7 @@ class AlertGap(TypedDict):
 # By device.
 HEALTH = Table[DeviceFindings]("health", from_json=DeviceFindings.model_validate)
 NORMALS = Table[DeviceNormals]("normals", from_json=DeviceNormals.model_validate)
+NUMBERS = Table[DeviceNumbers]("numbers", from_json=DeviceNumbers.model_validate)
 NOTED = Table[Noted]("noted")
 QUARANTINED = Table[Remark]("quarantine", "time")
 ENROLMENTS = Table[Enrolment]("enrolment", "time")

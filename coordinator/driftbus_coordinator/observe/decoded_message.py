@@ -112,7 +112,7 @@ def _json_object(payload: bytes) -> dict[str, Any]:
 
 
 def _plain(value: object, depth: int = 0) -> Any:
-    """JSON's types, with each tensor as its shape."""
+    """JSON's types, with each tensor as its shape, and readings as their size."""
     if depth > _DEEPEST:
         raise codec.BadMessage("malformed", "nested too deeply")
     match value:
@@ -124,6 +124,8 @@ def _plain(value: object, depth: int = 0) -> Any:
             return {name: _plain(field, depth + 1) for name, field in value}
         case np.ndarray():
             return {"shape": list(value.shape)}
+        case bytes():
+            return {"bytes": len(value)}
         case Mapping():
             return {key: _plain(item, depth + 1) for key, item in value.items()}
         case tuple() | list():

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable
 
 from driftbus_agent.core.checkpoint import Checkpoint
+from driftbus_agent.core.evidence_exchange import EvidenceExchange
 from driftbus_agent.core.membership import DeviceMembership
 from driftbus_agent.core.outbox import Outbox
 from driftbus_agent.core.rewinding import Rewinder
@@ -66,6 +67,7 @@ class Agent:
             self.task = Task(*parts, seed=seed, rows=self.rows, state=state, policy=policy)
         self._membership = self.task.membership if self.task else None
         self._reporter = Reporter(spec, self.monitor, self.outbox)
+        self.evidence = EvidenceExchange(self.outbox)
         self.rewinder = Rewinder(
             self.outbox, self.hello, self._membership, self.monitor.journal, self.rows
         )
@@ -189,6 +191,7 @@ class Agent:
             fields = task.heartbeat_fields() if task else {}
             fields |= {"failed": self.failed.counts.total() or None}
             fields |= {"fleet_normal": self.monitor.fleet_normal, "verdicts": self.monitor.verdicts}
+            fields |= {"numbers": self.evidence.serial or None}
             fields |= {"congested": outbox.in_flight(self._heartbeat_ticket) or None}
             beat = outbox.make(m.Heartbeat, rows=self.rows, rejected=self.rejected, **fields)
             self._heartbeat_ticket = outbox.send(beat)
@@ -246,6 +249,7 @@ class Agent:
                 if self._membership:
                     self._membership.receive(message)
         self._reporter.receive(message)
+        self.evidence.receive(message)
         self.rewinder.receive(message)
 
     def _on_assignment(self, answer: m.Assignment) -> None:

@@ -1,8 +1,8 @@
 """The one way out of the device: each figure computed from readings is rounded or withheld here.
 
 `Outbox.make` passes every message's fields through `Exit.release`, so its callers give exact
-values. The two tables list every numeric field that a device sends, and a test fails for one that
-is in neither. docs/privacy.md says what can still be inferred.
+values. The tables list every numeric field that a device sends, and a test fails for one that
+is in none. docs/privacy.md says what can still be inferred.
 """
 
 import math
@@ -35,7 +35,7 @@ UNCHANGED = {
     "Hello": {"stream", "cluster", "layout"},
     "Rewind": {"index", "spent"},
     "Heartbeat": {"cluster", "version", "catalog", "borrowed", "offered", "uncounted"}
-    | {"rows", "rejected", "failed", "fleet_normal", "verdicts"},
+    | {"rows", "rejected", "failed", "fleet_normal", "verdicts", "numbers"},
     "Report": {"index", "at", "ago"},
     "Join": {"cluster"},
     "Found": {"tested", "best"},
@@ -46,6 +46,7 @@ UNCHANGED = {
     "Score": {"cluster", "version", "count"},
     "Sums": {"count"},
     "Curve": {"first", "last"},
+    "EvidencePart": {"fetch", "start", "size", "rows"},
     "Moment": {"index", "time", "ago"},
     # Rounding these afterwards would not help: `Trainer` trains them under a rounded scaling.
     "Update": {"cluster", "round", "base", "delta"},
@@ -54,6 +55,9 @@ UNCHANGED = {
     "Health": {"normal_rows", "fleet_normal"},
 }
 
+SHARED_BY_CHOICE = {"EvidencePart": {"readings"}}
+"""Exact, and withheld unless the device's own configuration has `evidence.share`."""
+
 
 class Exit:
     """Give every label to `recent`. While a regression's labels stand still, any loss on them is
@@ -61,12 +65,15 @@ class Exit:
 
     def __init__(self, task: Task | None) -> None:
         self.recent = RecentLoss(task)
+        self.shares_evidence = False
         self._regression = task == "regression"
 
     def release(
         self, kind: type[m.Up], fields: Mapping[str, Any], scored_on: Array | None = None
     ) -> dict[str, Any]:
         """The fields as they may be sent. Losses rest on `scored_on`, or on the recent labels."""
+        if fields.get("readings") is not None and not self.shares_evidence:
+            return {"fetch": fields["fetch"], "start": fields["start"], "withheld": "not_shared"}
         if scored_on is not None:
             withhold = self._regression and privacy.labels_still(scored_on)
         else:  # A heartbeat's loss already leaves out the labels that stood still.
