@@ -101,11 +101,7 @@ class FindingEvent(FindingFields):
 
 
 def event_fields(
-    finding: Finding,
-    device: str | None,
-    like: int | None = None,
-    like_name: str | None = None,
-    resembles: Resemblance | None = None,
+    finding: Finding, device: str | None, like: int | None = None, like_name: str | None = None
 ) -> FindingFields:
     """Of a finding whose moments have been given times."""
     place = None if like is None else cluster_text(like, like_name)
@@ -121,10 +117,8 @@ def event_fields(
     }
     kind, _, trend = finding.symptom
     details = finding.model_dump(mode="json", include={"rival", "curve", "pattern"})
-    details |= {"trend": trend, "resembles": resembles}
+    details |= {"trend": trend}
     fields = cast(FindingFields, fields | {key: value for key, value in details.items() if value})
-    if resembles:
-        fields["text"] += f"; {resemblance_text(resembles)}"
     if kind == "deviates":
         fields["size"] = finding.size and coarse(
             -finding.size if trend == "lower" else finding.size
@@ -134,6 +128,17 @@ def event_fields(
         elif trend == "drifting" or finding.rival:
             fields["cause"] = "wear" if trend == "drifting" else "unclear"
     return fields
+
+
+def resembling(event: Mapping[str, Any], resembles: Resemblance | None) -> FindingFields:
+    """An event's `FindingFields`, with this in the place of what it has resembled so far."""
+    fields = {key: value for key, value in event.items() if key in FindingFields.__annotations__}
+    if before := fields.pop("resembles", None):
+        fields["text"] = fields["text"].removesuffix(f"; {resemblance_text(before)}")
+    if resembles:
+        text = f"{fields['text']}; {resemblance_text(resembles)}"
+        fields |= {"text": text, "resembles": resembles}
+    return cast(FindingFields, fields)
 
 
 def finding_of(event: Mapping[str, Any]) -> Finding:

@@ -233,8 +233,8 @@ class Health(Up):
     `signs` are what the device shows at present on less evidence than a finding needs. An `idle`
     device's input has ended or stopped, so it has no vote in a poll. `notes` are repeated until
     answered, like closed findings. `unjudged` is complete in every report.
-    Each time its `normal_rows` have doubled, it gives its `normals`. `fleet_normal` is the serial
-    of the one that it holds.
+    Each time its `normal_rows` have doubled, it gives its `normals`. `fleet_normal` and `verdicts`
+    are the serials of those that it holds.
     """
 
     kind = "health"
@@ -248,6 +248,7 @@ class Health(Up):
     normals: Normals = ()
     normal_rows: Count = 0
     fleet_normal: Count = 0
+    verdicts: Count = 0
 
 
 class EvidencePart(Up):

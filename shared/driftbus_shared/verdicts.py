@@ -5,7 +5,7 @@ how much rougher those have become, each over its limit. Two are alike if these 
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field
@@ -38,10 +38,13 @@ class Verdict(Frozen):
     undone: bool = False
     seconds: float = Field(0.0, ge=0, le=1e12)
 
-    def is_on(self, finding: Finding) -> bool:
+    def was_on(self, finding: Finding) -> bool:
         judged = self.finding
         same = judged.symptom == finding.symptom and judged.opened.index == finding.opened.index
-        return same and self.own and not self.undone
+        return same and self.own
+
+    def is_on(self, finding: Finding) -> bool:
+        return self.was_on(finding) and not self.undone
 
 
 Verdicts = Annotated[tuple[Verdict, ...], Field(max_length=MAX_VERDICTS, fail_fast=True)]
@@ -75,8 +78,18 @@ def most_alike(finding: Finding, known: Iterable[tuple[Finding, T]]) -> list[T]:
     return [item for score, item in sorted(scored, key=lambda pair: -pair[0]) if score >= ALIKE]
 
 
-def excuses(verdict: Verdict, finding: Finding) -> bool:
-    """Whether the verdict makes this finding, on any device, at most a note."""
+def is_fault(verdicts: Sequence[Verdict], finding: Finding) -> bool:
+    return any(one.word == "fault" and one.is_on(finding) for one in verdicts)
+
+
+def excusing(verdicts: Sequence[Verdict], finding: Finding) -> Verdict | None:
+    """The one of a device's verdicts that makes this finding at most a note, if any does."""
+    if is_fault(verdicts, finding):
+        return None
+    return next((one for one in verdicts if _excuses(one, finding)), None)
+
+
+def _excuses(verdict: Verdict, finding: Finding) -> bool:
     judged = verdict.finding
     alike = finding.symptom.kind != "input_stopped" and likeness(finding, judged) >= ALIKE
     no_larger = (finding.size or 0) <= LARGER * (judged.size or 0)

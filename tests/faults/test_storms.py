@@ -16,6 +16,7 @@ from driftbus_coordinator.core import contributions, findings, rounds
 from driftbus_coordinator.core.clock_setting import ClockSetting
 from driftbus_coordinator.core.effects import Effects
 from driftbus_coordinator.core.fleet import Fleet
+from driftbus_coordinator.core.verdicts import Verdicts
 from driftbus_lab.bench.faults import invariants
 from driftbus_lab.bench.faults.liars import LIES, LyingFleet
 from driftbus_lab.bench.faults.measures import accuracy
@@ -74,6 +75,7 @@ GUARDS = {
     invariants.CLOCK: {ClockSetting._correction: lambda setting: 0.0},
     invariants.SILENCE: {Silence.gap: believe_any_time},
     invariants.SPEC: {Fleet.resend_spec: lambda fleet, device: None},
+    invariants.VERDICTS: {Verdicts.send: lambda verdicts, device, held: None},
     invariants.CONVERGENCE: {ModelCache.clear: lambda cache: None},
 }
 

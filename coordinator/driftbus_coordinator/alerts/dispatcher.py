@@ -83,12 +83,14 @@ class Dispatcher:
                 outbox.add(note.key, event)
 
     def _explain(self, event: Event) -> None:
-        """Whoever had the finding's alert hears of its new cause. A new name is no news."""
+        """Whoever had the finding's alert hears of its new cause, and of the fault that it
+        resembles. A cluster's new name is no news."""
         key = str(event["finding"])
         if record := self._fleet.records(OPEN_ALERTS).get(key):
             alert = dict(explained(cast(FindingEvent, record["alert"]), event))
             self._fleet.put(OPEN_ALERTS, key, record | {"alert": alert})
-            if not record["muted"] and alert.get("like") != record["alert"].get("like"):
+            news = any(alert.get(k) != record["alert"].get(k) for k in ("like", "resembles"))
+            if news and not record["muted"]:
                 for outbox in self._outboxes:
                     outbox.add(key, alert if outbox.route.reminds else event)
 

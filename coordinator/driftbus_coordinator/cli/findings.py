@@ -14,6 +14,7 @@ LAST_SHOWN = 20
 
 
 @click.command("findings")
+@click.argument("number", metavar="[FINDING]", type=int, required=False)
 @click.option("--state", type=click.Choice(["open", "closed"]), help="Only these.")
 @click.option("--notes", is_flag=True, help="List the notes instead: what was brief or slight.")
 @devices_option
@@ -25,6 +26,7 @@ LAST_SHOWN = 20
 @click.option("--json", "as_json", is_flag=True, help="Print every one, as a JSON object a line.")
 @config_option
 def command(
+    number: int | None,
     state: str | None,
     notes: bool,
     devices: tuple[str, ...],
@@ -37,6 +39,9 @@ def command(
     config_path: Path,
 ) -> None:
     """List the stored findings: the open ones, and then the closed. No coordinator needs to run.
+
+    With a FINDING's number, show that one in full: its curve against the limit, what the peers
+    showed, earlier findings like it, and its verdict.
 
     --since and --until keep those that were open at some time between them.
     """
@@ -51,6 +56,11 @@ def command(
     from driftbus_coordinator.storage.store import open_store
     from driftbus_shared.errors import unknown
 
+    if number is not None:
+        if any((state, notes, devices, kinds, columns, since, until, everything)):
+            raise click.UsageError("give either a FINDING, or options that choose among them")
+        _show(number, as_json, config_path)
+        return
     if stray := set(kinds) - set(FINDING_KINDS):
         raise unknown("kind", min(stray), FINDING_KINDS)
     if notes and state:
@@ -87,3 +97,20 @@ def command(
     click.echo("\n".join((stored_findings.note_lines if notes else stored_findings.lines)(shown)))
     if len(shown) < len(findings):
         click.echo(f"The last {LAST_SHOWN} of {len(over):,} {plural}. --all lists every one.")
+
+
+def _show(number: int, as_json: bool, config_path: Path) -> None:
+    import json
+    import time
+
+    from driftbus_coordinator.config import load_config
+    from driftbus_coordinator.observe import finding_text
+    from driftbus_coordinator.observe.finding_detail import finding_detail
+    from driftbus_coordinator.storage.store import open_store
+    from driftbus_shared.finding_events import finding_url
+
+    config = load_config(config_path)
+    with open_store(config.coordinator) as store:
+        detail = finding_detail(store, number, time.time())
+    url = config.alerts.page_url and finding_url(config.alerts.page_url, number)
+    click.echo(json.dumps(detail) if as_json else "\n".join(finding_text.lines(detail, url)))

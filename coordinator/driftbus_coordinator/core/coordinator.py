@@ -220,9 +220,11 @@ class Coordinator:
                 self._rounds.on_heartbeat(device, message)
                 self._membership.on_heartbeat(device, message)
                 self.findings.numbers.repair(device, message.numbers or 0)
+                self.findings.verdicts.send(device, message.verdicts)
                 self._normal.send(device, message.fleet_normal)
             case m.Health():
                 self.findings.on_report(device, message)
+                self.findings.verdicts.send(device, message.verdicts)
                 self._normal.take(device, message.normals, message.normal_rows)
                 self._normal.send(device, message.fleet_normal)
             case m.EvidencePart():

@@ -10,6 +10,9 @@ If most of them show the same, or very many, it opens as the fleet's, and later 
 Otherwise it opens as the device's. The fleet's finding closes with the last one that it stands
 for. If it has long stood for only a few, it closes too, and those open as their devices' own.
 A device's deviation may be `explained` by a cluster that it moves to, before or after it opens.
+
+A verdict closes a finding here at once. Until its device holds that verdict, and reports by it,
+what the verdict covers is kept from opening.
 """
 
 import logging
@@ -29,8 +32,10 @@ from driftbus_coordinator.core.records import (
     OPEN_FINDINGS,
     DeviceFindings,
     FindingEntry,
+    Judgement,
 )
 from driftbus_coordinator.core.state import DeviceRecord
+from driftbus_coordinator.core.verdicts import Verdicts
 from driftbus_shared import messages as m
 from driftbus_shared.finding_events import (
     FindingEvent,
@@ -38,9 +43,12 @@ from driftbus_shared.finding_events import (
     Peers,
     event_fields,
     explained,
+    finding_of,
+    resembling,
 )
 from driftbus_shared.findings import MAX_FINDINGS, Finding, Moment, Symptom, Unjudged, dated
 from driftbus_shared.tally import Tally
+from driftbus_shared.verdicts import Word, excusing
 
 log = logging.getLogger(__name__)
 
@@ -98,6 +106,8 @@ class Findings:
         self._ignored = Tally(log, "ignored a finding on a column that the spec does not have")
         self._notes = Notes(fleet)
         self.numbers = FindingNumbers(fleet)
+        self.verdicts = Verdicts(fleet)
+        self._follows_verdicts = False
         self._unsaved: set[str] = set()
         self._to_poll: set[str] = set()
         self._first_polled = 0
@@ -124,9 +134,10 @@ class Findings:
             own.stream, own.over = device.stream, []
         own.boot, own.seq = report.boot, report.seq
         own.unjudged = {c: why for c, why in report.unjudged.items() if c in self._columns}
+        informed = report.verdicts == self.verdicts.list_for(name).serial
         for finding in self._on_known_columns(name, report.findings):
             if not _closed_before(finding, own):
-                self._take(device, own, dated(finding, fleet.now))
+                self._take(device, own, dated(finding, fleet.now), informed)
         for entry in _left_out(report, own.entries):
             self._close(name, entry, self._present(name))
         for (symptom, _), poll in self._polls.items():
@@ -137,8 +148,23 @@ class Findings:
         self._unsaved.add(name)
         self._end_step()
 
+    def judge(self, number: int, word: Word | None, note: str | None = None) -> None:
+        """Give a verdict on a finding that is open or has one. None takes it back."""
+        given, event = self.verdicts.on(number), self._fleet.records(OPEN_FINDINGS).get(str(number))
+        if word and event:
+            findings = {name: e.finding for name, e in self._all_entries() if e.number == number}
+            self.verdicts.give(event, findings, word, note)
+        elif word and given:
+            self.verdicts.give(given["event"], given["findings"], word, note)
+        elif given:
+            self.verdicts.undo(given)
+        self._follow_verdicts()
+        self._end_step()
+
     def tick(self) -> None:
         fleet = self._fleet
+        if not self._follows_verdicts:  # A restore brings back findings from before their verdicts.
+            self._follow_verdicts()
         for key in [key for key, poll in self._polls.items() if fleet.now >= poll.due]:
             self._end_poll(*key)
         if fleet.now >= self._next_sweep:
@@ -163,25 +189,83 @@ class Findings:
             pattern = {c: v for c, v in (finding.pattern or {}).items() if c in self._columns}
             yield finding.model_copy(update={"rival": rival, "pattern": pattern or None})
 
-    def _take(self, device: DeviceRecord, own: DeviceFindings, finding: Finding) -> None:
+    def _take(
+        self, device: DeviceRecord, own: DeviceFindings, finding: Finding, informed: bool
+    ) -> None:
+        """An `informed` device holds its present list of verdicts."""
         entry = next(filter(_lasts, self._entries(device.name, finding.symptom)), None)
-        if entry is None:
+        if entry and not finding.closed and entry.finding.opened.index != finding.opened.index:
+            entry.finding = finding  # It was found again after a crash. A verdict must name this.
+            self.verdicts.extend(entry.number, device.name, finding)
+        if entry is None and not self._settled(device, finding, informed):
             own.entries.append(entry := FindingEntry(finding=finding))
             if finding.closed and len(own.entries) > _MOST_PENDING:
                 self._open_for_device(device.name, entry)
             self._attribute(device, entry)
-        self.numbers.add(device.name, finding, entry.number)
+        self.numbers.add(device.name, finding, entry.number if entry else None)
         if finding.closed:
             over = finding.symptom, finding.opened.index, finding.closed.index
             own.over = [*own.over, over][-MAX_FINDINGS:]
-            self._close(device.name, entry, finding.closed)
+            if entry:
+                self._close(device.name, entry, finding.closed)
+
+    # Verdicts
+
+    def _settled(self, device: DeviceRecord, finding: Finding, informed: bool) -> bool:
+        """Whether a verdict covers a finding that is not open here."""
+        verdicts = self.verdicts.list_for(device.name).verdicts
+        judged = [one for one in verdicts if one.word != "fault" and one.was_on(finding)]
+        excused = excusing(verdicts, finding) is not None
+        if not finding.closed:
+            return not informed and (excused or any(not one.undone for one in judged))
+        if excused and not judged:
+            self._notes.publish(device, [finding.model_copy(update={"closed": None})])
+        return excused or bool(judged)
+
+    def _follow_verdicts(self) -> None:
+        """Close what they cover, and tell of each open finding that resembles another now."""
+        fleet, self._follows_verdicts = self._fleet, True
+        for name, entry in self._all_entries():
+            verdict = _lasts(entry) and self.verdicts.closing(name, entry.finding, entry.number)
+            if verdict:
+                own = self._by_device[name]
+                own.entries = [other for other in own.entries if other is not entry]
+                self._close_by(verdict, name, entry)
+        self._explain()
+        for event in list(fleet.records(OPEN_FINDINGS).values()):
+            resembles = self.verdicts.resembled(finding_of(event), event["finding"])
+            if resembles != event.get("resembles"):
+                self._publish_update(event, resembling(event, resembles))
+
+    def _close_by(self, verdict: Judgement, name: str, entry: FindingEntry) -> None:
+        number, judged = entry.number, verdict["event"]["finding"]
+        entry.number = None
+        self._unsaved.add(name)
+        if number is not None:
+            device = self._fleet.state.devices.get(name)
+            index = max(device.rows if device else 0, entry.finding.opened.index)
+            why = {"verdict": verdict["verdict"]} | (
+                {} if judged == number else {"verdict_on": judged}
+            )
+            self._leave(name, number, Moment(index=index, time=self._fleet.now), **why)
+
+    def _excuse(self, name: str, entry: FindingEntry) -> bool:
+        """While a cluster that was judged normal explains it, it is a note, or closes if open."""
+        device = self._fleet.state.devices.get(name)
+        verdict = device and self.verdicts.of_cluster(device, entry.finding)
+        if device and verdict and not entry.excused:
+            if entry.number is None:
+                self._notes.publish(device, [entry.finding.model_copy(update={"closed": None})])
+            self._close_by(verdict, name, entry)
+        entry.excused = bool(verdict)
+        return entry.excused
 
     # Whether a finding is the device's or the fleet's
 
     def _attribute(self, device: DeviceRecord, entry: FindingEntry) -> None:
         """Join a finding of the fleet, or wait for a poll, or with too few peers open at once."""
         fleet, symptom = self._fleet, entry.finding.symptom
-        if entry.number is not None:
+        if entry.number is not None or self._excuse(device.name, entry):
             return
         if number := self._covering(symptom, device.cluster, device.name):
             self._join(device.name, entry, number)
@@ -234,6 +318,7 @@ class Findings:
         most = len(showing) >= _FEWEST_PEERS and 2 * len(showing) > len(voters)
         reporting = sum(bool(entries[n]) for n in poll.pending)
         pending = [(n, e) for n in sorted(poll.pending) for e in entries[n] if e.number is None]
+        pending = [(name, entry) for name, entry in pending if not self._excuse(name, entry)]
         if pending and (most or reporting >= _COMMON_CAUSE):
             number = self._covering(symptom, cluster) or self._publish_opening(
                 event_fields(pending[0][1].finding, None),
@@ -253,7 +338,7 @@ class Findings:
     def _explained(self, entries: list[FindingEntry]) -> bool:
         """What a cluster is known to explain is no sign of a new cause in common."""
         opened = self._fleet.records(OPEN_FINDINGS)
-        return any("like" in opened.get(str(entry.number), ()) for entry in entries)
+        return any(e.excused or "like" in opened.get(str(e.number), ()) for e in entries)
 
     def _join(self, name: str, entry: FindingEntry, number: int) -> None:
         """Let the fleet's finding `number` stand for a device's."""
@@ -268,6 +353,7 @@ class Findings:
         common.peak = max(common.peak, len(common.devices))
         entry.number = number
         self.numbers.add(name, entry.finding, number)
+        self.verdicts.extend(number, name, entry.finding)
 
     def _split(self, number: int) -> None:
         """Close a finding of the fleet, and open those that it stood for as their devices' own."""
@@ -303,7 +389,8 @@ class Findings:
                 self._attribute(fleet.state.devices[name], entry)
                 if entry.finding.closed:
                     self._close(name, entry, entry.finding.closed)
-                self._unsaved.add(name)
+                if own != fleet.records(HEALTH).get(name):
+                    self._unsaved.add(name)
         for number, common in list(self._of_fleet.items()):
             lasted = max(common.widespread - common.event["time"], fleet.spec.rounds.heartbeat)
             if 2 * len(common.devices) > common.peak:
@@ -320,10 +407,12 @@ class Findings:
                 event = fleet.records(OPEN_FINDINGS).get(str(entry.number))
                 if not event or not event["device"] or event["kind"] != "deviates":
                     continue
+                if self._excuse(name, entry):
+                    continue
                 fields = self._fields(name, entry.finding, event.get("like"))
+                fields = resembling(fields, event.get("resembles"))
                 if ("like" in fields or "like" in event) and fields["text"] != event["text"]:
-                    fleet.event("explained", finding=entry.number, **fields)
-                    fleet.put(OPEN_FINDINGS, str(entry.number), explained(event, fields))
+                    self._publish_update(event, fields)
 
     def _fields(self, name: str, finding: Finding, like: int | None = None) -> FindingFields:
         fleet, device = self._fleet, self._fleet.state.devices.get(name)
@@ -333,45 +422,58 @@ class Findings:
     # Opening and closing
 
     def _open_for_device(self, name: str, entry: FindingEntry, **more: Any) -> None:
-        if entry.number is None:
+        if entry.number is None and not entry.excused:
             entry.number = self._publish_opening(self._fields(name, entry.finding), **more)
             self.numbers.add(name, entry.finding, entry.number)
 
     def _close(self, name: str, entry: FindingEntry, closed: Moment) -> None:
         """One that is still pending stays, so that it gets both its events when its poll ends."""
         own, finding, number = self._by_device[name], entry.finding, entry.number
-        if number is None:
+        if number is None and not entry.excused:
             entry.finding = finding.model_copy(update={"closed": finding.closed or closed})
             return
         own.entries = [other for other in own.entries if other is not entry]
+        if number is not None:
+            self._leave(name, number, closed)
+
+    def _leave(self, name: str, number: int, closed: Moment, **more: Any) -> None:
+        """Close the finding `number`, unless it is the fleet's and still stands for others."""
         if common := self._of_fleet.get(number):
-            if all(other.number != number for other in own.entries):
+            if all(other.number != number for other in self._by_device[name].entries):
                 common.devices.discard(name)
             if common.devices:
                 return
             del self._of_fleet[number]
-        self._publish_closing(number, closed)
+        self._publish_closing(number, closed, **more)
 
     def _publish_opening(self, fields: FindingFields, **more: Any) -> int:
         """A finding's number is the id of the event that opened it, so none is used twice."""
         fleet = self._fleet
         number = fleet.state.next_event
+        fields = resembling(fields, self.verdicts.resembled(finding_of(fields)))
         fleet.event("finding", finding=number, state="open", **fields, **more)
         fleet.put(OPEN_FINDINGS, str(number), cast(FindingEvent, fleet.effects.events[-1]))
         return number
 
-    def _publish_closing(self, number: int, closed: Moment) -> None:
+    def _publish_update(self, event: FindingEvent, fields: FindingFields) -> None:
+        self._fleet.event("explained", finding=event["finding"], **fields)
+        self._fleet.put(OPEN_FINDINGS, str(event["finding"]), explained(event, fields))
+
+    def _publish_closing(self, number: int, closed: Moment, **more: Any) -> None:
         fleet = self._fleet
         opening = fleet.records(OPEN_FINDINGS)[str(number)]
         fields = {key: value for key, value in opening.items() if key not in ("type", "id", "time")}
         fields |= {"state": "closed", "index": closed.index, "at": closed.time}
-        fleet.event("finding", **fields)
+        fleet.event("finding", **fields, **more)
         fleet.drop(OPEN_FINDINGS, str(number))
 
     def _present(self, *names: str) -> Moment:
         """Now, at the latest row that one of these devices has reported."""
         rows = max(self._fleet.state.devices[name].rows for name in names)
         return Moment(index=rows, time=self._fleet.now)
+
+    def _all_entries(self) -> list[tuple[str, FindingEntry]]:
+        return [(name, entry) for name, own in self._by_device.items() for entry in own.entries]
 
     def _entries(self, name: str, symptom: Symptom) -> list[FindingEntry]:
         entries = self._by_device[name].entries if name in self._by_device else []

@@ -31,10 +31,12 @@ class Table(Generic[R]):
 
 
 class FindingEntry(BaseModel):
-    """`number` is that of the finding's event, and None until there is one."""
+    """`number` is that of the finding's event, and None until there is one. It gets none while it
+    is `excused`: the cluster that explains it has been judged normal."""
 
     finding: Finding
     number: int | None = None
+    excused: bool = False
 
 
 class DeviceFindings(BaseModel):
@@ -84,7 +86,7 @@ class Judgement(Remark):
     """A verdict on the finding whose `event` this is, as that stood then.
 
     `findings` has that of each device that it stands for. `id` and `seconds` are those of a
-    `Verdict`, and `order` is the id of the verdict's own event.
+    `Verdict`, and `order` is the id of the event that gave it, or undid it.
     """
 
     verdict: Word

@@ -1,6 +1,6 @@
 """The findings in a store, each with its closing, and with what the operator has said of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
 from driftbus_coordinator.alerts.conditions import Condition
@@ -73,7 +73,7 @@ def _said(record: Judgement | None) -> dict[str, Any] | None:
     return record and {"verdict": record["verdict"], "note": record["note"], "time": record["time"]}
 
 
-def state_text(finding: dict[str, Any]) -> str:
+def state_text(finding: Mapping[str, Any]) -> str:
     verdict = (finding["verdict"] or finding["closed"] or {}).get("verdict")
     said = {
         verdict: verdict,

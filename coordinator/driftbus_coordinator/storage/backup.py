@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from driftbus_coordinator.core.settings import CoordinatorSettings
-from driftbus_coordinator.storage import alert_records, engines, lock, schema
+from driftbus_coordinator.storage import carried_records, engines, lock, schema
 from driftbus_coordinator.storage.database import Database, explaining, marks
 from driftbus_coordinator.storage.spec_change import stored_spec, to_convert_from
 from driftbus_coordinator.storage.sqlite import FILE_NAME, Sqlite
@@ -40,11 +40,11 @@ class _Replaced(NamedTuple):
     """What a restore keeps of the store that it replaces."""
 
     counters: Counters
-    alerts: alert_records.Rows
+    records: carried_records.Rows
 
     @classmethod
     def of(cls, db: Database) -> "_Replaced":
-        return cls(counters(db), alert_records.read(db))
+        return cls(counters(db), carried_records.read(db))
 
 
 class Restored(NamedTuple):
@@ -128,8 +128,8 @@ def _prepare(source: Path, draft: Path, spec: FleetSpec, replaced: _Replaced | N
             raise UserError(f"{source} is not a backup of the fleet {spec.fleet}")
         clusters = len(store.load(stored, new_epoch()).clusters)
         to_convert_from(db, spec)
-        handed_out, alerts = replaced or (None, None)
-        alert_records.carry_over(store, alerts, time.time())
+        handed_out, records = replaced or (None, None)
+        carried_records.carry_over(store, records, time.time())
         return Restored(clusters, renew(store, handed_out, new_epoch(), time.time()), None)
 
 

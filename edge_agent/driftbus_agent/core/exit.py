@@ -52,7 +52,7 @@ UNCHANGED = {
     "Update": {"cluster", "round", "base", "delta"},
     "Model": {"weights"},
     "Scaling": {"mean", "scale", "target_mean", "target_scale", "limit"},
-    "Health": {"normal_rows", "fleet_normal"},
+    "Health": {"normal_rows", "fleet_normal", "verdicts"},
 }
 
 SHARED_BY_CHOICE = {"EvidencePart": {"readings"}}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from driftbus_shared.findings import MAX_FINDINGS, Finding, Moment, Symptom
 from driftbus_shared.privacy import coarse_finding
 from driftbus_shared.sentences import ending_text, finding_text, note_text, printable
-from driftbus_shared.verdicts import Verdict, excuses
+from driftbus_shared.verdicts import Verdict, excusing, is_fault
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ class Journal:
                     self.excused[symptom] = finding
 
     def is_fault(self, finding: Finding) -> bool:
-        return any(one.word == "fault" and one.is_on(finding) for one in self.verdicts)
+        return is_fault(self.verdicts, finding)
 
     def adopt(self, findings: Iterable[Finding]) -> None:
         """Take up what the coordinator holds to be open, and a crash has made this one forget."""
@@ -113,7 +113,7 @@ class Journal:
         self.notes = [note for note in self.notes if note not in notes]
 
     def _excuses(self, finding: Finding) -> bool:
-        return any(excuses(verdict, finding) for verdict in self.verdicts)
+        return excusing(self.verdicts, finding) is not None
 
     def _record(self, level: int, what: str, now: When, text: str) -> None:
         self.revision += 1

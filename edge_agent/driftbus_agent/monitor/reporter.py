@@ -112,6 +112,7 @@ class Reporter:
             normals=normals,
             normal_rows=rows,
             fleet_normal=monitor.fleet_normal,
+            verdicts=monitor.verdicts,
             **fields,
         )
         self._sent[report.seq] = page

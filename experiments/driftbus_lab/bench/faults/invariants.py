@@ -31,6 +31,7 @@ HEARD = "the coordinator knows each device's open findings"
 CLOCK = "a clock that is set costs no device and no mute"
 SILENCE = "an input that stops is noticed, whatever times it gave"
 SPEC = "every device follows the spec, and keeps its count and findings"
+VERDICTS = "every device ends with the coordinator's list of verdicts"
 INVARIANTS = (
     ONCE,
     SAME_CLUSTER,
@@ -46,6 +47,7 @@ INVARIANTS = (
     CLOCK,
     SILENCE,
     SPEC,
+    VERDICTS,
     CONVERGENCE,
 )
 
@@ -238,7 +240,13 @@ class Invariants:
                 return Broken(CONVERGENCE, f"{name} is in another epoch, or waits for an answer")
             if set(membership.cache.clusters) != fleet.state.clusters.keys():
                 return Broken(CONVERGENCE, f"{name} has an old catalog")
-            held = self._simulation.coordinator.core.findings.open_on(device)
+            findings = self._simulation.coordinator.core.findings
+            if (
+                tuple(player.agent.monitor.journal.verdicts)
+                != findings.verdicts.list_for(name).verdicts
+            ):
+                return Broken(VERDICTS, f"{name} holds another")
+            held = findings.open_on(device)
             if {finding.symptom for finding in held} != player.agent.monitor.journal.open.keys():
                 return Broken(HEARD, f"{name} has other findings open")
             if membership.cluster != device.cluster:

@@ -7,15 +7,15 @@ import math
 import random
 from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import NamedTuple, cast, get_args
 
 import numpy as np
 
 from driftbus_agent.core.agent import Agent
 from driftbus_agent.core.checkpoint import Checkpoint
 from driftbus_coordinator.alerts import handling
-from driftbus_coordinator.core.records import QUARANTINED, Remark
-from driftbus_coordinator.storage import backup
+from driftbus_coordinator.core.records import OPEN_FINDINGS, QUARANTINED, VERDICTS, Remark
+from driftbus_coordinator.storage import backup, carried_records
 from driftbus_coordinator.storage.sqlite import Sqlite
 from driftbus_coordinator.storage.store import Store
 from driftbus_lab.bench.faults.invariants import CONVERGENCE, MUTE, Broken, Invariants, Mishap
@@ -26,8 +26,10 @@ from driftbus_lab.plan import Plan
 from driftbus_lab.scenarios import Scenario, build
 from driftbus_shared import codec, migration
 from driftbus_shared.config import parse
+from driftbus_shared.finding_events import finding_of
 from driftbus_shared.spec import FleetSpec
 from driftbus_shared.topics import Publication
+from driftbus_shared.verdicts import Word, unfit
 
 POLICIES = ("guarded", "retrain", "global")
 FAULTS = Faults(loss=0.2, duplication=0.1, delay=1.5)
@@ -41,6 +43,7 @@ _STEPS_PER_FAULT = (12, 24, 48)
 _LONGEST_OUTAGE = 100
 _SENSOR_OUTAGE = (30, 150)
 _STEPS_PER_CHECKPOINT = 60
+_STEPS_PER_VERDICT = 60
 _HEARTBEATS_TO_AGREE = 6
 _HEARTBEATS_TO_NOTICE = 240
 """A device may have taken outages as long as the storm for usual ones."""
@@ -83,6 +86,7 @@ class Storm(MemoryFleet):
     def __init__(self, seed: int, policy: str) -> None:
         self.injected: Counter[str] = Counter()
         self._random = random.Random(f"storm {seed}")
+        self._operator = random.Random(f"operator {seed}")
         self._disks: dict[str, list[_Disk]] = {}
         """Each state that a device's disk has had, oldest first."""
         self._mends: list[tuple[int, int, Callable[[], None]]] = []
@@ -228,6 +232,8 @@ class Storm(MemoryFleet):
             if name not in self.stopped and rng.random() < 1 / _STEPS_PER_CHECKPOINT:
                 disk = _Disk(player.agent.spec, codec.encode(player.agent.checkpoint()))
                 self._disks.setdefault(name, []).append(disk)
+        if self._operator.random() < 1 / _STEPS_PER_VERDICT and COORDINATOR not in self.stopped:
+            self._give_verdict()
         if rng.random() >= self._fault_chance:
             return
         name = rng.choice([*self.simulation.players, COORDINATOR, COORDINATOR])
@@ -366,6 +372,20 @@ class Storm(MemoryFleet):
             fleet.put(QUARANTINED, name, Remark(time=fleet.now, note=None))
             self.flush_coordinator()
 
+    def _give_verdict(self) -> None:
+        """Any that fits, on a finding that is open or has one. That one is often undone."""
+        core, rng = self.simulation.coordinator.core, self._operator
+        judged = {key: record["event"] for key, record in core.fleet.records(VERDICTS).items()}
+        if events := {**judged, **core.fleet.records(OPEN_FINDINGS)}:
+            key = rng.choice(sorted(events))
+            words = [
+                one for one in get_args(Word) if not unfit(one, finding_of(events[key]).symptom)
+            ]
+            undo = key in judged and rng.random() < 0.5
+            self.injected["verdict undone" if undo else "verdict"] += 1
+            core.findings.judge(int(key), None if undo else rng.choice(words))
+            self.flush_coordinator()
+
     def _release(self) -> None:
         fleet = self.simulation.coordinator.core.fleet
         for name in list(fleet.records(QUARANTINED)):
@@ -424,6 +444,9 @@ class Storm(MemoryFleet):
         self._stop_coordinator("restore")
         replaced, simulation.store, self._backup = simulation.store, self._backup, None
         epoch = self._random.randrange(1, 2**32)
+        if self._operator.random() < 0.5:  # Or else the replaced store's verdicts are lost.
+            rows = carried_records.read(replaced.db)
+            carried_records.carry_over(simulation.store, rows, simulation.coordinator_now)
         backup.renew(
             simulation.store, backup.counters(replaced.db), epoch, simulation.coordinator_now
         )
