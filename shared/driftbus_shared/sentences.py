@@ -123,7 +123,7 @@ _HAPPENINGS = {
     "stable": "{device} has seen enough to choose a cluster",
     "joined": "{device} joined {cluster}",
     "founded": "{device} started {cluster}",
-    "left": "{device} left {cluster}, as it started afresh",
+    "left": "{device} left {cluster}",
     "merged": "{cluster} became part of {into}",
     "pruned": "{cluster} was unused, and was removed to make room",
     "rolled_back": "{cluster} went back to the model of version {to}",
@@ -142,16 +142,15 @@ _HAPPENINGS = {
     "quarantined": "{device} was put in quarantine, so its work no longer counts",
     "released": "{device} was let out of quarantine",
     "revoked": "{device} was revoked, and can no longer connect",
-    "acknowledged": "finding {finding} was acknowledged",
-    "unacknowledged": "finding {finding} is no longer acknowledged",
+    "acknowledged": "{subject} was acknowledged",
+    "unacknowledged": "{subject} is no longer acknowledged",
     "verdict": "finding {finding} {subject}",
     "verdict_forgotten": "the verdict {verdict} on finding {finding} was forgotten, to make room",
     "evidence_fetched": "{device} handed over the readings of finding {finding}",
     "muted": "alerts about {subject} were muted",
     "unmuted": "alerts about {subject} are no longer muted",
 }
-EVENT_TYPES = tuple(sorted({*_HAPPENINGS, "finding", "note", "explained"} - {"left"}))
-"""A device that starts afresh has `left` its cluster on the page, but that is no event."""
+EVENT_TYPES = tuple(sorted({*_HAPPENINGS, "finding", "note", "explained"}))
 _WITHOUT_CLUSTER = {"drift": "{device} began to look for a better cluster"}
 _WITHOUT_DEVICE = {"founded": "{cluster} was started"}
 
@@ -161,7 +160,7 @@ _REASONS = {
     "known concept": "another cluster's model fits it better",
     "label range": "{target} went beyond anything seen before",
     "gain": "{target} swings by more or less than the model says",
-    "errs as expected": "that model works as well for it as for the other members",
+    "errs as expected": "that model fits it best, and well enough to share",
     "probation over": "no other model did better for it",
     "flat target": "its target stays at one value, which no cluster predicts",
     "challenger won": "no known cluster predicts it well",
@@ -173,6 +172,8 @@ _REASONS = {
     "only cluster": "the whole fleet shares one model",
     "initial model": "the fleet starts from a given model",
     "resumed": "it was there before its restart",
+    "afresh": "it started afresh, without its state",
+    "looking": "it was looking for another when it was next heard",
     "cluster limit": "there is no room for another cluster, and this one fits best",
     "quarantine": "it may not start a cluster while in quarantine, and this one fits best",
     "cross loss": "one model serves the members of both",
@@ -187,7 +188,7 @@ _OTHER_REASONS = {
 _COMPARISONS = {
     "loss rose": ("loss", "expected", "{}, where {} was usual"),
     "challenger won": ("its loss", "own loss", "the best is {}, and its own model {}"),
-    "errs as expected": ("its loss", "expected", "{}, against {} for them"),
+    "errs as expected": ("its loss", "expected", "{}, where the other members have {}"),
 }
 """Which two losses of a test are worth a place in the sentence."""
 
@@ -306,6 +307,13 @@ def scope_text(mute: Mapping[str, Any]) -> str:
     return f"{what} on {where}"
 
 
+def concern_text(event: Mapping[str, Any]) -> str:
+    """A finding by its number. What the coordinator sees for itself has none."""
+    if event.get("finding"):
+        return f"finding {event['finding']}"
+    return f"{event['kind']} on {event['device'] or 'the fleet'}"
+
+
 def verdict_text(needing: int, devices: int, fleet_wide: bool, unjudged: int) -> str:
     """The first line of an overview. `needing` of the `devices` have something open, and
     `unjudged` have a column that cannot be judged yet."""
@@ -408,6 +416,8 @@ class Wording:
         elif kind == "verdict":
             was = "is no longer" if event["undone"] else "was"
             named["subject"] = f"{was} {VERDICTS[event['verdict']]}"
+        elif kind in ("acknowledged", "unacknowledged"):
+            named["subject"] = concern_text(event)
         text = form.format_map({**event, **named})
         if why := self._why(kind, event.get("reason")):
             text += f", because {why}"

@@ -112,6 +112,9 @@ async def test_acknowledging_and_muting_take_a_finding_off_the_list(site):
     assert "Nothing needs attention." in text and "acknowledged; workshop on Monday" in text
     assert "Findings: 1 open" in text and "open, acknowledged" in await site.run("findings")
     await site.run("acknowledge", site.stuck, "--undo")
+    assert f"finding {site.stuck} is ack" in await site.run("acknowledge", "--device", "truck-1")
+    assert "nothing like that is open" in await site.run("acknowledge", "--kind", "entered", code=2)
+    await site.run("acknowledge", "--kind", "stuck", "--undo")
     assert "needs attention" in await site.run("status")
 
     assert "stuck, a on truck-1" in await site.run("mute", site.stuck, "--for", "2h")

@@ -91,8 +91,12 @@ class Script:
     """Plays devices' parts by handing their encoded messages to the core."""
 
     def __init__(self, service):
-        self.service, self.state = service, service.coordinator.core.fleet.state
+        self.follow(service)
         self._seq = itertools.count(1)
+
+    def follow(self, service):
+        """The devices go on with a coordinator that has restarted."""
+        self.service, self.state = service, service.coordinator.core.fleet.state
 
     def send(self, name, kind, flush=True, **fields):
         core = self.service.coordinator.core

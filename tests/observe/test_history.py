@@ -93,12 +93,60 @@ async def test_moves_that_a_device_did_not_make(clock):
         service.tick()
         fleet.remove_cluster(fleet.state.clusters[1], fleet.state.clusters[2])
         fleet.event("merged", cluster=1, into=2, members=["a"], reason=None)
-        script.hello("b", boot=2, stream=2)  # It has lost its state, which no event tells.
+        script.hello("b", boot=2, stream=2)
         view = await web.view(order="name")
     a, b = view["devices"]
     assert (a["stays"][-1], b["stays"][-1]) == ([1080, 2], [1080, None])
-    assert [view["moves"][0][key] for key in ("kind", "cluster", "place")] == ["merged", 1, 2]
+    moves = {move["kind"]: move for move in view["moves"]}
+    assert (moves["merged"]["cluster"], moves["merged"]["place"]) == (1, 2)
+    assert moves["left"]["text"] == "b left cluster 2, because it started afresh, without its state"
     assert [curve["cluster"] for curve in view["curves"]] == [1]
+
+
+@pytest.mark.parametrize(
+    ("move", "place", "text"),
+    [
+        (lambda s: s.hello("b", boot=2, stream=2), None, "b left cluster 1, because it started af"),
+        (lambda s: s.hello("b", boot=2), None, "b left cluster 1, because it was looking"),
+        (lambda s: s.join("b", 99), None, "b left cluster 1, because it was looking"),
+        (lambda s: s.hello("b", boot=2, cluster=2), 2, "b joined cluster 2"),
+        (lambda s: (s.drift("b", ago=80), s.join("b", 2, ago=50)), 2, "b joined cluster 2"),
+    ],
+)
+async def test_a_move_while_the_coordinator_is_down_shows_and_stays(clock, move, place, text):
+    script = Script(new_service(clock=clock))
+    script.hello("a", "b", "c"), script.found("a"), script.join("b", 1), script.found("c")
+    clock.now += 100
+    views = []
+    for step in (move, lambda _: None):
+        script.follow(service := new_service(store=script.service.coordinator.store, clock=clock))
+        async with site(service) as web:
+            step(script)
+            views.append(await web.view())
+        clock.now += 100
+    for view in views:
+        assert view["moves"][0]["text"].startswith(text) and view["moves"][0]["time"] <= 1100
+        assert by_name(view)["b"]["stays"][-1] == [view["moves"][0]["time"], place]
+
+
+async def test_after_a_crash_the_curves_and_the_downtime_are_as_of_its_last_minute(
+    clock, monkeypatch
+):
+    monkeypatch.setattr(history, "FIGURES_INTERVAL", 0.01)
+    script = Script(service := new_service(clock=clock))
+    async with site(service):
+        script.hello("a")
+        for clock.now, loss in ((2000, 0.3), (3000, 0.2)):
+            script.send("a", m.Heartbeat, loss=loss, rows=900)
+        clock.now = 3500
+        await asyncio.sleep(0.05)
+        service.flush()
+        clock.now = 3550
+    clock.now = 9000
+    async with site(new_service(store=service.coordinator.store, clock=clock)) as web:
+        view = await web.view(device="a")
+    assert view["downtimes"] == [[3500, 9000]]
+    assert view["chosen"]["errors"] == [[2000, 0.3], [3000, 0.2]]
 
 
 def test_memory_is_bounded_and_a_restless_device_costs_others_nothing(monkeypatch):

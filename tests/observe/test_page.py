@@ -11,9 +11,10 @@ from aiohttp import web as http
 from playwright.async_api import expect
 
 from driftbus_coordinator.config import WebSettings
+from driftbus_coordinator.core.records import ENROLMENTS
 from driftbus_coordinator.observe.web import LabRun, serving
 from driftbus_shared import messages as m
-from driftbus_shared.palette import colour
+from driftbus_shared.palette import colour, luminance
 from tests.health.test_notes import odd
 from tests.observe.kit import MARKUP, Clock, Devices, Script, new_service, on_air, site
 
@@ -146,7 +147,7 @@ async def test_it_opens_with_who_needs_attention_and_a_shared_link_shows_the_sam
         await expect(page.get_by_label("Time shown")).to_have_value("3600")
 
         await page.goto(f"{web.url}#")
-        await page.locator("#attention a").focus()
+        await page.locator("#attention a").first.focus()
         await page.keyboard.press("Enter")
         await expect(page.locator("#verdict")).to_be_focused()
         await page.reload()
@@ -225,9 +226,79 @@ async def test_a_move_that_is_reported_late_is_drawn_where_it_happened(page):
         script.drift("a", ago=2000)
         await page.goto(web.url)
         moment = await page.evaluate("new Date(1767262900e3).toTimeString().slice(0, 8)")
-        await expect(page.locator("#moves tr").nth(1)).to_contain_text(f"{moment}a left cluster 1")
+        moved = re.compile(rf"{moment} [A-Z]{{3}}\S*a left cluster 1")
+        await expect(page.locator("#moves tr").nth(1)).to_contain_text(moved)
         pixels = await page.evaluate(ROW_COLOURS, [0.7])
         assert 0.25 < pixels.count(colour(1)) / len(pixels) < 0.35
+
+
+async def test_a_device_that_dies_while_the_coordinator_is_down(page):
+    start = 1_767_261_900.0
+    script = Script(service := new_service(clock=(clock := Clock(start))))
+    async with site(service):
+        script.hello("dies", "lives"), script.found("dies"), script.join("lives", 1)
+        for clock.now, loss in ((start + 600, 0.3), (start + 1200, 0.2)):
+            script.send("dies", m.Heartbeat, cluster=1, version=0, loss=loss, rows=900)
+    service.flush()
+
+    clock.now += 3 * 3600
+    script.follow(service := new_service(store=service.coordinator.store, clock=clock))
+    async with site(service) as web:
+        script.send("lives", m.Heartbeat, cluster=1, version=0)
+        service.tick()
+        await page.goto(web.url)
+        await expect(row(page, "dies")).to_contain_text("unknown")
+        await expect(row(page, "dies")).to_contain_text("3 h ago")
+        await expect(page.locator("#attention li")).to_have_count(0)
+        clock.now += 2200
+        script.send("lives", m.Heartbeat, cluster=1, version=0)
+        service.tick()
+        await expect(page.locator("#verdict")).to_have_text("1 of 2 devices needs attention")
+    service.flush()
+
+    async with site(new_service(store=service.coordinator.store, clock=clock)) as web:
+        view = await web.view(device="dies")
+        assert view["devices"][0]["absences"] == [[start + 1200, None]]
+        assert view["downtimes"] == [[start + 1200, start + 12_000]]
+        port = int(page.url.split(":")[2].strip("/"))
+    async with site(new_service(store=service.coordinator.store, clock=clock), port=port):
+        await page.reload()
+        last = await page.evaluate(f"new Date({start + 1200}e3).toTimeString().slice(0, 8)")
+        await expect(page.locator("#attention")).to_contain_text(re.compile(f"since .*{last} "))
+        await expect(page.locator("#rest")).to_contain_text("No coordinator ran from")
+        await expect(page.locator("#outage-legend")).to_have_text("no coordinator")
+        await row(page, "dies").get_by_role("link").click()
+        await expect(page.locator("#errors")).to_be_visible()
+
+
+async def test_a_device_that_was_enrolled_and_never_seen_has_its_advice(page):
+    service = new_service()
+    service.coordinator.core.fleet.put(ENROLMENTS, "new", {"state": "enrolled", "time": 1e9})
+    async with site(service) as web:
+        await page.goto(web.url)
+        await page.get_by_text("Worth knowing").click()
+        await page.get_by_role("link", name="new").click()
+        await expect(page.locator("#attention")).to_contain_text("Install its bundle")
+        await expect(page.locator("#summary")).to_be_empty()
+        await page.goto(f"{web.url}#device=other")
+        await expect(page.locator("#summary")).to_contain_text("knows no device of this name")
+
+
+@pytest.mark.parametrize("devices", [1, 60])
+async def test_a_drift_mark_stands_out_in_dark_mode(page, devices):
+    script = Script(service := new_service(clock=(clock := Clock(1_767_261_900.0))))
+    await page.emulate_media(color_scheme="dark")
+    async with site(service) as web:
+        script.hello(*(f"d{n}" for n in range(devices)))
+        clock.now += 100
+        for n in range(devices):
+            script.drift(f"d{n}")
+        clock.now += 100
+        await page.goto(web.url)
+        await expect(page.locator("#grid")).to_be_visible()
+        pixels = await page.evaluate(ROW_COLOURS, [0.2])
+    ground = max(set(pixels), key=pixels.count)
+    assert (max(map(luminance, pixels)) + 0.05) / (luminance(ground) + 0.05) > 4.5
 
 
 async def test_behind_a_proxy_under_a_path_prefix(page):
@@ -249,7 +320,7 @@ async def test_behind_a_proxy_under_a_path_prefix(page):
         await (runner := http.AppRunner(app)).setup()
         await http.TCPSite(runner, "127.0.0.1", 0).start()
         await page.goto(f"http://127.0.0.1:{runner.addresses[0][1]}/ops/fleet/")
-        await page.locator("#attention a").click()
+        await page.locator("#attention a").first.click()
         await expect(page.locator("#sensors")).to_contain_text("stuck")
         assert "/ops/fleet/#device=" in page.url
         await runner.cleanup()

@@ -98,6 +98,7 @@ class Dispatcher:
         """Open what has lasted long enough or is no longer muted, and close what is over."""
         fleet = self._fleet
         handling.expire_mutes(fleet)
+        handling.expire_acknowledgements(fleet)
         if not self._outboxes:
             return
         if deaf := outage_since(fleet) is not None:

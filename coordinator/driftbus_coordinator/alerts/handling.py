@@ -1,8 +1,9 @@
 """What the operator has said about a condition: that someone is on it, or to keep quiet a while."""
 
 from collections.abc import Collection
+from typing import Any
 
-from driftbus_coordinator.alerts.conditions import Condition
+from driftbus_coordinator.alerts.conditions import Condition, conditions, outage_since
 from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.records import (
     ACKNOWLEDGED,
@@ -21,14 +22,26 @@ def open_finding(fleet: Fleet, number: int) -> Condition:
     return Condition.of(event)
 
 
-def acknowledge(fleet: Fleet, finding: Condition, note: str | None, undo: bool) -> None:
-    """It lasts until the finding closes."""
+def acknowledge(fleet: Fleet, condition: Condition, note: str | None, undo: bool) -> None:
+    """It lasts until the condition is over."""
     if undo:
-        fleet.drop(ACKNOWLEDGED, finding.key)
+        fleet.drop(ACKNOWLEDGED, condition.key)
     else:
-        fleet.put(ACKNOWLEDGED, finding.key, Remark(time=round(fleet.now, 3), note=note))
-    kind = "unacknowledged" if undo else "acknowledged"
-    fleet.event(kind, finding=int(finding.key), device=finding.device, note=note)
+        fleet.put(ACKNOWLEDGED, condition.key, Remark(time=round(fleet.now, 3), note=note))
+    fleet.event("unacknowledged" if undo else "acknowledged", **identity(condition), note=note)
+
+
+def identity(condition: Condition) -> dict[str, Any]:
+    number = condition.event and condition.event["finding"]
+    return {"finding": number, "device": condition.device, "kind": condition.kind}
+
+
+def expire_acknowledgements(fleet: Fleet) -> None:
+    """Those of what is no finding, and so has no closing event. Nothing is over while unheard."""
+    keys = {key for key in fleet.records(ACKNOWLEDGED) if not key.isdigit()}
+    if keys and outage_since(fleet) is None:
+        for key in keys - {condition.key for condition in conditions(fleet)}:
+            fleet.drop(ACKNOWLEDGED, key)
 
 
 def scope_of(finding: Condition) -> Scope:
@@ -53,11 +66,16 @@ def expire_mutes(fleet: Fleet) -> None:
         _end(fleet, key)
 
 
-def muted_until(mutes: Collection[Mute], condition: Condition, now: float) -> float | None:
+def longest_mute(mutes: Collection[Mute], condition: Condition, now: float) -> Mute | None:
     if not mutes:
         return None
     scope = scope_of(condition)
-    return max((m["until"] for m in mutes if m["until"] > now and _covers(m, scope)), default=None)
+    covering = (m for m in mutes if m["until"] > now and _covers(m, scope))
+    return max(covering, key=lambda m: m["until"], default=None)
+
+
+def muted_until(mutes: Collection[Mute], condition: Condition, now: float) -> float | None:
+    return record["until"] if (record := longest_mute(mutes, condition, now)) else None
 
 
 def _covers(wide: Scope, narrow: Scope) -> bool:

@@ -52,16 +52,17 @@ class FleetMembership:
         device.on_the_way.clear()  # It may have lost its connection.
         if hello.boot != device.boot:
             cluster = fleet.resolve(hello.cluster) if hello.epoch == state.epoch else None
-            test = "resumed"
+            test, before, why_left = "resumed", device.cluster, "looking"
             if self._initial and (newcomer or hello.epoch == 0) and list(state.clusters) == [1]:
                 cluster, test = state.clusters[1], "initial model"
             if hello.stream != (device.origin or device.stream):
                 fleet.place(device, None)
                 device.stream, device.origin, device.spent, device.rows = hello.stream, None, 0, 0
-                device.arrivals = ()
+                device.arrivals, why_left = (), "afresh"
             device.boot, device.moved = hello.boot, hello.seq
             device.founded, device.reports = 0, []
             self._move(device, cluster, None, m.Reason(test=test))
+            self._note_leaving(device, before, None, why_left)
         if hello.rewind and self._is_new(device, hello):
             self._rewind(device, hello.rewind)
         if fleet.behind(device):
@@ -141,7 +142,9 @@ class FleetMembership:
 
     def on_join(self, device: DeviceRecord, join: m.Join) -> None:
         if self._takes_effect(device, join):
+            before = device.cluster
             self._move(device, self._fleet.resolve(join.cluster), join, join.reason)
+            self._note_leaving(device, before, join, "looking")
         self._assign(device, join)
 
     def on_found(self, device: DeviceRecord, found: m.Found) -> None:
@@ -156,9 +159,11 @@ class FleetMembership:
             detail = f"a device may found {limit:g} clusters an hour (foundings_per_hour)"
             raise fleet.refuse(device.name, found, "busy", detail)
         if self._takes_effect(device, found):
+            before = device.cluster
             fleet.place(device, None)
             if in_order:
                 self._found(device, found)
+            self._note_leaving(device, before, found, "looking")
         self._assign(device, found, untested=untested if device.cluster is None else ())
 
     def _found(self, device: DeviceRecord, found: m.Found) -> None:
@@ -192,6 +197,14 @@ class FleetMembership:
         if arrives:
             why = self._why(report, reason)
             self._fleet.event("joined", device=device.name, cluster=device.cluster, **why)
+
+    def _note_leaving(
+        self, device: DeviceRecord, before: int | None, report: m.Report | None, test: str
+    ) -> None:
+        """A device may end in no cluster without an alarm that was heard here."""
+        if before is not None and device.cluster is None:
+            why = self._why(report, m.Reason(test=test))
+            self._fleet.event("left", device=device.name, cluster=before, **why)
 
     def _record_arrival(self, device: DeviceRecord, cluster: Cluster, index: int) -> None:
         """Those at later indices are of samples that a rewind has undone."""

@@ -127,6 +127,13 @@ class Outage(TypedDict):
     since: float
 
 
+class Uptime(TypedDict):
+    """When the coordinator was last known to run, and the latest spans in which it did not."""
+
+    time: float
+    downtimes: list[tuple[float, float]]
+
+
 class Scope(TypedDict):
     """None stands for any. The empty `device` is the fleet as a whole."""
 
@@ -177,10 +184,11 @@ NOTED = Table[Noted]("noted")
 QUARANTINED = Table[Remark]("quarantine", "time")
 ENROLMENTS = Table[Enrolment]("enrolment", "time")
 ENTERED = Table[Entered]("entered", "time")
+ERROR_CURVES = Table[str]("error curve")  # Pairs of time and loss, as base64 of big-endian doubles.
 # By cluster.
 NAMES = Table[ClusterName]("name")
 ROLLBACKS = Table[Rollback]("rollback")
-# By the number of an open finding.
+# By the number of an open finding. Another condition is acknowledged under its key.
 OPEN_FINDINGS = Table[FindingEvent]("finding", "time")
 ACKNOWLEDGED = Table[Remark]("acknowledged", "time")
 # By the number of a finding, open or closed.
@@ -189,6 +197,7 @@ VERDICTS = Table[Judgement]("verdict", "time", _judgement)
 UNDONE_VERDICTS = Table[Judgement]("undone verdict", "time", _judgement)  # By id.
 FORMER_SPECS = Table[dict[str, Any]]("former spec")  # A `FleetSpec`, by its data's fingerprint.
 OUTAGES = Table[Outage]("outage", "since")  # Under "broker", while that is lost.
+UPTIME = Table[Uptime]("uptime", "time")  # Under "coordinator".
 MUTES = Table[Mute]("mute", "until")  # By scope.
 OPEN_ALERTS = Table[OpenAlert]("told")  # By the key of their condition.
 ALERT_GAPS = Table[AlertGap]("unknown alerts")

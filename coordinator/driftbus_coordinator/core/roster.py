@@ -15,13 +15,10 @@ _DAY = 86_400.0
 
 class Roster:
     def __init__(self, fleet: Fleet) -> None:
-        """Devices could not be heard while the coordinator was down: their silence starts now."""
         self._fleet = fleet
+        self._started = fleet.now
         self._next_roll_call = 0.0
         self._outage_ended = -math.inf
-        for device in fleet.state.devices.values():
-            if device.online:
-                device.heard = fleet.now
 
     def admit(self, name: str, hello: m.Hello) -> DeviceRecord:
         """The record that this hello may speak for. If there is none, refuses it and raises."""
@@ -53,13 +50,13 @@ class Roster:
                 device.release = None
             self.heard(device, version)
 
-    def set_online(self, device: DeviceRecord, online: bool) -> None:
+    def set_online(self, device: DeviceRecord, online: bool, **fields: float) -> None:
         fleet = self._fleet
         if device.online == online:
             return
         device.online = online
         fleet.effects.devices.add(device.name)
-        fleet.event("online" if online else "offline", device=device.name)
+        fleet.event("online" if online else "offline", device=device.name, **fields)
         if not online and (cluster := fleet.resolve(device.cluster)) and cluster.round:
             cluster.round.silent.discard(device.name)
 
@@ -77,6 +74,7 @@ class Roster:
             fleet.event("broker_back")
 
     def clock_set(self, seconds: float) -> None:
+        self._started += seconds
         self._next_roll_call += seconds
         self._outage_ended += seconds
 
@@ -87,10 +85,15 @@ class Roster:
         if deaf or fleet.now < self._next_roll_call:
             return
         self._next_roll_call = fleet.now + fleet.spec.rounds.heartbeat / 4
-        for device in [d for d in fleet.state.devices.values() if not fleet.lately(d.heard)]:
-            self.set_online(device, False)
+        for device in [d for d in fleet.state.devices.values() if self._silent(d)]:
+            self.set_online(device, False, since=round(device.heard, 3))
             if fleet.now - device.heard > fleet.settings.keep_devices_days * _DAY:
                 self._forget(device)
+
+    def _silent(self, device: DeviceRecord) -> bool:
+        """One that was online when the coordinator stopped has the usual time from its start."""
+        lately = self._fleet.lately
+        return not (lately(device.heard) or (device.online and lately(self._started)))
 
     def _take_over(self, device: DeviceRecord, hello: m.Hello) -> None:
         """The newest boot holds the name, and an earlier one gets it back only after silence.
@@ -126,8 +129,8 @@ class Roster:
         fleet, devices = self._fleet, self._fleet.state.devices
         if len(devices) < fleet.settings.max_devices:
             return True
-        quietest = min(devices.values(), key=lambda device: device.heard)
-        if fleet.lately(quietest.heard):
+        quietest = min(filter(self._silent, devices.values()), key=lambda d: d.heard, default=None)
+        if quietest is None:
             return False
         self._forget(quietest)
         return True

@@ -4,7 +4,7 @@ An item's `level` is `open` if it needs someone, `handled` once it is acknowledg
 judged a fault, and `note` if it is only worth knowing.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from driftbus_coordinator.alerts.conditions import (
@@ -13,13 +13,19 @@ from driftbus_coordinator.alerts.conditions import (
     recorded_conditions,
     revoked,
 )
-from driftbus_coordinator.alerts.handling import muted_until
+from driftbus_coordinator.alerts.handling import longest_mute
 from driftbus_coordinator.alerts.outbox import describe_routes
 from driftbus_coordinator.core.coordinator import Coordinator
 from driftbus_coordinator.core.fleet import Fleet
-from driftbus_coordinator.core.records import ACKNOWLEDGED, ENROLMENTS, MUTES, QUARANTINED, VERDICTS
+from driftbus_coordinator.core.records import (
+    ACKNOWLEDGED,
+    ENROLMENTS,
+    MUTES,
+    QUARANTINED,
+    VERDICTS,
+    Mute,
+)
 from driftbus_coordinator.core.state import DeviceRecord
-from driftbus_coordinator.observe.names import natural
 from driftbus_shared import sentences
 from driftbus_shared.finding_events import BY_URGENCY
 
@@ -29,6 +35,7 @@ Item = dict[str, Any]
 NOTES = ("never_seen", "borrowing", "quarantined", "revoked", "failed")
 
 _LEVELS = ("open", "handled", "note")
+_SAID = ("verdict", "note", "muted_until", "mute_note")
 _MANY = 4
 """From this many devices on, the same trouble is one line."""
 
@@ -80,7 +87,7 @@ def _item(fleet: Fleet, condition: Condition) -> Item:
     acknowledged = fleet.records(ACKNOWLEDGED).get(condition.key)
     judged = fleet.records(VERDICTS).get(condition.key)
     remark = judged if judged and (judged["note"] or not acknowledged) else acknowledged
-    muted = muted_until(fleet.records(MUTES).values(), condition, fleet.now)
+    muted = longest_mute(fleet.records(MUTES).values(), condition, fleet.now)
     cause, like = (event.get("cause"), event.get("like")) if event else (None, None)
     return {
         "level": "note" if kind in NOTES else "handled" if remark or muted else "open",
@@ -90,46 +97,49 @@ def _item(fleet: Fleet, condition: Condition) -> Item:
         "finding": event and event["finding"],
         "devices": event and event.get("devices"),
         "since": condition.since,
+        "size": event and event.get("size"),
         "text": condition.text,
         "advice": sentences.advice(
             kind, condition.subject, fleet=condition.device is None, cause=cause
         ),
         "like": like and sentences.cluster_text(like, fleet.cluster_name(like)),
         "acknowledged": acknowledged and acknowledged["time"],
-        "muted_until": muted,
+        "muted_until": muted and muted["until"],
+        "mute_note": muted and muted["note"],
         "verdict": judged and judged["verdict"],
         "note": remark and remark["note"],
     }
 
 
 def grouped(items: Iterable[Item]) -> list[Group]:
-    """The most pressing first, and among equals the fleet's, and then the newest."""
+    """The worst first: by kind, then by size, and then by how long it has lasted."""
     alike: dict[tuple[Any, ...], list[Item]] = {}
-    for item in items:
+    for item in sorted(items, key=urgency):
         key = item["level"], item["kind"], item["subject"], item["like"], item["advice"]
-        alike.setdefault((*key, item["device"] is None), []).append(item)
+        said = bool(item["acknowledged"]), *(item[what] for what in _SAID)
+        alike.setdefault((*key, *said, item["device"] is None), []).append(item)
     groups = []
     for (_, kind, subject, like, *_), same in alike.items():
         if len(same) >= _MANY and same[0]["device"]:
             groups.append(Group(sentences.many_text(len(same), kind, subject, like), same))
         else:
             groups += [Group(item["text"], [item]) for item in same]
-    return sorted(groups, key=_urgency)
+    return sorted(groups, key=lambda group: urgency(group.items[0]))
 
 
-def _urgency(group: Group) -> tuple[int, int, bool, float, str]:
-    first = group.items[0]
-    rank = (
-        _LEVELS.index(first["level"]),
-        BY_URGENCY.index(first["kind"]),
-        first["device"] is not None,
-    )
-    return *rank, -(first["since"] or 0), natural(first["device"] or "")
+def urgency(item: Item) -> tuple[int, int, float, bool, float]:
+    kind = _LEVELS.index(item["level"]), BY_URGENCY.index(item["kind"])
+    return *kind, -abs(item["size"] or 0), item["device"] is not None, item["since"] or 0
 
 
-def verdict(items: Iterable[Item], devices: int, unjudged: int) -> str:
-    needing = [item for item in items if item["level"] == "open"]
-    if any(item["kind"] == "broker_lost" for item in needing):
+def verdict(items: Sequence[Item], devices: int, unjudged: int, mutes: Iterable[Mute]) -> str:
+    """A mute silences alerts, and must not make the fleet look well."""
+    lost = any(item["kind"] == "broker_lost" for item in items)
+    if any(m["device"] is m["kind"] is m["column"] is None for m in mutes):
+        count = sum(item["level"] == "handled" for item in items)
+        hidden = f", with {sentences.count_text(count, 'problem')} open" if count else ""
+        return f"All alerts are muted{hidden}" + f". {sentences.OUTAGE}" * lost
+    if lost:
         return sentences.OUTAGE
-    who = {item["device"] for item in needing}
+    who = {item["device"] for item in items if item["level"] == "open"}
     return sentences.verdict_text(len(who - {None}), devices, None in who, unjudged)

@@ -33,7 +33,7 @@ def condition_of(device: DeviceRecord, fleet: Fleet) -> str:
     """The state, or a word that says more. Programs count on there being only four states."""
     if revoked(fleet, device.name):
         return "revoked"
-    if outage_since(fleet) is not None:
+    if outage_since(fleet) is not None or (device.online and not fleet.lately(device.heard)):
         return "unknown"
     state = state_of(device, fleet)
     if state != "offline" and device.other_protocol is not None:

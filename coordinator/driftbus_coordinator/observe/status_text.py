@@ -94,7 +94,7 @@ def _attention(status: Json, everyone: bool) -> Iterator[str]:
     groups, level = attention.grouped(status["attention"]), "open"
     devices = sorted(status["devices"], key=lambda d: natural(d["name"]))
     unjudged = {d["name"]: d["unjudged"] for d in devices if d["unjudged"]}
-    verdict = attention.verdict(status["attention"], len(devices), len(unjudged))
+    verdict = attention.verdict(status["attention"], len(devices), len(unjudged), status["mutes"])
     yield click.style(f"{verdict}.", bold=True)
     for text, items in groups if everyone else groups[:_ATTENTION_LINES]:
         if level != (first := items[0])["level"]:
@@ -115,8 +115,9 @@ def _item(item: Json) -> str:
         item["finding"] and f"finding {item['finding']}",
         item["acknowledged"] and "acknowledged",
         item["verdict"] and "judged a fault",
-        item["muted_until"] and "muted",
         item["note"],
+        item["muted_until"] and f"muted until {time_text(item['muted_until'])}",
+        item["mute_note"],
     )
     aside = "; ".join(filter(None, facts))
     return f"{item['device'] or 'the fleet'}: {item['text']}" + (f" ({aside})" if aside else "")

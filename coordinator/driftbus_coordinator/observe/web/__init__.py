@@ -1,5 +1,6 @@
 """The coordinator's read-only HTTP server: the live page, `/healthz` and `/metrics`."""
 
+import asyncio
 import contextlib
 import errno
 import logging
@@ -11,6 +12,7 @@ from aiohttp.http import HttpProcessingError
 
 from driftbus_coordinator.config import WebSettings
 from driftbus_coordinator.observe.web.guard import add_headers, host_guard
+from driftbus_coordinator.observe.web.history import History
 from driftbus_coordinator.observe.web.lab_run import LabRun
 from driftbus_coordinator.observe.web.routes import Routes
 from driftbus_coordinator.runtime.service import CoordinatorService
@@ -31,7 +33,8 @@ async def serving(
         return
     app = web.Application(middlewares=[host_guard(settings)])
     app.on_response_prepare.append(add_headers)
-    app.add_routes(Routes(service, run).table())
+    history = History(service.coordinator, service.clock)
+    app.add_routes(Routes(service, history, run).table())
     runner = web.AppRunner(
         app,
         logger=log,
@@ -46,7 +49,12 @@ async def serving(
             await web.TCPSite(runner, settings.host, settings.port).start()
         except (OSError, UnicodeError) as error:
             raise _cannot_listen(settings, error) from None
-        yield _address(*runner.addresses[0][:2])
+        keeping = asyncio.create_task(history.keep())
+        try:
+            yield _address(*runner.addresses[0][:2])
+        finally:
+            keeping.cancel()
+            await asyncio.wait([keeping])
     finally:
         await runner.cleanup()
 

@@ -2,8 +2,9 @@
 
 from typing import Any, Final
 
+from driftbus_coordinator.core.effects import Event
 from driftbus_coordinator.core.fleet import Fleet
-from driftbus_coordinator.core.records import OPEN_FINDINGS
+from driftbus_coordinator.core.records import ENROLMENTS, OPEN_FINDINGS
 from driftbus_coordinator.core.state import DeviceRecord
 from driftbus_coordinator.observe import status
 from driftbus_coordinator.observe.web.history import History
@@ -12,21 +13,27 @@ from driftbus_shared.findings import MAX_UNJUDGED
 from driftbus_shared.sentences import UNJUDGED, Wording, cluster_text
 
 _SENSORS = 200
-_SHOWN: Final = ("finding", "state", "since", "at", "text")
+_SHOWN: Final = ("finding", "device", "since", "at", "text", "verdict")
 _STATES = {"out_of_range": "out of range", "labels_stopped": "no longer comes"}
 
 
-def describe(device: DeviceRecord, fleet: Fleet, history: History, start: float) -> dict[str, Any]:
-    line = history.timelines.devices.get(device.name)
-    views = pair(fleet.records(OPEN_FINDINGS).values())
-    lasting = [view for view in views if device.name in view.devices]
-    over = pair(event for event in (line.closed_findings if line else ()) if event["time"] >= start)
-    points = history.errors.get(device.name, ())
+def describe(name: str, fleet: Fleet, history: History, start: float) -> dict[str, Any] | None:
+    """What is open on it stands in the overview. One that was only enrolled is not `seen`."""
+    if (device := fleet.state.devices.get(name)) is None:
+        if (enrolment := fleet.records(ENROLMENTS).get(name)) is None:
+            return None
+        summary = "It was silent for so long that its record was dropped."
+        return {"seen": False, "summary": summary if enrolment.get("forgotten") else ""}
+    line = history.timelines.devices.get(name)
+    lasting = [view for view in pair(fleet.records(OPEN_FINDINGS).values()) if name in view.devices]
     return {
-        "name": device.name,
+        "seen": True,
         "summary": _summary(device, fleet),
-        "findings": [
-            {key: view.last[key] for key in _SHOWN} for view in (*lasting, *reversed(over))
+        "last_contact": device.heard,
+        "closed": [
+            closed_line(event)
+            for event in reversed(line.closed_findings if line else ())
+            if event["time"] >= start
         ],
         "notes": [
             {"since": note["since"], "text": note["text"]}
@@ -34,8 +41,12 @@ def describe(device: DeviceRecord, fleet: Fleet, history: History, start: float)
             if note["time"] >= start
         ],
         "sensors": _sensors(device, fleet, lasting),
-        "errors": [p for p in zip(points[::2], points[1::2], strict=True) if p[0] >= start],
+        "errors": history.errors.since(name, start),
     }
+
+
+def closed_line(event: Event) -> dict[str, Any]:
+    return {key: event.get(key) for key in _SHOWN}
 
 
 def _summary(device: DeviceRecord, fleet: Fleet) -> str:
@@ -67,4 +78,5 @@ def _sensors(
         states.setdefault(name, f"not judged yet: {UNJUDGED[why]}")
     for event in (view.last for view in lasting if "like" in view.last):
         states[event["column"]] = f"like cluster {event['like']}"
-    return [{"name": n, "state": states.get(n, usual), "failing": n in kinds} for n in columns]
+    numbers = {view.last["column"]: view.last["finding"] for view in lasting}
+    return [{"name": n, "state": states.get(n, usual), "finding": numbers.get(n)} for n in columns]

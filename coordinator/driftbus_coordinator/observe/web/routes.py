@@ -23,12 +23,15 @@ _TYPES = {
 
 
 class Routes:
-    def __init__(self, service: CoordinatorService, run: LabRun | None) -> None:
-        history = History(service.coordinator, service.clock)
+    def __init__(self, service: CoordinatorService, history: History, run: LabRun | None) -> None:
         self._service = service
         self._metrics = Metrics(service)
         self._view = View(service, history, self._metrics, run)
-        service.coordinator.listeners += [history.note, self._metrics.note]
+        service.coordinator.listeners += [
+            history.note,
+            self._metrics.note,
+            self._view.findings.note,
+        ]
         folder = resources.files("driftbus_coordinator.observe.web") / "page"
         self._files = {
             file.name: (file.read_bytes(), kind)

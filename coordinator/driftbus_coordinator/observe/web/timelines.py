@@ -1,7 +1,6 @@
 """Where each device has been, when it was offline, and why it moved. Memory is bounded."""
 
 from collections import deque
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ _MOST_EACH = 256
 _FEWEST_EACH = 2
 _LATEST = 60
 _FINDINGS_EACH = 20
+_LEAVING = ("drift", "left")
 
 
 class Move(NamedTuple):
@@ -63,7 +63,8 @@ class Timeline:
 
 
 class Timelines:
-    """`latest` has the newest moves of the whole fleet, with a merge as one."""
+    """`latest` has the newest moves of the whole fleet, with a merge as one, and `closed` the
+    events that closed its latest findings."""
 
     def __init__(self, wording: Wording) -> None:
         self.outages = Timeline(0.0)
@@ -71,6 +72,7 @@ class Timelines:
         self._wording = wording
         self.devices: dict[str, Timeline] = {}
         self.latest: deque[Move] = deque(maxlen=_LATEST)
+        self.closed: deque[Event] = deque(maxlen=_LATEST)
         self._keep = _MOST_EACH
         self._added = 0
 
@@ -79,35 +81,25 @@ class Timelines:
         if kind == "forgotten":
             self.devices.pop(event["device"], None)
         elif kind in ("online", "offline"):
-            self._set_absent(self._of(event["device"], time), kind == "offline", time)
+            since = event.get("since", time)
+            self._set_absent(self._of(event["device"], time), kind == "offline", since)
         elif kind in ("broker_lost", "broker_back"):
             self._set_absent(self.outages, kind == "broker_lost", time)
         elif kind == "finding" and event["state"] == "closed":
+            self.closed.append(event)
             for device in [name] if name else event["devices"]:
                 closed = self._of(device, time).closed_findings
                 closed[:] = [*closed, event][-min(_FINDINGS_EACH, self._keep) :]
         elif kind == "note" and name:
             notes = self._of(name, time).notes
             notes[:] = [*notes, event][-min(_FINDINGS_EACH, self._keep) :]
-        elif kind in ("drift", "joined", "founded", "cloned") and name:
+        elif kind in ("drift", "left", "joined", "founded", "cloned") and name:
             self.latest.append(move := self._move(event, self._place_after(event)))
-            self._add(name, move, left=move.cluster if kind == "drift" else None)
+            self._add(name, move, left=move.cluster if kind in _LEAVING else None)
         elif kind in ("founded", "merged", "pruned", "rolled_back", "restored"):
             self.latest.append(move := self._move(event, event.get("into")))
             for member in self._displaced(event):
                 self._add(member, move._replace(device=member), left=move.cluster)
-
-    def reconcile(self, state: FleetState, names: Iterable[str], now: float) -> None:
-        """Not every change has an event: a device that lost its state just leaves its cluster."""
-        for name in names:
-            if device := state.devices.get(name):
-                timeline = self._of(name, now)
-                self._set_absent(timeline, not device.online, now)
-                if timeline.place != device.cluster:
-                    kind = "joined" if device.cluster else "left"
-                    cluster = device.cluster or timeline.place
-                    event = {"type": kind, "device": name, "cluster": cluster, "time": now}
-                    self._add(name, self._move(event, device.cluster))
 
     def resume(self, state: FleetState, oldest: float, now: float) -> None:
         """After the stored events, which begin at `oldest`. Who has none has not moved since."""
@@ -117,7 +109,11 @@ class Timelines:
             self._set_absent(timeline, not device.online, max(device.heard, oldest))
             if device.cluster and not timeline.moves:
                 timeline.since, timeline.first = oldest, device.cluster
-        self.reconcile(state, state.devices, now)
+            if timeline.place != device.cluster:  # Earlier releases had no event for some moves.
+                kind = "joined" if device.cluster else "left"
+                cluster = device.cluster or timeline.place
+                event = {"type": kind, "device": name, "cluster": cluster, "time": now}
+                self._add(name, self._move(event, device.cluster))
 
     def _of(self, name: str, time: float) -> Timeline:
         if name not in self.devices:
@@ -129,7 +125,7 @@ class Timelines:
         cluster: int | None = event.get("cluster")
         if cluster is None:
             return self._of(event["device"], event["time"]).place
-        return None if event["type"] == "drift" else cluster
+        return None if event["type"] in _LEAVING else cluster
 
     def _displaced(self, event: Event) -> list[str]:
         if event["type"] in ("pruned", "restored"):

@@ -7,23 +7,26 @@ with the loop's other work in between. The fleet may change from one slice to th
 import asyncio
 import json
 import time
-from collections.abc import Container, Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from pydantic import Field
 
+from driftbus_coordinator.core.records import MUTES
 from driftbus_coordinator.core.state import DeviceRecord
 from driftbus_coordinator.observe import attention, status
 from driftbus_coordinator.observe.metrics import Metrics
 from driftbus_coordinator.observe.names import natural
 from driftbus_coordinator.observe.web import device_view
+from driftbus_coordinator.observe.web.finding_view import FindingViews
 from driftbus_coordinator.observe.web.history import History
 from driftbus_coordinator.observe.web.lab_run import LabRun
 from driftbus_coordinator.observe.web.timelines import Move, Timeline
 from driftbus_coordinator.runtime.service import CoordinatorService
 from driftbus_shared import palette
 from driftbus_shared.config import Frozen
-from driftbus_shared.sentences import Wording
+from driftbus_shared.sentences import Wording, scope_text
 
 PAGE = 500
 CURVES = 10
@@ -34,7 +37,7 @@ _SLICE = 0.001
 _BATCH = 250
 _SHARE = 0.1
 """Of the loop's time, at most, however many browsers there are."""
-_PALETTE = [(shade, palette.ink(shade)) for shade in (palette.NEUTRAL, *palette.COLOURS)]
+_PALETTE = [(shade, palette.ink(shade)) for shade in palette.COLOURS]
 
 
 class Query(Frozen):
@@ -48,6 +51,7 @@ class Query(Frozen):
     page: int = Field(0, ge=0)
     window: float | None = Field(None, gt=0)
     device: str = ""
+    finding: str = Field("", max_length=64)
 
 
 class View:
@@ -57,6 +61,7 @@ class View:
         self._service, self._history, self._metrics, self._run = service, history, metrics, run
         self._fleet = service.coordinator.core.fleet
         self._wording = Wording.of(self._fleet.spec.data)
+        self.findings = FindingViews(service.coordinator)
         self._turn = asyncio.Lock()
         self._rest_until = 0.0
         self._keys: dict[str, str] = {}
@@ -94,16 +99,22 @@ class View:
                     ranked.append(device)
             yield ""
         self._keys = keys
-        needs = {i["device"]: i["text"] for i in reversed(items) if i["level"] != "note"}
-        yield f",{_json(self._overview(items, unjudged, query))[1:-1]}"
+        items.sort(key=attention.urgency)
+        worst: dict[str, attention.Item] = {}
+        for item in items:
+            if item["level"] != "note":
+                worst.setdefault(item["device"], item)
+        places = {name: at for at, name in enumerate(worst)}
+        yield ""
+        yield f",{_json(self._overview(items, unjudged, query, start))[1:-1]}"
         ranked.sort(key=lambda device: keys[device.name], reverse=query.reverse)
         yield ""
-        ranked.sort(key=lambda device: _rank(device, query, needs))
+        ranked.sort(key=lambda device: _rank(device, query, places))
         page = min(query.page, max(len(ranked) - 1, 0) // PAGE)
         yield f',"matched":{len(ranked)},"page":{page},"devices":['
         for at, device in enumerate(ranked[page * PAGE :][:PAGE]):
             yield "," * bool(at) + _json(
-                self._row(device, start, now) | {"needs": needs.get(device.name)}
+                self._row(device, start, now) | {"worst": worst.get(device.name)}
             )
         yield '],"curves":['
         for at, cluster in enumerate(self._charted(query)):
@@ -114,7 +125,6 @@ class View:
 
     def _summary(self, query: Query, start: float) -> dict[str, Any]:
         timelines, run, now = self._history.timelines, self._run, self._service.clock()
-        device = self._fleet.state.devices.get(query.device)
         if run:
             run.watched = True
         chosen = timelines.devices.get(query.device)
@@ -127,6 +137,7 @@ class View:
             "origin": run and run.origin,
             "ended": run and run.ended and {"report": run.report},
             "outages": [span for span in timelines.outages.absences if (span[1] or now) > start],
+            "downtimes": [span for span in self._history.downtimes if span[1] > start],
             "palette": _PALETTE,
             "page_size": PAGE,
             "curves_size": CURVES,
@@ -141,29 +152,35 @@ class View:
                 for m in sorted(moves, key=lambda m: m.time)[::-1]
                 if self._shows(m, query, start)
             ],
-            "chosen": device and device_view.describe(device, self._fleet, self._history, start),
+            "finding": self.findings.describe(query.finding) if query.finding else None,
+            "chosen": device_view.describe(query.device, self._fleet, self._history, start),
         }
 
-    def _overview(self, items: list[attention.Item], unjudged: int, query: Query) -> dict[str, Any]:
+    def _overview(
+        self, items: list[attention.Item], unjudged: int, query: Query, start: float
+    ) -> dict[str, Any]:
         """The verdict is the whole fleet's. The lines follow the search and the chosen device."""
-        verdict = attention.verdict(items, len(self._fleet.state.devices), unjudged)
-        groups = attention.grouped(
-            item
-            for item in items
-            if self._concerns([item["device"], *(item["devices"] or ())], query)
-        )
-        lines = []
-        for text, alike in groups[:_ATTENTION_LINES]:
-            names = alike[0]["devices"] or [item["device"] for item in alike if item["device"]]
-            about = {"devices": sorted(names, key=natural)[:_NAMED], "count": len(names)}
-            lines.append(alike[0] | about | {"text": text, "several": len(alike) > 1})
-        needed = any(item["level"] == "open" for item in items)
+        mutes = self._fleet.records(MUTES).values()
+        groups = attention.grouped(item for item in items if self._is_about(item, query))
+        lines: dict[str, list[dict[str, Any]]] = {"open": [], "handled": [], "note": []}
+        for group in groups:
+            if len(same := lines[group.items[0]["level"]]) < _ATTENTION_LINES:
+                same.append(_line(group))
         return {
-            "verdict": verdict,
-            "needed": needed,
+            "verdict": attention.verdict(items, len(self._fleet.state.devices), unjudged, mutes),
+            "levels": Counter(item["level"] for item in items),
             "attention": lines,
-            "omitted": len(groups[_ATTENTION_LINES:]),
+            "lines": Counter(group.items[0]["level"] for group in groups),
+            "mutes": [m | {"text": scope_text(m)} for m in mutes][:_ATTENTION_LINES],
+            "closed": [
+                device_view.closed_line(event)
+                for event in reversed(self._history.timelines.closed)
+                if event["time"] >= start and self._is_about(event, query)
+            ],
         }
+
+    def _is_about(self, item: Mapping[str, Any], query: Query) -> bool:
+        return self._concerns([item["device"], *(item.get("devices") or ())], query)
 
     def _concerns(self, names: list[str | None], query: Query) -> bool:
         """Whether something about these devices is to be shown. None stands for the fleet."""
@@ -171,7 +188,7 @@ class View:
         if names == [None] or not (query.device or query.search or query.state or query.cluster):
             return True
         return any(
-            name in devices and self._matches(devices[name], query) for name in names if name
+            self._matches(devices.get(name) or DeviceRecord(name), query) for name in names if name
         )
 
     def _shows(self, move: Move, query: Query, start: float) -> bool:
@@ -218,12 +235,22 @@ class View:
         return sorted(sorted(self._history.losses, key=prominence)[-CURVES:])
 
 
-def _rank(device: DeviceRecord, query: Query, needs: Container[str]) -> tuple[bool, float]:
+def _line(group: attention.Group) -> dict[str, Any]:
+    """`about` are the devices that it names, each with its own finding if it has one."""
+    first = group.items[0]
+    about = [(name, None) for name in sorted(first["devices"] or (), key=natural)] or [
+        (item["device"], item["finding"]) for item in group.items if item["device"]
+    ]
+    named = {"devices": None, "about": about[:_NAMED], "count": len(about)}
+    return first | named | {"text": group.text, "several": len(group.items) > 1}
+
+
+def _rank(device: DeviceRecord, query: Query, places: Mapping[str, int]) -> tuple[bool, float]:
     """An error that rests on few rows comes after the others, whichever way they are sorted."""
     sign = -1 if query.reverse else 1
     match query.order:
         case "attention":
-            return False, sign * (device.name not in needs)
+            return False, sign * places.get(device.name, len(places))
         case "loss":
             return device.loss is None or device.rows < status.SETTLED_ROWS, -sign * (
                 device.loss or 0

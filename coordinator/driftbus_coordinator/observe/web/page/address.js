@@ -1,7 +1,7 @@
 // The page's choices. All of them are in its address, so a reload or a link shows the same view.
 
 const DEFAULTS = {
-  device: "", search: "", state: "", cluster: "", window: "86400", order: "attention", reverse: "", page: "0", figures: "",
+  device: "", finding: "", search: "", state: "", cluster: "", window: "86400", order: "attention", reverse: "", page: "0", figures: "",
 };
 
 export function choices() {

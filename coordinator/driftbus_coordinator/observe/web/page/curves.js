@@ -1,7 +1,7 @@
 // Each cluster's error over time, or one device's. A cluster that has ended is dashed.
 
-import { colours } from "./dom.js";
-import { AXIS, box, drawTimeAxis, prepare, roundStep, shade, timeScale, write } from "./plot.js";
+import { colours, shade } from "./dom.js";
+import { AXIS, box, drawTimeAxis, prepare, roundStep, timeScale, write } from "./plot.js";
 import { amount } from "./words.js";
 
 const HEIGHT = 200;

@@ -14,7 +14,7 @@ export function element(tag, className, ...children) {
 
 /** The background of a cluster, or of none, and the ink that is legible on it. */
 export function colours(view, cluster) {
-  return view.palette[cluster === null ? 0 : 1 + ((cluster - 1) % (view.palette.length - 1))];
+  return cluster === null ? [shade("neutral"), shade("ink")] : view.palette[(cluster - 1) % view.palette.length];
 }
 
 export function chip(view, cluster) {
@@ -24,8 +24,15 @@ export function chip(view, cluster) {
 }
 
 export function deviceLink(name) {
-  return Object.assign(element("a", "", name), { href: addressWith({ device: name }) });
+  return Object.assign(element("a", "", name), { href: addressWith({ device: name, finding: "" }) });
 }
+
+export function findingLink(number, text = `finding ${number}`) {
+  return Object.assign(element("a", "finding-link", text), { href: addressWith({ device: "", finding: number }) });
+}
+
+/** A colour of the style sheet, which follows the light or dark scheme. */
+export const shade = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 
 /** A button that sets one of the page's choices. main.js listens for all of them. */
 export function choice(name, value, content) {

@@ -1,7 +1,7 @@
 // The device × time grid. A few devices get a named row each; many are grouped by present cluster.
 
-import { colours } from "./dom.js";
-import { AXIS, box, drawTimeAxis, prepare, shade, timeScale, write } from "./plot.js";
+import { colours, shade } from "./dom.js";
+import { AXIS, box, drawTimeAxis, prepare, timeScale, write } from "./plot.js";
 import { count, when } from "./words.js";
 
 const NAMED = 48;
@@ -25,14 +25,14 @@ export function drawGrid(canvas, view) {
       const x = Math.round(scale.x(from));
       box(pen, x, row.y, Math.max(Math.round(scale.x(to ?? view.time)) - x, 1), row.height, hatching);
     }
-    for (const time of row.device.alarms) drawAlarm(pen, scale.x(time), row, named);
     if (named) drawLabels(pen, scale, row);
   }
   if (!named) drawGroups(pen, view, scale, rows);
-  for (const [from, to] of view.outages) {
+  for (const [from, to] of [...view.outages, ...view.downtimes]) {
     const x = Math.round(scale.x(from));
     box(pen, x, 0, Math.max(Math.round(scale.x(to ?? view.time)) - x, 2), bottom, shade("outage"));
   }
+  for (const row of rows) for (const time of row.device.alarms) drawAlarm(pen, scale.x(time), row, named);
   drawTimeAxis(pen, view, scale, bottom);
   return (x, y) => {
     const row = rows.find((candidate) => y < candidate.y + candidate.height + (named ? 1 : 0));
@@ -74,22 +74,31 @@ function drawStays(pen, view, scale, { device, y, height }, numbered) {
   });
 }
 
+/** It has an edge of the opposite shade, so that it shows on any cluster's colour. */
 function drawAlarm(pen, x, { y, height }, large) {
-  if (!large) return box(pen, Math.round(x) - 1, y, 2, height, shade("ink"));
+  if (!large) {
+    box(pen, Math.round(x) - 2, y, 4, height, shade("card"));
+    return box(pen, Math.round(x) - 1, y, 2, height, shade("ink"));
+  }
   pen.fillStyle = shade("ink");
   pen.strokeStyle = shade("card");
   pen.beginPath();
-  for (const [dx, dy] of [[-5, 0], [5, 0], [0, 9]]) pen.lineTo(x + dx, y + dy);
+  for (const [dx, dy] of [[-5, 1], [5, 1], [0, 10]]) pen.lineTo(x + dx, y + dy);
   pen.closePath();
-  pen.fill();
+  pen.lineWidth = 3;
   pen.stroke();
+  pen.fill();
 }
 
 function drawLabels(pen, scale, { device, y, height }) {
   const middle = y + height / 2 + 1;
   write(pen, shortened(pen, device.name, scale.left - 11), scale.left - 10, middle, "right", shade("ink"));
-  const word = device.condition === "member" ? device.needs && "needs you" : device.condition.replace("needs_", "");
-  if (word) write(pen, word, scale.right + 8, middle, "left", shade(device.needs ? "bad" : "warn"));
+  const { condition, worst } = device;
+  const silent = ["offline", "unknown", "revoked"].includes(condition);
+  const usual = condition === "member" ? "" : condition.replace("needs_", "");
+  const [word, tone] = worst?.level === "handled" ? [worst.muted_until ? "muted" : "handled", "grey"]
+    : worst ? [silent ? usual : "needs you", "bad"] : [usual, "warn"];
+  write(pen, word, scale.right + 8, middle, "left", shade(tone));
 }
 
 /** Names in a fleet mostly differ at the end, so that is what is kept. */
@@ -129,6 +138,7 @@ function describe(view, device, pointed) {
   const stay = device.stays.findLast(([since]) => since <= time);
   if (!stay) return device.name;
   const place = stay[1] === null ? "in no cluster" : `in cluster ${stay[1]}`;
-  const absent = device.absences.some(([from, to]) => from <= time && (to === null || time < to));
-  return `${device.name}: ${place}${absent ? ", offline" : ""} at ${when(view, time)}`;
+  const during = (spans, text) => (spans.some(([from, to]) => from <= time && (to === null || time < to)) ? text : "");
+  const unheard = during(view.downtimes, ", no coordinator") || during(view.outages, ", no broker");
+  return `${device.name}: ${place}${during(device.absences, ", offline")}${unheard} at ${when(view, time)}`;
 }

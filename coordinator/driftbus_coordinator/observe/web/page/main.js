@@ -3,10 +3,11 @@
 import { addressWith, choices } from "./address.js";
 import { drawCurves } from "./curves.js";
 import { $, chip, colours, element, update } from "./dom.js";
+import { showFinding } from "./finding.js";
 import { drawGrid } from "./grid.js";
 import { showDevice, showOverview } from "./overview.js";
 import { showClusters, showDevices, showMoves, showTiles } from "./tables.js";
-import { clock, clusterName, count } from "./words.js";
+import { clock, clusterName, count, zone } from "./words.js";
 
 const INTERVAL = 1000;
 const PATIENCE = 8000;
@@ -30,7 +31,7 @@ async function poll() {
   timer = setTimeout(() => document.hidden || poll(), INTERVAL);
   if (response?.status === 400) return announce("lost", "Not live", `This address cannot be shown: ${body}`);
   if (!response?.ok || !body) return view?.ended || showLoss();
-  const arrived = shown && shown.device !== asked.device;
+  const arrived = shown && (shown.device !== asked.device || shown.finding !== asked.finding);
   [view, shown, heard] = [JSON.parse(body), asked, new Date()];
   if (view.ended) announce("ended", "Ended", `The run has ended.${view.ended.report ? ` Its report is ${view.ended.report}` : ""}`);
   else if (view.broker.connected) announce("live", "Live", "");
@@ -38,12 +39,12 @@ async function poll() {
   show();
   if (arrived) {
     scrollTo(0, 0);
-    $("verdict").focus({ preventScroll: true });
+    $(shown.finding ? "finding-title" : "verdict").focus({ preventScroll: true });
   }
 }
 
 function showLoss() {
-  const since = heard ? ` This is the fleet as of ${clock(heard)}.` : "";
+  const since = heard ? ` This is the fleet as of ${clock(heard)} ${zone(heard)}.` : "";
   announce("lost", "Reconnecting", `Lost the coordinator.${since} Reconnecting…`);
 }
 
@@ -57,13 +58,18 @@ function announce(state, pulse, banner) {
 function show() {
   const main = document.querySelector("main");
   main.hidden = false;
-  main.className = shown.device ? "device" : "fleet";
+  main.className = shown.finding ? "finding" : shown.device ? "device" : "fleet";
+  main.classList.toggle("unseen", main.className === "device" && !view.chosen?.seen);
   main.classList.toggle("monitoring", !view.target);
-  document.title = [shown.device, view.fleet, "Driftbus"].filter(Boolean).join(" · ");
+  document.title = [shown.finding ? `Finding ${shown.finding}` : shown.device, view.fleet, "Driftbus"].filter(Boolean).join(" · ");
   update($("fleet"), [view.fleet]);
   const job = view.target ? `predicts ${view.target}${view.unit ? ` in ${view.unit}` : ""}` : "monitoring only";
-  update($("facts"), [`${job}${view.rate ? " · simulated time" : ""}`]);
+  const times = view.rate && !view.origin ? "" : `times in ${zone(new Date(1000 * (view.time + (view.origin ?? 0))))}`;
+  update($("facts"), [[job, view.rate && "simulated time", times].filter(Boolean).join(" · ")]);
+  $("everyone").href = addressWith({ device: "", finding: "" });
+  if (shown.finding) return showFinding(view);
   showOverview(view, shown.device);
+  if (shown.device && !view.chosen?.seen) return;
   showControls();
   if (view.target) showGrid();
   showMoves(view, shown.device);
@@ -86,7 +92,6 @@ function showControls() {
   for (const control of controls) if (control.value !== chosen[control.name]) control.value = chosen[control.name];
   controls.window.hidden = Boolean(view.rate);
   $("figures").open = Boolean(chosen.figures);
-  $("everyone").href = addressWith({ device: "" });
   for (const button of document.querySelectorAll("[data-order]")) {
     const direction = (chosen.order === "name") !== Boolean(chosen.reverse) ? "ascending" : "descending";
     button.parentElement.ariaSort = button.dataset.order === chosen.order ? direction : null;
@@ -109,8 +114,9 @@ function showGrid() {
   const seen = new Set(view.devices.flatMap(({ stays }) => stays.map(([, cluster]) => cluster)));
   const ids = [...seen].filter((id) => id !== null).sort((a, b) => a - b).slice(-24);
   update($("grid-legend"), ids.length ? [element("span", "", "cluster"), ...ids.map((id) => chip(view, id))] : []);
-  $("outage-legend").hidden = !view.outages.length;
-  $("neutral").style.backgroundColor = colours(view, null)[0];
+  const lacking = [view.outages.length && "no broker", view.downtimes.length && "no coordinator"].filter(Boolean);
+  $("outage-legend").hidden = !lacking.length;
+  $("outage-legend").lastChild.textContent = lacking.join(", or ");
   $("faded").style.backgroundColor = colours(view, 1)[0];
 }
 

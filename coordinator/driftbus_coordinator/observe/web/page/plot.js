@@ -1,9 +1,8 @@
 // What the grid and the curves share: a sharp canvas, and the time axis.
 
+import { shade } from "./dom.js";
 import { clock, count, day } from "./words.js";
 
-/** A colour of the style sheet, which follows the light or dark scheme. */
-export const shade = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 export const AXIS = 24;
 
 const DAY = 86400;

@@ -1,7 +1,7 @@
 // The tiles, and the tables of clusters, devices and moves.
 
-import { $, chip, choice, deviceLink, element, update } from "./dom.js";
-import { ago, count, loss, plural, when } from "./words.js";
+import { $, chip, choice, deviceLink, element, findingLink, update } from "./dom.js";
+import { ago, count, handling, loss, plural, when } from "./words.js";
 
 const cell = (...content) => element("td", "", ...content);
 const text = (...content) => element("td", "text", ...content);
@@ -52,6 +52,15 @@ export function showClusters(view, chosen) {
   )));
 }
 
+function trouble(view, item) {
+  const said = handling(view, item);
+  return [
+    element("span", said ? "note" : "bad", item.text), " ",
+    item.finding ? findingLink(item.finding) : "", " ",
+    said && element("span", "said", said),
+  ];
+}
+
 export function showDevices(view) {
   const figure = (label, content, tone = "") => {
     const made = element("td", tone, content);
@@ -62,12 +71,12 @@ export function showDevices(view) {
     "tr", "",
     element("td", "name", deviceLink(device.name)),
     element(
-      "td", "wrap",
+      "td", "text place",
       ...(device.cluster ?? device.borrowed ? [chip(view, device.cluster ?? device.borrowed)] : []),
       ...(device.condition === "member" ? [] : [element("span", `state ${device.condition}`, device.condition.replace("_", " "))]),
       ...(device.quarantined ? [element("span", "state adapting", "in quarantine")] : []),
-      ...(device.needs && device.state !== "offline" ? [element("span", "state bad", device.needs)] : []),
     ),
+    element("td", "wrap trouble", ...(device.worst ? trouble(view, device.worst) : [])),
     figure("Error", device.error ?? "–", "of-target"),
     figure("Rows", count(device.rows)),
     figure("Rejected", count(device.rejected), device.rejected ? "bad" : ""),

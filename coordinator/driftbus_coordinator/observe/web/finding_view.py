@@ -1,0 +1,93 @@
+"""What the page says at a finding's own address: its evidence, and the commands to act on it."""
+
+from typing import Any
+
+from driftbus_coordinator.alerts.conditions import Condition
+from driftbus_coordinator.alerts.handling import longest_mute
+from driftbus_coordinator.core.effects import Effects
+from driftbus_coordinator.core.records import MUTES
+from driftbus_coordinator.observe.finding_detail import finding_detail
+from driftbus_coordinator.storage.stored_coordinator import StoredCoordinator
+from driftbus_shared.errors import DriftbusError
+from driftbus_shared.finding_events import finding_of
+from driftbus_shared.sentences import VERDICTS, Wording, peers_text
+from driftbus_shared.verdicts import Word, unfit
+
+_KEPT = 32
+_OF_MANY = ("verdict", "verdict_forgotten", "muted", "unmuted")
+"""Events that may change what is said of other findings than their own."""
+_EFFECTS: dict[Word, str] = {
+    "fault": "It is real. It stays open, and later findings like it will name it",
+    "replaced": "The sensor was replaced. It closes, and the device learns the column afresh",
+    "normal": "It is false. It closes, and the like of it is at most a note on any device",
+}
+
+
+class FindingViews:
+    """A page asks every second, so the store is read only when an answer is out of date."""
+
+    def __init__(self, coordinator: StoredCoordinator) -> None:
+        self._store, self._fleet = coordinator.store, coordinator.core.fleet
+        self._answers: dict[int, dict[str, Any]] = {}
+
+    def note(self, effects: Effects) -> None:
+        for event in effects.events:
+            if event["type"] in _OF_MANY:
+                self._answers.clear()
+            elif number := event.get("finding"):
+                self._answers = {
+                    key: answer
+                    for key, answer in self._answers.items()
+                    if number not in (key, *(one["finding"] for one in answer.get("alike", ())))
+                }
+
+    def describe(self, asked: str) -> dict[str, Any]:
+        """Or else the `problem`."""
+        if not (asked.isascii() and asked.isdigit()):
+            return {"problem": f"{asked!r} is not the number of a finding"}
+        if (number := int(asked)) not in self._answers:
+            self._answers = dict(list(self._answers.items())[-_KEPT:])
+            try:
+                self._answers[number] = self._read(number)
+            except DriftbusError as error:
+                self._answers[number] = {"problem": str(error)}
+        return self._answers[number]
+
+    def _read(self, number: int) -> dict[str, Any]:
+        fleet = self._fleet
+        detail = finding_detail(self._store, number, fleet.now)
+        wording = Wording.of(fleet.spec.data)
+        condition = Condition.of(detail)  # type: ignore[arg-type]
+        mute = longest_mute(fleet.records(MUTES).values(), condition, fleet.now)
+        return detail | {
+            "mute_note": mute and mute["note"],
+            "peers_text": peers_text(detail.get("peers")),
+            "events": [{"time": e["time"], "text": wording.event(e)} for e in detail["events"]],
+            "verdict_words": VERDICTS,
+            "commands": _commands(detail),
+        }
+
+
+def _commands(detail: dict[str, Any]) -> list[tuple[str, str]]:
+    """Those that fit its kind and its state, each with its effect."""
+    number, symptom = detail["finding"], finding_of(detail).symptom
+    commands = []
+    if detail["verdict"]:
+        word = detail["verdict"]["verdict"]
+        commands.append((f"driftbus verdict {number} {word} --undo", "Take the verdict back"))
+    if detail["state"] == "open":
+        commands += [
+            (f"driftbus verdict {number} {word} --note TEXT", effect)
+            for word, effect in _EFFECTS.items()
+            if not (detail["verdict"] or unfit(word, symptom))
+        ]
+        acknowledge, mute = f"driftbus acknowledge {number}", f"driftbus mute {number}"
+        if detail["acknowledged"]:
+            commands.append((f"{acknowledge} --undo", "It needs attention again"))
+        else:
+            commands.append((f"{acknowledge} --note TEXT", "Someone is dealing with it"))
+        if not detail["muted_until"]:
+            commands.append((f"{mute} --for 2h", "No alerts about it for that long"))
+    if detail["device"]:
+        commands.append(("edge-agent findings", "On the device: what it read and expected"))
+    return commands
