@@ -10,6 +10,7 @@ from driftbus_agent.inputs import INPUTS, Input, input_type
 from driftbus_agent.learning.learners import LEARNERS
 from driftbus_agent.serving.settings import LabelSettings
 from driftbus_agent.storage.checkpoint_file import CheckpointSettings
+from driftbus_agent.storage.evidence_folder import EvidenceSettings
 from driftbus_shared.broker import BrokerSettings
 from driftbus_shared.config import ConfigPath, Frozen, Options, check_format, parse, read_toml
 from driftbus_shared.errors import UserError, unknown
@@ -58,6 +59,7 @@ class AgentConfig(Frozen):
     learner: LearnerSettings = LearnerSettings()
     labels: LabelSettings = LabelSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
+    evidence: EvidenceSettings = EvidenceSettings()
 
 
 def load_config(path: Path) -> AgentConfig:

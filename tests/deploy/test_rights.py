@@ -22,7 +22,7 @@ FROM_COORDINATOR = [
     *("spec", "catalog", "coordinator", "library/0", "events/drift", "down/a/assignment"),
     *("down/b/assignment", "clusters/0/model", "clusters/0/collect"),
 ]
-EVERYTHING = [*FROM_COORDINATOR, "up/a/update", "up/b/update"]
+EVERYTHING = [*FROM_COORDINATOR, "up/a/update", "up/b/update", "up/b/evidence"]
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,9 @@
-"""What operators can ask of a running coordinator. Each module has `run(service, **arguments)`."""
+"""What operators can ask of a running coordinator. Each module has `run(service, **arguments)`,
+which is a coroutine if it waits for a device."""
 
 import asyncio
 import contextlib
+import inspect
 import json
 import logging
 from collections.abc import Callable
@@ -24,9 +26,8 @@ async def serve_operations(
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, ValueError):
             async with asyncio.timeout(30):
-                writer.write(
-                    json.dumps(_perform(service, await reader.readline())).encode() + b"\n"
-                )
+                outcome = await _perform(service, await reader.readline())
+                writer.write(json.dumps(outcome).encode() + b"\n")
                 await writer.drain()
 
     with control.address(state_dir) as path:
@@ -39,7 +40,7 @@ async def serve_operations(
         (state_dir / control.SOCKET_NAME).unlink(missing_ok=True)
 
 
-def _perform(service: CoordinatorService, line: bytes) -> dict[str, object]:
+async def _perform(service: CoordinatorService, line: bytes) -> dict[str, object]:
     """An operation sees the latest enrolments, and its changes are stored before the answer."""
     try:
         request = json.loads(line)
@@ -47,6 +48,8 @@ def _perform(service: CoordinatorService, line: bytes) -> dict[str, object]:
         service.tick()
         EnrolmentReader(service.coordinator.core.fleet).look()
         result = operation.run(service, **request["arguments"])
+        if inspect.isawaitable(result):
+            result = await result
         service.flush()
         return {"result": result}
     except DriftbusError as error:

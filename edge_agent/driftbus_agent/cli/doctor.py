@@ -16,11 +16,9 @@ def command(config: Path | None) -> None:
     """
     from driftbus_agent.config import load_config
     from driftbus_agent.deploy.checks import Doctor
-    from driftbus_agent.deploy.configuration import CONFIG
-    from driftbus_agent.deploy.system import CONFIG_DIR
+    from driftbus_agent.deploy.system import usual_config
     from driftbus_shared.checklist import Checklist
 
-    config = config or (Path(CONFIG) if Path(CONFIG).exists() else CONFIG_DIR / CONFIG)
     checklist = Checklist()
-    Doctor(load_config(config), checklist).examine()
+    Doctor(load_config(config or usual_config()), checklist).examine()
     checklist.conclude()

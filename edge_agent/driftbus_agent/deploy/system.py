@@ -21,6 +21,11 @@ DEVICE_DROP_IN = Path(f"/etc/systemd/system/{UNIT}.d/input.conf")
 SAMPLES = Path("/var/spool/edge-agent/samples.csv")
 
 
+def usual_config() -> Path:
+    """The one in the working directory, or else the service's."""
+    return Path(CONFIG) if Path(CONFIG).exists() else CONFIG_DIR / CONFIG
+
+
 def unit_text(python: str) -> str:
     """The shipped unit, started by this interpreter, since a virtual environment is on no PATH."""
     program = re.sub(r'["\\]', r"\\\g<0>", python).replace("%", "%%")

@@ -41,6 +41,7 @@ class Journal:
         self.notes = list(notes)
         self.verdicts: Sequence[Verdict] = ()
         self.on_open: Callable[[Finding], None] = lambda finding: None
+        self.on_close: Callable[[Finding], None] = lambda finding: None
         self.excused = {finding.symptom: finding for finding in excused}
         self.logs = False
         """Whether each change goes to the log. A running agent sets it."""
@@ -80,6 +81,7 @@ class Journal:
         """Close a finding. Returns it, if it was open."""
         if finding := self.open.pop(symptom, None):
             self.closed.append(finding.model_copy(update={"closed": now.moment()}))
+            self.on_close(self.closed[-1])
             del self.closed[: -16 * MAX_FINDINGS]
             self._record(logging.INFO, "finding over", now, ending_text(*symptom[:2]))
         return finding or self.excused.pop(symptom, None)

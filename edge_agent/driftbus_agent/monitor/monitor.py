@@ -209,8 +209,11 @@ class Monitor:
         for group, _ in self._groups:
             group.recorder.complete()
 
-    def take_evidence(self) -> list[Evidence]:
-        """That of each finding since the last call: once when it opens, and again when complete."""
+    def take_evidence(self, *, last: bool = False) -> list[Evidence]:
+        """That of each finding since the last call: once when it opens, and again when complete.
+        At the `last` call, all counts as complete."""
+        for group, _ in self._groups if last else ():
+            group.recorder.complete()
         queues = [group.recorder.changed for group, _ in self._groups]
         return [queue.popleft() for queue in queues for _ in range(len(queue))]
 

@@ -10,6 +10,7 @@ from driftbus_agent.config import AgentConfig
 from driftbus_agent.core.agent import Agent
 from driftbus_agent.core.checkpoint import Checkpoint
 from driftbus_agent.learning.learners import Backend
+from driftbus_agent.runtime.evidence_keeper import EvidenceKeeper
 from driftbus_agent.serving.pipeline import SamplePipeline
 from driftbus_agent.serving.prediction_conversion import PredictionConversion
 from driftbus_agent.storage.checkpoint_file import Budget, Saved, pack, read_checkpoint
@@ -36,6 +37,7 @@ class Checkpointer:
         size = self._path.stat().st_size if self._saved else 0
         self._budget = Budget(config.checkpoint, time.monotonic(), size)
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="driftbus-disk")
+        self.evidence = EvidenceKeeper(config, self._writer)
         self._failures = Tally(log, "cannot save; predictions go on")
         self._log: PredictionLog | None = None
         self._waiting: WaitingFile | None = None
@@ -74,6 +76,7 @@ class Checkpointer:
         if problem:
             set_aside(self._path, f"does not fit the spec, as {problem}")
         pipeline.position = saved.position if saved else None
+        self.evidence.follow(pipeline)
         self._saved = None
         self._written = _progress(pipeline)
         if kept:
@@ -104,6 +107,7 @@ class Checkpointer:
                 self._log.close()
             self._open_log(pipeline, spec, None)
         pipeline.take_over(agent)
+        self.evidence.follow(pipeline)
         self._open_waiting(pipeline)
         self.cache_spec(spec)
         if problem:
@@ -143,6 +147,7 @@ class Checkpointer:
             self._writer.submit(lambda: None).result()  # an earlier write may yet fail
             if self._behind(pipeline):
                 self._checkpoint(pipeline).result()
+            self.evidence.close()
         self._writer.shutdown()
 
     def _behind(self, pipeline: SamplePipeline) -> bool:

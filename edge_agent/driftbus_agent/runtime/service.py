@@ -56,6 +56,7 @@ class AgentService:
                 pipeline = await self._open(checkpointer)
                 async with asyncio.TaskGroup() as tasks:
                     chores = [tasks.create_task(checkpointer.keep(pipeline))]
+                    chores.append(tasks.create_task(checkpointer.evidence.run()))
                     if broker:
                         chores.append(
                             tasks.create_task(self._connect(checkpointer, pipeline, broker))

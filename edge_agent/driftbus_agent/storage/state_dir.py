@@ -13,6 +13,7 @@ from driftbus_shared.files import locked
 log = logging.getLogger(__name__)
 
 CHECKPOINT = "checkpoint"
+EVIDENCE = "evidence"
 SPEC = "spec.json"
 WAITING = "waiting.sqlite"
 
