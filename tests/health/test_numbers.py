@@ -1,4 +1,4 @@
-"""A device learns the coordinator's numbers for its findings, and answers a fetch, on a bad link."""
+"""A device learns its findings' numbers, and answers a fetch, on a bad link."""
 
 import asyncio
 import base64
@@ -68,9 +68,7 @@ def test_the_fleets_finding_needs_a_device_and_each_learns_its_number():
     (event,) = hub.events("finding")
     assert [one.numbers[0].number for one in lists] == [event["finding"]] * 4
     detail = finding_detail(hub.store, event["finding"], hub.now)
-    with pytest.raises(
-        UserError, match=r"is the fleet's\. Pick a device with --device: d0, d1, d2"
-    ):
+    with pytest.raises(UserError, match=r"fleet's\. Pick a device with --device: d0, d1, d2"):
         _device_to_ask(hub.store, detail, ())
     with pytest.raises(UserError, match="d9 has no part in it"):
         _device_to_ask(hub.store, detail, ("d9",))
