@@ -6,11 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from driftbus_coordinator.cli._readings import _device_to_ask
+from driftbus_coordinator.cli._readings import _device_to_ask, _fetch
 from driftbus_coordinator.observe.finding_detail import finding_detail
 from driftbus_coordinator.operations import evidence
+from driftbus_coordinator.runtime import control
 from driftbus_shared import messages as m
 from driftbus_shared.errors import DriftbusError, UserError
+from driftbus_shared.evidence import Readings, pack
 from driftbus_shared.findings import MAX_NUMBERS, Finding, Moment, Symptom
 from tests.protocol.kit import Hub, Puppet, Wire, make_spec, read
 
@@ -99,6 +101,25 @@ async def test_a_fetch_outlasts_losses_and_repeats_and_is_logged_once(monkeypatc
     wire.offline.add("d1")
     with pytest.raises(DriftbusError, match="d1 did not answer"):
         await evidence.run(service, "d1", 41, 6, 0)
+
+
+def test_evidence_that_grows_between_two_parts_is_fetched_again(monkeypatch):
+    first, complete = (
+        Readings(symptom=STUCK, since=0, opened=9, columns=("a",), cells=bytes(32 * rows))
+        for rows in (1500, 3000)
+    )
+    versions = [pack(complete), pack(first)]
+
+    def call(state_dir, operation, *, start, **question):
+        packed = versions.pop() if len(versions) > 1 else versions[0]
+        part = packed[start : start + m.EVIDENCE_PART]
+        return {"readings": base64.b64encode(part), "size": len(packed)}
+
+    monkeypatch.setattr(control, "call", call)
+    assert _fetch(None, "d1", 41) == complete
+    versions[0] = versions[0][:-1]
+    with pytest.raises(DriftbusError, match="are damaged"):
+        _fetch(None, "d1", 41)
 
 
 def test_the_exit_withholds_readings_whoever_gives_them():

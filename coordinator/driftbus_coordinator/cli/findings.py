@@ -24,6 +24,13 @@ LAST_SHOWN = 20
 @until_option
 @click.option("--all", "everything", is_flag=True, help="Not just the last closed ones or notes.")
 @click.option("--json", "as_json", is_flag=True, help="Print every one, as a JSON object a line.")
+@click.option("--readings", is_flag=True, help="Fetch FINDING's readings from its device.")
+@click.option(
+    "--csv",
+    "csv_path",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    help="Write all of those there. - is standard output.",
+)
 @config_option
 def command(
     number: int | None,
@@ -36,12 +43,15 @@ def command(
     until: float | None,
     everything: bool,
     as_json: bool,
+    readings: bool,
+    csv_path: Path | None,
     config_path: Path,
 ) -> None:
     """List the stored findings: the open ones, and then the closed. No coordinator needs to run.
 
     With a FINDING's number, show that one in full: its curve against the limit, what the peers
-    showed, earlier findings like it, and its verdict.
+    showed, earlier findings like it, and its verdict. --readings needs a running coordinator, and
+    a device that shares evidence. For a finding of the fleet, pick one with --device.
 
     --since and --until keep those that were open at some time between them.
     """
@@ -56,6 +66,15 @@ def command(
     from driftbus_coordinator.storage.store import open_store
     from driftbus_shared.errors import unknown
 
+    if csv_path and not readings:
+        raise click.UsageError("--csv writes a finding's readings: add --readings")
+    if readings:
+        from driftbus_coordinator.cli._readings import show_readings
+
+        if number is None or any((state, notes, kinds, columns, since, until, everything, as_json)):
+            raise click.UsageError("--readings takes a FINDING, and only --device and --csv")
+        show_readings(config_path, number, devices, csv_path)
+        return
     if number is not None:
         if any((state, notes, devices, kinds, columns, since, until, everything)):
             raise click.UsageError("give either a FINDING, or options that choose among them")

@@ -48,6 +48,10 @@ def _facts(detail: Mapping[str, Any], url: str | None) -> Iterator[tuple[str, st
         yield "acknowledged", ": ".join(filter(None, (time_text(remark["time"]), remark["note"])))
     yield "muted", muted and f"until {time_text(muted)}"
     yield "advice", detail["advice"]
+    yield (
+        "readings",
+        f"add --readings, or run `edge-agent findings {detail['finding']}` on the device",
+    )
     yield "page", url
 
 
