@@ -133,7 +133,7 @@ class Heartbeat(Up):
     uncounted: Annotated[Age, Field(gt=0)] | None = None
     borrowed: Count | None = None
     failed: Count | None = None
-    fleet_normal: Count = 0
+    fleet_normal: Count | None = None
     congested: bool | None = None
     verdicts: Count = 0
     numbers: Count | None = None
@@ -234,7 +234,7 @@ class Health(Up):
     device's input has ended or stopped, so it has no vote in a poll. `notes` are repeated until
     answered, like closed findings. `unjudged` is complete in every report.
     Each time its `normal_rows` have doubled, it gives its `normals`. `fleet_normal` and `verdicts`
-    are the serials of those that it holds.
+    are the serials of those that it holds. The first is None while it wants no normal.
     """
 
     kind = "health"
@@ -247,7 +247,7 @@ class Health(Up):
     unjudged: UnjudgedColumns = Field(default_factory=dict)
     normals: Normals = ()
     normal_rows: Count = 0
-    fleet_normal: Count = 0
+    fleet_normal: Count | None = None
     verdicts: Count = 0
 
 

@@ -120,7 +120,7 @@ def normal_of(columns, spread=1.0, seed=0):
 
 
 def pool_for(hub, name):
-    return read(Puppet(hub, name).send(m.Health), m.FleetNormal)
+    return read(Puppet(hub, name).send(m.Health, fleet_normal=0), m.FleetNormal)
 
 
 def test_what_is_normal_is_pooled_from_two_devices_on_and_sent_to_those_that_lack_it():

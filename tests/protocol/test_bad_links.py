@@ -114,12 +114,36 @@ def test_a_lost_normal_is_sent_again_once_it_cannot_be_on_its_way():
     device = Puppet(wire.hub, "c")
 
     def copies(kind, **fields):
-        return len(read(device.send(kind, **fields), m.FleetNormal))
+        return len(read(device.send(kind, fleet_normal=0, **fields), m.FleetNormal))
 
     assert [copies(m.Health), copies(m.Health), copies(m.Heartbeat)] == [1, 0, 0]
     assert [copies(m.Heartbeat, congested=True), copies(m.Heartbeat)] == [0, 1]
     device.hello()
     assert copies(m.Heartbeat) == 1
+
+
+def test_normals_wait_until_a_rewind_is_answered():
+    wire = Wire(Hub(), "a", "b")
+    wire.feed(100)
+    image = wire.agents["a"].checkpoint()
+    wire.feed(600)
+    agent = wire.start("a", image)
+    wire.hold = lambda publication: publication.topic.endswith("/a/hello")
+    wire.feed(300)
+    assert read(wire.held, m.Hello)[0].rewind
+    assert agent.monitor.offer(agent.outbox.epoch)[1] and not agent.monitor.fleet_normal
+    wire.release()
+    wire.feed(2)
+    assert not agent.monitor.offer(agent.outbox.epoch)[1] and agent.monitor.fleet_normal
+
+
+def test_a_report_that_was_long_on_the_line_is_given_time_for_its_answer():
+    wire = Wire(Hub())
+    agent, reports = wire.start("d"), []
+    for second in range(20):
+        agent.tick(second, unconfirmed=2 if 0 < second <= 10 else 0)
+        reports += [second for _ in read(agent.drain(), m.Health)]
+    assert reports[:2] == [0, 10 + wire.hub.spec.rounds.retry]
 
 
 def restarted_late(wire, name):

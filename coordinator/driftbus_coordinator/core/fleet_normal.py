@@ -43,13 +43,13 @@ class FleetNormal:
                 fleet.drop(NORMALS, min(records, key=lambda name: records[name].rows))
             self._stale = True
 
-    def send(self, device: DeviceRecord, held: int) -> None:
-        """Unless the device holds the present one."""
+    def send(self, device: DeviceRecord, held: int | None) -> None:
+        """Unless the device holds the present one, or wants none now."""
         fleet = self._fleet
         left_out = fleet.records(QUARANTINED).keys() & fleet.records(NORMALS).keys()
         if self._stale or left_out != self._left_out:
             self._renew(left_out)
-        if self._message and self._message.serial != held:
+        if self._message and held not in (None, self._message.serial):
             fleet.send_large(device, self._message, self._message.serial)
 
     def _renew(self, left_out: set[str]) -> None:

@@ -184,13 +184,14 @@ class Agent:
             task.tick(self.rows, idle=self.rows == self._rows_at_tick)
         self._rows_at_tick = self.rows
         self.monitor.tick(now)
-        self._reporter.report()
         self.rewinder.tick(self.rows)
+        self._reporter.report()
         if outbox.welcomed and outbox.now >= self._next_heartbeat:
             self._next_heartbeat = outbox.now + self.spec.rounds.heartbeat
             fields = task.heartbeat_fields() if task else {}
             fields |= {"failed": self.failed.counts.total() or None}
-            fields |= {"fleet_normal": self.monitor.fleet_normal, "verdicts": self.monitor.verdicts}
+            fields |= {"fleet_normal": self._reporter.fleet_normal}
+            fields |= {"verdicts": self.monitor.verdicts}
             fields |= {"numbers": self.evidence.serial or None}
             fields |= {"congested": outbox.in_flight(self._heartbeat_ticket) or None}
             beat = outbox.make(m.Heartbeat, rows=self.rows, rejected=self.rejected, **fields)

@@ -46,6 +46,9 @@ class Outbox:
         """That of the newest sample, if it has one."""
         self.exit = Exit(spec.data.task)
         self.welcomed = False
+        self.rewinding = False
+        """A rewind is due or unanswered. No work counts until then, so normals, which are large and
+        can wait, are neither offered nor asked for."""
         self.attendance = MemberState.PROMPT
         """It depends on the link, so it outlasts a change of cluster."""
         self.queue: list[Publication] = []

@@ -74,3 +74,4 @@ class Rewinder:
             self._reached, self._unheard = 0, set()
             self._hello(m.Rewind(index=rows, spent=self._spent))
             (self._asked,) = outbox.open(m.Hello)
+        outbox.rewinding = bool(due and not self.rereading) or self._asked in outbox.open(m.Hello)

@@ -20,6 +20,7 @@ _LONGEST_WAIT = 8
 class Outbox(Protocol):
     now: float
     epoch: int
+    rewinding: bool
 
     def make(self, kind: type[m.Health], **fields: Any) -> m.Health: ...
 
@@ -56,6 +57,11 @@ class Reporter:
         self._ticket = 0
         self._due = 0.0
 
+    @property
+    def fleet_normal(self) -> int | None:
+        """The serial of the one that the device holds, or None while it wants none."""
+        return None if self._outbox.rewinding else self._monitor.fleet_normal
+
     def receive(self, message: m.Message) -> None:
         """Take any message that is for this device, after the membership has."""
         if message.epoch != self._outbox.epoch:
@@ -79,7 +85,9 @@ class Reporter:
     def report(self, *, last: bool = False) -> None:
         """Send any news. Unless this is the `last` chance, wait for the answer to the last."""
         outbox, monitor = self._outbox, self._monitor
-        waits = outbox.now < self._due or outbox.in_flight(self._ticket)
+        if in_flight := outbox.in_flight(self._ticket):  # The answer comes after the confirmation.
+            self._due = max(self._due, outbox.now + self._retry)
+        waits = in_flight or outbox.now < self._due
         if self._heard and (last or not waits) and self._delivered != monitor.journal.revision:
             self._due = outbox.now + self._retry * min(1 + len(self._sent), _LONGEST_WAIT)
             self._send()
@@ -95,7 +103,8 @@ class Reporter:
 
     def _send(self, **fields: Any) -> None:
         monitor = self._monitor
-        rows, normals = monitor.offer(self._outbox.epoch) if self._shares else (0, [])
+        offers = self._shares and not self._outbox.rewinding
+        rows, normals = monitor.offer(self._outbox.epoch) if offers else (0, [])
         journal, after = self._monitor.journal, self._after
         revision = self._first_page_revision if after else journal.revision
         waiting = journal.unreported(after)
@@ -111,7 +120,7 @@ class Reporter:
             more=page.more,
             normals=normals,
             normal_rows=rows,
-            fleet_normal=monitor.fleet_normal,
+            fleet_normal=self.fleet_normal,
             verdicts=monitor.verdicts,
             **fields,
         )
