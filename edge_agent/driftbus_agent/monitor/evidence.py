@@ -6,7 +6,7 @@ The readings stay on the device. A finding carries only a curve and a pattern, w
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -117,9 +117,12 @@ class Recorder:
         rows = self.rows(column, since.row - p.CONTEXT_ROWS, now.row)
         read = ~np.isnan(rows.read[:, column])
         errors = np.ma.masked_invalid(rows.read - rows.expected)[read]
-        after = rows.number[read] >= min(since.row, now.row - p.CURVE_ROWS)
+        after = rows.number[read] >= since.row
+        after[-p.CURVE_ROWS :] = True
+        errors[:, errors[after].count(0) < p.CURVE_ROWS] = np.ma.masked
         steps = np.ma.abs(errors[1:] - errors[:-1])
-        rougher = np.ma.median(steps[after[1:]], 0) - np.ma.median(steps[~after[1:]], 0).filled(0)
+        median: Any = np.ma.median  # NumPy has no annotations for it.
+        rougher = median(steps[after[1:]], 0) - median(steps[~after[1:]], 0).filled(0)
         figures = np.array([errors[after].mean(0).filled(0), rougher.filled(0).clip(0)]) / limits
         strength, figures = np.hypot(*figures), figures.clip(-_MOST, _MOST)
         most = np.argsort(-strength, kind="stable")[:PATTERN_COLUMNS].tolist()
