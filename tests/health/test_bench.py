@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from driftbus_lab.bench.findings import faults, scores
+from driftbus_lab.bench.findings import alike, faults, scores
 from driftbus_lab.bench.findings.parts import flat_fleet, reports_of
 from driftbus_lab.plan import Plan
 from tests.health.kit import COLUMNS, START, pump, spec, stream
@@ -112,3 +112,16 @@ def test_the_end_of_a_wells_log_is_no_find(tmp_path):
 @pytest.mark.parametrize("zeros", [0.9, 1.0])
 def test_a_flat_target_has_its_share_of_zeros(zeros):
     assert [np.mean(s.y == 0) for s in flat_fleet(0, zeros).streams.values()] == [zeros] * 3
+
+
+def test_a_fault_that_comes_again_counts_as_right_only_if_it_names_its_own_diagnosis():
+    tables = [pump(seed, 1100) for seed in range(2)]
+    for log, start in zip(tables, (600, 800), strict=True):
+        log[start:, 2] += 60
+    plan = Plan(spec(), {f"d{n}": stream(log) for n, log in enumerate(tables)})
+    for second, expected in (
+        ("flow up", {"first": 1, "right": 1}),
+        ("another", {"first": 2, "first and wrong": 1}),
+    ):
+        causes = {"d0": alike.Cause("flow up", 600), "d1": alike.Cause(second, 800)}
+        assert +alike.recognised(plan, causes) == expected

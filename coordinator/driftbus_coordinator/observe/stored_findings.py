@@ -74,7 +74,7 @@ def _said(record: Judgement | None) -> dict[str, Any] | None:
 
 
 def state_text(finding: Mapping[str, Any]) -> str:
-    verdict = (finding["verdict"] or finding["closed"] or {}).get("verdict")
+    verdict = (finding["verdict"] or finding["closed"] or {}).get("verdict", "")
     said = {
         verdict: verdict,
         "acknowledged": finding["acknowledged"],

@@ -67,7 +67,7 @@ def _verdicts_of_both(store: Store, replaced: Rows) -> Rows:
     ):
         event, number = record["event"], record["event"]["finding"]
         known = [e for e in store.events(number - 1, first=1) if e["id"] == number]
-        known += filter(None, [opened.get(str(number)), standing.get(key, {}).get("event")])
+        known += [dict(opened.get(str(number), event)), standing.get(key, record)["event"]]
         if any(one.get(field) != event[field] for one in known for field in _IDENTITY):
             log.warning(
                 "left out the verdict on finding %d: it is not the backup's finding", number

@@ -6,7 +6,7 @@ import click
 
 PARTS = (
     *("unchanged", "offset", "gross", "plain", "turbofan", "wells", "asd", "skab", "flat"),
-    *("held-out", "sensitivity"),
+    *("held-out", "sensitivity", "alike"),
 )
 
 

@@ -1,6 +1,7 @@
 """What is measured, and the targets. Each public method of `Bench` is one `--part`."""
 
 import functools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from driftbus_lab.bench._targets import Scorecard
-from driftbus_lab.bench.findings import faults, scores
+from driftbus_lab.bench.findings import alike, faults, scores
 from driftbus_lab.bench.findings.faults import Fault
 from driftbus_lab.bench.findings.scores import Report, findings
 from driftbus_lab.bench.real.datasets import load_plan
@@ -124,6 +125,20 @@ class Bench:
             target = ("", None) if level == "low" else (f">= {fewest}", count >= fewest)
             self.card.add(f"sensitivity {level}: findings and notes in all", str(count), *target)
             fewest = count
+
+    def alike(self) -> None:
+        for name in "pv_india_1", "bmw_i3":
+            plan, counts = self._plan(name), Counter[str]()
+            for seed in self.seeds:
+                counts += alike.recognised(*alike.with_faults(plan, seed))
+            right, wrong = counts["right"], counts["wrong"]
+            later, add = right + wrong + counts["none"], self.card.add
+            title, faulty = f"{name}: later findings that name", len(plan.streams) * len(self.seeds)
+            add(f"{title} the right one", f"{right} of {later}", ">= 70%", right >= 0.7 * later > 0)
+            add(f"{title} a wrong one", f"{wrong} of {later}", "<= 10%", wrong <= 0.1 * later)
+            mistaken = f"{counts['first and wrong']} of {counts['first']}"
+            add(f"{name}: first findings that name another fault", mistaken)
+            add(f"{name}: faults that are counted", f"{later + counts['first']} of {faulty}")
 
     def _run_unchanged(self, name: str, health: HealthSpec) -> list[Report]:
         plan = self._plan(name)
