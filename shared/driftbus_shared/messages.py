@@ -326,10 +326,11 @@ class FleetNormal(Message):
 
 class VerdictList(Message):
     """All the verdicts that concern a device. It answers a `heartbeat` with another `serial`, and
-    is sent when they change."""
+    is sent when they change. Within an epoch, a later list has no lower `order`."""
 
     kind = "verdicts"
     serial: Count
+    order: Count = 0
     verdicts: Verdicts
 
 

@@ -70,6 +70,14 @@ def test_undoing_replaced_brings_the_finding_back():
     assert [one.symptom for one in device.run(400, high)] == [verdict.finding.symptom]
 
 
+def test_a_list_that_comes_late_is_ignored():
+    device = Pump()
+    verdict = Verdict(id=1, word="normal", finding=device.run(400, changed(2, 2 * FLOW))[0])
+    device.monitor.take_verdicts(m.VerdictList(epoch=1, serial=7, order=9, verdicts=[verdict]))
+    device.monitor.take_verdicts(m.VerdictList(epoch=1, serial=8, order=5, verdicts=[]))
+    assert device.monitor.verdicts == 7 and not device.run(400, changed(2, 2 * FLOW))
+
+
 def test_a_late_replaced_does_not_make_a_later_fault_normal():
     device = Pump()
     (finding,) = device.run(400, changed(2, 2 * FLOW))

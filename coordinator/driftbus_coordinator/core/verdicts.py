@@ -142,6 +142,7 @@ class Verdicts:
             self._all_others.append(record)
             for name in record["findings"]:
                 self._others[name].append(record)
+        self._order = max((record["order"] for record in records), default=0)
         self._named = {name for record in records for name in record["findings"]}
         # A device that missed both a `normal` and its undoing must report again what that closed.
         self._undone_normal = [r["id"] for r in self._all_others if r["verdict"] == "normal"]
@@ -170,7 +171,9 @@ class Verdicts:
             content = [(one.id, one.undone, one.finding.opened.index) for one in verdicts]
             serial = _checksum([*content, *self._undone_normal])
             epoch = self._fleet.state.epoch
-            self._lists[key] = m.VerdictList(epoch=epoch, serial=serial, verdicts=verdicts)
+            self._lists[key] = m.VerdictList(
+                epoch=epoch, serial=serial, order=self._order, verdicts=verdicts
+            )
         return self._lists[key]
 
     # What they mean for a finding

@@ -258,8 +258,10 @@ class Monitor:
         return self._state.verdicts.serial if self._state.verdicts else 0
 
     def take_verdicts(self, message: VerdictList) -> None:
-        """Each takes effect once, however often it comes."""
+        """Each takes effect once, however often or late it comes."""
         state, verdicts = self._state, message.verdicts
+        if (held := state.verdicts) and held.epoch == message.epoch and held.order > message.order:
+            return
         state.verdicts = message
         self.journal.take_verdicts(verdicts, self._when)
         normal = [one for one in verdicts if one.word == "normal" and not one.undone]
