@@ -11,7 +11,7 @@ from pydantic import Field, StringConstraints, model_validator
 from driftbus_shared.config import Frozen
 from driftbus_shared.findings import Findings, Normals, Numbers, Symptom, Symptoms, UnjudgedColumns
 from driftbus_shared.model import Model, Tensor
-from driftbus_shared.spec import FleetSpec
+from driftbus_shared.spec import MIN_SAMPLES, FleetSpec
 from driftbus_shared.sums import UnnamedSums
 from driftbus_shared.verdicts import Verdicts
 
@@ -23,6 +23,7 @@ MAX_TIME = 6e10
 LONGEST_WORD = 64
 EVIDENCE_PART = 2**15
 """Bytes of readings in one message. Every coordinator takes a message of twice that."""
+MAX_PERIODS = 256
 LATE_HEARTBEATS = 3
 """For this many heartbeats at most, a late update waits for another member to ask for a round."""
 
@@ -137,6 +138,28 @@ class Heartbeat(Up):
     congested: bool | None = None
     verdicts: Count = 0
     numbers: Count | None = None
+
+
+class Period(NamedTuple):
+    """The loss on some labels, and the `baseline`: that of repeating the last label. The first of
+    them came `ago` seconds earlier, by the device's steady clock."""
+
+    labels: Annotated[int, Field(ge=MIN_SAMPLES, lt=2**32)]
+    loss: Loss
+    baseline: Loss
+    ago: Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class Errors(Up):
+    """For the error by day. It is repeated until answered, and was first sent `ago`.
+
+    The device has `scored` so many labels before these.
+    """
+
+    kind = "errors"
+    scored: Count
+    periods: tuple[Period, ...] = Field(max_length=MAX_PERIODS, fail_fast=True)
+    ago: Annotated[float, Field(ge=0, lt=2**31)] | None = None
 
 
 class Offline(Up):
@@ -363,7 +386,7 @@ class Reply(Message):
 
 
 class Ack(Reply):
-    """Answers `drift`, `stable` and `health`."""
+    """Answers `drift`, `stable`, `health` and `errors`."""
 
     kind = "ack"
 
@@ -376,7 +399,8 @@ class Assignment(Reply):
     `rows` is how many samples the device last said it had.
     After a `found` that failed, `untested` names the clusters to test before trying again.
     `initial` is the model to start from, for a new device of a fleet that shares nothing.
-    A `welcome` is the answer to `hello`. Only that has `findings`, the device's open ones.
+    A `welcome` is the answer to `hello`. Only that has `findings`, the device's open ones, and
+    `scored`, how many of its labels are in the error by day.
     """
 
     kind = "assignment"
@@ -388,6 +412,7 @@ class Assignment(Reply):
     untested: ClusterIds = ()
     initial: Model | None = None
     welcome: bool = False
+    scored: Count | None = None
     findings: Findings = ()
 
 
@@ -430,6 +455,7 @@ UP: dict[str, type[Up]] = {
     for m in (
         Hello,
         Heartbeat,
+        Errors,
         Offline,
         Drift,
         Stable,

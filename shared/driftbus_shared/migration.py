@@ -48,6 +48,13 @@ def obstacles(old: DataSpec, spec: FleetSpec) -> list[str]:
     return [key for key, changed in fixed.items() if changed]
 
 
+def convert_label(label: float | None, old: DataSpec, new: DataSpec) -> float | None:
+    """A class is its position in the list."""
+    if label is None or old.classes == new.classes:
+        return label
+    return new.classes.index(old.classes[int(label)])
+
+
 def changes(old: DataSpec, new: DataSpec) -> str:
     """What a conversion does, in words."""
     lists = {

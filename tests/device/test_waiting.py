@@ -96,9 +96,9 @@ def learned(monkeypatch):
     """For each label that reaches the task: its prediction, and the columns that had failed."""
     seen, learn = [], Task.learn
 
-    def note(task, prediction, y, failed):
+    def note(task, prediction, y, failed, rereading):
         seen.append((prediction, failed))
-        learn(task, prediction, y, failed)
+        learn(task, prediction, y, failed, rereading)
 
     monkeypatch.setattr(Task, "learn", note)
     return seen

@@ -76,6 +76,8 @@ def test_the_table():
         "Broker: UNREACHABLE: not connected to the broker yet",
         "Devices: 1 offline, 1 member, 1 adapting",
         "Findings: 0 open",
+        "Working? It is too early to compare this week with the last.",
+        "No finding has a verdict yet.",
         "Refused: 1 stranger",
         "",
         "1 of 3 devices needs attention.",
@@ -86,10 +88,10 @@ def test_the_table():
         "cluster version loss samples online name members",
         "1 1 0.1250 300 1/2 - d2 d10",
         "",
-        "device state cluster loss rows rejected last contact release notes",
-        "d2 member 1 0.2500 12,000 7 3 min ago 0.3.0",
-        "d3 adapting - - 0 0 3 min ago 0.3.0",
-        "d10 offline 1 - 0 0 3 min ago 0.3.0",
+        "device state cluster loss week vs last label rows rejected last contact release notes",
+        "d2 member 1 0.2500 - - 12,000 7 3 min ago 0.3.0",
+        "d3 adapting - - - - 0 0 3 min ago 0.3.0",
+        "d10 offline 1 - - - 0 0 3 min ago 0.3.0",
     ]
 
 

@@ -49,6 +49,10 @@ def problem(spec: FleetSpec, message: m.Up) -> str | None:
                 or _work_problem(spec, message)
                 or _loss_problem(spec, [message.loss or 0.0])
             )
+        case m.Errors() if not spec.data.target:
+            return "there is no target"
+        case m.Errors():
+            return _loss_problem(spec, [max(p.loss, p.baseline) for p in message.periods])
         case m.Update():
             return (
                 weights_problem(spec, message.delta, _weight_limit(spec))

@@ -8,6 +8,7 @@ moved so that no time has passed. They return to their places if the clock is th
 
 from collections.abc import Callable
 
+from driftbus_coordinator.core.effects import DAY
 from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.records import MUTES, table_of
 from driftbus_coordinator.core.state import Cluster, DeviceRecord
@@ -25,6 +26,7 @@ class ClockSetting:
         self._started = fleet.now
         self._stopped = stopped
         self._earlier_mutes = dict(fleet.records(MUTES))
+        self._jumped, self._last_jump = self._correction(), fleet.now
         if correction := self._correction():
             self._move(0.0, correction)
             fleet.event("clock_set", seconds=round(correction, 3))
@@ -37,8 +39,18 @@ class ClockSetting:
         """The clock has jumped by `seconds`, which `fleet.now` includes."""
         before, was_started = self._correction(), self._started
         self._started += seconds
+        self._last_jump += seconds
+        self._jumped = seconds + self._jumped * self.in_doubt
+        if before and not self._correction():
+            self._jumped = 0.0
+        self._last_jump = self._fleet.now
         self._move(seconds, self._correction() - before, was_started)
         self._fleet.event("clock_set", seconds=round(seconds, 3))
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether a jump may yet be undone: for an hour per day of its size, and a day at most."""
+        return self._fleet.now - self._last_jump < min(abs(self._jumped) / 24, DAY)
 
     def _correction(self) -> float:
         outage = 0.0 if self._stopped is None else self._started - self._stopped

@@ -12,6 +12,7 @@ from typing import Any, cast
 
 from driftbus_coordinator.core import checks
 from driftbus_coordinator.core.clock_setting import ClockSetting
+from driftbus_coordinator.core.daily_errors import take_errors
 from driftbus_coordinator.core.effects import Effects
 from driftbus_coordinator.core.evidence_fetches import EvidenceFetches
 from driftbus_coordinator.core.findings import Findings
@@ -229,6 +230,11 @@ class Coordinator:
                 self._normal.send(device, message.fleet_normal)
             case m.EvidencePart():
                 self.evidence.on_part(device, message)
+            case m.Errors() if self._clock.in_doubt:
+                detail = "the coordinator's clock has just been set, so errors cannot be dated yet"
+                raise self.fleet.refuse(device.name, message, "busy", detail)
+            case m.Errors():
+                take_errors(self.fleet, device, message)
             case m.Fetch():
                 self._membership.on_fetch(device, message)
             case m.Drift():

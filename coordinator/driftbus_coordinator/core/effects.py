@@ -8,6 +8,18 @@ from driftbus_shared.topics import Publication
 
 Event: TypeAlias = dict[str, Any]
 
+DAY = 86_400
+
+
+class DayError(NamedTuple):
+    """To add to a `day`, counted from 1970 in UTC. The losses are sums over the labels."""
+
+    day: int
+    device: str
+    labels: int
+    loss: float
+    baseline: float
+
 
 class NewVersion(NamedTuple):
     """`origin` is initial, founding, round or rollback."""
@@ -34,6 +46,7 @@ class Effects:
     catalog: bool = False
     versions: list[NewVersion] = field(default_factory=list)
     losses: list[tuple[int, int, float]] = field(default_factory=list)
+    days: list[DayError] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     publications: list[Publication] = field(default_factory=list)
 
@@ -44,6 +57,7 @@ class Effects:
         self.catalog |= later.catalog
         self.versions += later.versions
         self.losses += later.losses
+        self.days += later.days
         self.events += later.events
         self.publications += later.publications
 

@@ -58,7 +58,7 @@ class FleetMembership:
             if hello.stream != (device.origin or device.stream):
                 fleet.place(device, None)
                 device.stream, device.origin, device.spent, device.rows = hello.stream, None, 0, 0
-                device.arrivals, why_left = (), "afresh"
+                device.arrivals, device.scored, why_left = (), 0, "afresh"
             device.boot, device.moved = hello.boot, hello.seq
             device.founded, device.reports = 0, []
             self._move(device, cluster, None, m.Reason(test=test))
@@ -70,7 +70,8 @@ class FleetMembership:
             return
         alone = hello.epoch == 0 and not fleet.spec.policy.traits.shares
         initial = self._initial if alone else None
-        self._assign(device, hello, welcome=True, initial=initial, findings=findings)
+        scored = device.scored or None
+        self._assign(device, hello, welcome=True, initial=initial, findings=findings, scored=scored)
 
     def _rewind(self, device: DeviceRecord, rewind: m.Rewind) -> None:
         """The device's indices now stand for other samples, so it is on a stream of its own.

@@ -26,6 +26,7 @@ FIGURES = (
     "borrowed",
     "failed",
     "arrivals",
+    "scored",
 )
 """What a device last said of itself. These JSON values are stored too, up to a minute late."""
 
@@ -65,6 +66,8 @@ class DeviceRecord:
     """How many messages its agent has had to take back since it started."""
     arrivals: Sequence[tuple[int, int]] = ()
     """The latest clusters that it has been in, each with the index at which it arrived."""
+    scored: int = 0
+    """How many of its stream's labels are in the error by day. It is stored with them."""
     # Not stored
     booted: float = -math.inf
     former_boots: dict[int, bool] = field(default_factory=dict)

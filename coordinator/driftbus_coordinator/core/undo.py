@@ -24,6 +24,7 @@ _DEVICE = (
     "online",
     "origin",
     "arrivals",
+    "scored",
 )
 """Each is replaced, never changed in place. A cluster's `rounds` is not here: no id is reused."""
 _GETTERS: dict[tuple[str, ...], Any] = {

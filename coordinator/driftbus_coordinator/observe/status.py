@@ -10,6 +10,7 @@ from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.records import ENROLMENTS, MUTES, OPEN_FINDINGS
 from driftbus_coordinator.core.state import Cluster, DeviceRecord
 from driftbus_coordinator.observe import attention
+from driftbus_coordinator.observe.weeks import Weeks
 from driftbus_coordinator.runtime.service import CoordinatorService
 from driftbus_shared.findings import Unjudged
 from driftbus_shared.messages import RELEASE
@@ -134,7 +135,9 @@ def describe(service: CoordinatorService) -> dict[str, Any]:
     fleet, state = core.fleet, core.fleet.state
     items = list(attention.items(core))
     findings = Counter(item["device"] for item in items if item["finding"])
+    weeks = Weeks(service.coordinator)
     return describe_fleet(service) | {
+        "working": weeks.of(),
         "states": count_states(fleet),
         "attention": items,
         "mutes": list(fleet.records(MUTES).values()),
@@ -146,6 +149,7 @@ def describe(service: CoordinatorService) -> dict[str, Any]:
         "devices": [
             describe_device(state.devices[name], fleet)
             | {"open_findings": findings[name], "unjudged": unjudged_columns(fleet, name)}
+            | {"working": weeks.of(name)}
             for name in sorted(state.devices)
         ],
         "unseen": describe_unseen(fleet),

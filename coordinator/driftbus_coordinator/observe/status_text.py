@@ -7,12 +7,13 @@ from typing import Any
 import click
 from rich.text import Text
 
-from driftbus_coordinator.observe import attention
+from driftbus_coordinator.observe import attention, weeks
 from driftbus_coordinator.observe.names import natural
 from driftbus_coordinator.observe.status import SETTLED_ROWS
 from driftbus_coordinator.observe.tables import table
 from driftbus_shared.sentences import (
     ALONE,
+    Wording,
     count_text,
     length_text,
     printable,
@@ -70,6 +71,9 @@ def _summary(status: Json) -> Iterator[str]:
     conditions = Counter(map(_condition, [*status["devices"], *status["unseen"]]))
     yield f"Devices:  {_counts(conditions) or 'none has connected yet'}"
     yield f"Findings: {status['open_findings']:,} open"
+    wording = Wording(status["task"], status["target"] or "", status["unit"] or "")
+    for at, sentence in enumerate(weeks.sentences(status["working"], wording)):
+        yield printable(f"{'' if at else 'Working?':<10}{sentence}")
     if routes := status["routes"]:
         yield "Alerts:   " + ", ".join(map(_route, routes))
     for mute in status["mutes"]:
@@ -160,7 +164,7 @@ def _clusters(status: Json) -> Iterator[str]:
 
 
 def _devices(status: Json, devices: list[Json]) -> Iterator[str]:
-    learning = ["cluster", "loss"] if status["target"] else []
+    learning = ["cluster", "loss", "week", "vs last label"] if status["target"] else []
     headings = ["device", "state", *learning, "rows", "rejected", "last contact"]
     rows = [
         [d["name"], Text(_condition(d), _COLOURS.get(d["condition"], "")), *_figures(status, d)]
@@ -171,17 +175,20 @@ def _devices(status: Json, devices: list[Json]) -> Iterator[str]:
 
 def _figures(status: Json, device: Json) -> list[str]:
     if "state" not in device:
-        return ["-"] * (6 if status["target"] else 4)
+        return ["-"] * (8 if status["target"] else 4)
     notes = (
         device["open_findings"] and count_text(device["open_findings"], "finding"),
+        (false := device["working"]["findings"]["false"]) and f"{false:,} judged false",
         device["quarantined"] and "quarantined",
         device["uncounted_since"] and not device["quarantined"] and "work not counted",
         device["slow"] and "slow link",
         device["failed"] and count_text(device["failed"], "error"),
     )
+    compared = (device["working"][key] for key in ("trend", "against_last_label"))
+    words = ["-" if word == "too_early" else word for word in compared]
     cluster = str(device["cluster"] or device["borrowed"] or "-")
     return [
-        *([cluster, _loss(device["loss"], status["task"])] if status["target"] else []),
+        *([cluster, _loss(device["loss"], status["task"]), *words] if status["target"] else []),
         f"{device['rows']:,}",
         f"{device['rejected']:,}",
         f"{length_text(status['time'] - device['last_contact'])} ago",

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from driftbus_coordinator.core.settings import CoordinatorSettings
-from driftbus_coordinator.storage import carried_records, engines, lock, schema
+from driftbus_coordinator.storage import carried_records, days, engines, lock, schema
 from driftbus_coordinator.storage.database import Database, explaining, marks
 from driftbus_coordinator.storage.spec_change import stored_spec, to_convert_from
 from driftbus_coordinator.storage.sqlite import FILE_NAME, Sqlite
@@ -150,11 +150,14 @@ def _copy_out(db: Database, target: Path) -> int:
 
 
 def _copy_tables(source: Database, target: Database) -> None:
-    """Replace all that `target` holds, in one transaction."""
-    with Store(target).writing():
-        for table in schema.TABLES:
+    """Replace all that `target` holds, in one transaction. An older schema stays as it is."""
+    with Store(target, schema.version_of(source)).writing():
+        for table in schema.tables(source):
             target.execute(f"DELETE FROM {table}")
-            rows = iter(source.execute(f"SELECT * FROM {table}"))
+            whole = f"SELECT * FROM {table}"
+            rows = iter(
+                days.read(source, devices=True) if table == "days" else source.execute(whole)
+            )
             if first := next(rows, None):
                 insert = f"INSERT INTO {table} VALUES ({marks(first)})"
                 target.executemany(insert, itertools.chain([first], rows))

@@ -1,5 +1,7 @@
 """The store's tables, as the steps that lead from an empty database to each schema version."""
 
+import re
+
 from driftbus_coordinator.storage.database import Database
 from driftbus_shared.errors import UserError
 
@@ -34,11 +36,22 @@ _STEPS = (
     ALTER TABLE events ADD COLUMN time REAL;
     CREATE INDEX events_by_type ON events (type, id)
     """,
+    """
+    CREATE TABLE days (
+        day INTEGER NOT NULL, device TEXT NOT NULL, target TEXT NOT NULL, labels INTEGER NOT NULL,
+        loss REAL NOT NULL, baseline REAL NOT NULL, PRIMARY KEY (day, device, target)
+    );
+    CREATE INDEX days_of_fleet ON days (day) WHERE device = ''
+    """,
 )
 _FILL_EVENTS = "UPDATE events SET time = json_extract(event, '$.time') WHERE json_valid(event)"
 
 VERSION = len(_STEPS)
-TABLES = ("fleet", "clusters", "versions", "devices", "events", "records")
+
+
+def tables(db: Database) -> list[str]:
+    """Those that its version has."""
+    return re.findall(r"CREATE TABLE (\w+)", "".join(_STEPS[: version_of(db)]))
 
 
 def version_of(db: Database) -> int:
@@ -50,11 +63,11 @@ def version_of(db: Database) -> int:
     return version
 
 
-def upgrade(db: Database) -> None:
+def upgrade(db: Database, to: int = VERSION) -> None:
     """Make the tables, or bring them up to date. Being one transaction, it is never half done."""
-    if (found := version_of(db)) == VERSION:
+    if (found := version_of(db)) >= to:
         return
     with db.transaction():
-        db.alter(";".join(_STEPS[found:]).split(";"), VERSION)
+        db.alter(";".join(_STEPS[found:to]).split(";"), to)
         if found == 1:  # Only SQLite ever had this version.
             db.execute(_FILL_EVENTS)

@@ -14,7 +14,7 @@ from driftbus_coordinator.core.effects import Effects, Event
 from driftbus_coordinator.core.records import FORMER_SPECS, R, Table, table_of
 from driftbus_coordinator.core.settings import CoordinatorSettings
 from driftbus_coordinator.core.state import FIGURES, Cluster, DeviceRecord, FleetState
-from driftbus_coordinator.storage import cluster_moments, engines, schema, spec_change
+from driftbus_coordinator.storage import cluster_moments, days, engines, schema, spec_change
 from driftbus_coordinator.storage.database import Database, explaining, marks
 from driftbus_coordinator.storage.sqlite import FILE_NAME, Sqlite
 from driftbus_shared import codec
@@ -58,14 +58,15 @@ class HistoryRow(NamedTuple):
 class Store:
     """A path is an SQLite file, and with None the store lives in memory.
 
-    Opening brings the schema up to date. To read a store that may be in use, see `open_store`.
+    Opening brings the schema up to `version`. To read a store that may be in use, see `open_store`.
     """
 
-    def __init__(self, db: Database | Path | None) -> None:
+    def __init__(self, db: Database | Path | None, version: int = schema.VERSION) -> None:
         self.db: Database = Sqlite(db) if db is None or isinstance(db, Path) else db
         self._thin_out_in = 0
+        self._target = ""
         with explaining(self.db):
-            schema.upgrade(self.db)
+            schema.upgrade(self.db, version)
 
     def close(self) -> None:
         self.db.close()
@@ -98,7 +99,7 @@ class Store:
     def load(self, spec: FleetSpec, new_epoch: int) -> FleetState:
         """The stored state, converted to `spec` if need be. An empty store starts `new_epoch`."""
         with explaining(self.db):
-            old = spec_change.to_convert_from(self.db, spec)
+            old, self._target = spec_change.to_convert_from(self.db, spec), spec.data.target
             with self.writing() as db:
                 db.execute(
                     "INSERT INTO fleet VALUES (1, ?, ?, 0, 1, 1, '[]') "
@@ -233,6 +234,7 @@ class Store:
                 "DELETE FROM devices WHERE name = ?",
                 [(name,) for name in effects.devices if name not in state.devices],
             )
+            days.add(db, self._target, effects.days)
             self._write_records(state, effects.records)
             self._write_events(effects.events, oldest=state.next_event - keep.keep_events)
 
@@ -286,13 +288,13 @@ def open_store(settings: CoordinatorSettings) -> Iterator[Store]:
 
 
 def _reading(db: Database) -> Store:
-    """An older schema is read through a copy, since an older release may still be serving it."""
+    """An older schema is left as it is, since an older release may still be serving it."""
     with explaining(db):
         if isinstance(db, Sqlite) and schema.version_of(db) < schema.VERSION:
             with contextlib.closing(db):
                 db.backup(copy := Sqlite(None, db.name))
             return Store(copy)
-    return Store(db)
+        return Store(db, schema.version_of(db))
 
 
 @functools.cache

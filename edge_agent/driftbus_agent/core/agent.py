@@ -97,13 +97,15 @@ class Agent:
         """Take the label of an earlier prediction, at most once. Says whether it could be used."""
         failed = self.monitor.label(prediction.row, label)
         if failed is not None and self.task:
-            self.task.learn(prediction, label, failed)
+            self.task.learn(prediction, label, failed, self.rewinder.rereading)
         return failed is not None
 
     def finish(self, *, expected: bool = True) -> None:
         """The input has ended. If that was `expected`, its silence is no finding."""
         self.monitor.finish(expected=expected)
         self._reporter.report(last=True)
+        if self.task:
+            self.task.errors.report(last=True)
 
     @property
     def cluster(self) -> int | None:
@@ -252,6 +254,8 @@ class Agent:
         self._reporter.receive(message)
         self.evidence.receive(message)
         self.rewinder.receive(message)
+        if self.task and message.epoch == self.outbox.epoch:
+            self.task.errors.receive(message)
 
     def _on_assignment(self, answer: m.Assignment) -> None:
         outbox, membership = self.outbox, self._membership

@@ -5,8 +5,10 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
+from driftbus_agent.core.error_reporter import ErrorState
 from driftbus_agent.core.interval import IntervalState
 from driftbus_agent.core.lifetime import Lifetime
+from driftbus_agent.core.recent_loss import BlockState
 from driftbus_agent.features.model_input import InputState
 from driftbus_agent.features.timeline import TimelineState
 from driftbus_agent.monitor.monitor import MonitorState
@@ -24,7 +26,8 @@ def _with_layout(version: object) -> object:
 
 
 class TaskState(Frozen):
-    """It holds no samples: replay memory and drift statistics fill again within a round or two."""
+    """It holds no samples, and only the last few labels: replay memory and drift statistics fill
+    again within a round or two."""
 
     activation: str
     cluster: Count | None = None
@@ -37,6 +40,10 @@ class TaskState(Frozen):
     inputs: InputState | None = None
     interval: IntervalState | None = None
     labels: int = 0
+    last_label: float | None = None
+    last_labelled: int = -1
+    block: BlockState = Field(default_factory=BlockState)
+    errors: ErrorState = Field(default_factory=ErrorState)
 
     def converted(self, old: DataSpec, spec: FleetSpec) -> "TaskState":
         """With its models converted as the coordinator converts its own."""
@@ -46,7 +53,9 @@ class TaskState(Frozen):
             version.model_copy(update={"model": convert(version.model), "layout": layout})
             for version in self.library
         )
-        return self.model_copy(update={"live": convert(self.live), "library": library})
+        last = migration.convert_label(self.last_label, old, spec.data)
+        changes = {"live": convert(self.live), "library": library, "last_label": last}
+        return self.model_copy(update=changes)
 
 
 class Checkpoint(Frozen):

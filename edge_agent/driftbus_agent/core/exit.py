@@ -22,6 +22,7 @@ ROUNDED = {
     "Heartbeat": {"loss"},
     "Found": {"loss"},
     "Score": {"loss"},
+    "Period": {"loss", "baseline"},
     "Reason": {"values"},
     "Finding": {"size", "percent", "pattern"},
     "Curve": {"values"},
@@ -37,6 +38,8 @@ UNCHANGED = {
     "Heartbeat": {"cluster", "version", "catalog", "borrowed", "offered", "uncounted"}
     | {"rows", "rejected", "failed", "fleet_normal", "verdicts", "numbers"},
     "Report": {"index", "at", "ago"},
+    "Errors": {"scored", "ago"},
+    "Period": {"labels", "ago"},
     "Join": {"cluster"},
     "Found": {"tested", "best"},
     "Fetch": {"held", "only"},
@@ -94,11 +97,13 @@ def _released(name: str, value: Any, withhold: bool) -> Any:
         case _, m.Score():
             loss = _released("loss", value.loss, withhold)
             return None if loss is None else value._replace(loss=loss)
+        case _, m.Period(labels, loss, baseline, ago):  # Whole blocks of `recent`, none still.
+            return m.Period(labels, privacy.coarse(loss), privacy.coarse(baseline), ago)
         case _, Finding():
             return privacy.coarse_finding(value)
         case "loss", _ if value is not None:
             return privacy.coarse(value) if value <= m.MAX_LOSS and not withhold else None
-        case _, [Sums() | m.Score() | Finding() | Normal(), *_]:
+        case _, [Sums() | m.Score() | m.Period() | Finding() | Normal(), *_]:
             items = (_released(name, item, withhold) for item in value)
             return [item for item in items if item is not None]
     return value

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from driftbus_agent.core.exit import Exit
 from driftbus_shared import codec
 from driftbus_shared.member_state import MemberState
-from driftbus_shared.messages import MAX_TIME, Hello, Reason, Report, Up
+from driftbus_shared.messages import MAX_TIME, Errors, Hello, Reason, Report, Up
 from driftbus_shared.model import Array
 from driftbus_shared.spec import FleetSpec
 from driftbus_shared.topics import Publication, Topics
@@ -153,7 +153,8 @@ class Outbox:
 
     def _repeat(self, question: _Question) -> None:
         message = question.message
-        if isinstance(message, Report) and (ago := round(self.now - question.asked, 3)) > 0:
+        ago = round(self.now - question.asked, 3)
+        if isinstance(message, Report | Errors) and ago > 0:
             message = message.model_copy(update={"ago": ago})
         question.ticket, question.probe = self.send(message), None
         question.tries += 1

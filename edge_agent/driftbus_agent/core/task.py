@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from driftbus_agent.core.checkpoint import TaskState
+from driftbus_agent.core.error_reporter import ErrorReporter, ErrorState
 from driftbus_agent.core.interval import Interval
 from driftbus_agent.core.membership import DeviceMembership
 from driftbus_agent.core.outbox import Outbox
@@ -28,7 +29,8 @@ class Prediction:
 
     `value` is in the terms of `Sample.y`, and `output` is as the learners give it. In regression,
     `width` reaches to either end of its interval. `memo` is the policy's own note on how it got
-    there, and `labels` is how many the device had learned by then.
+    there, and `labels` is how many the device had learned by then. `last_label` is that of the
+    newest row among them.
     """
 
     row: Row
@@ -41,6 +43,7 @@ class Prediction:
     adapting: bool
     memo: object
     labels: int
+    last_label: float | None = None
 
     @property
     def index(self) -> int:
@@ -67,6 +70,11 @@ class Task:
         self.membership = DeviceMembership(spec, backend, outbox, hello, rng)
         if state:
             self.membership.resume(state)
+            outbox.exit.recent.resume(state.block)
+        errors = state.errors if state else ErrorState()
+        self.errors = ErrorReporter(outbox, spec.rounds.heartbeat, errors)
+        self._last_label = state.last_label if state else None
+        self._last_labelled = state.last_labelled if state else -1
         self._policy = (policy or load_policy(spec))(self.membership)
         self._hooks = self._policy if isinstance(self._policy, PolicyHooks) else PolicyHooks()
         if state:
@@ -97,23 +105,26 @@ class Task:
             held = membership.cache.models.get(cluster or 0)
             width = self._interval.width(held.loss if held else None)
         value = answer(self._data.task, output)
-        return Prediction(
-            row, x, value, output, width, cluster, version, adapting, memo, self._labels
-        )
+        known = self._labels, self._last_label
+        return Prediction(row, x, value, output, width, cluster, version, adapting, memo, *known)
 
-    def learn(self, made: Prediction, y: float, failed: Collection[str]) -> None:
+    def learn(self, made: Prediction, y: float, failed: Collection[str], rereading: bool) -> None:
         """`failed` names the columns whose sensors had failed. If the target is one, the label is
-        for this device alone: a policy that shares gets it only through `PolicyHooks.adapt`."""
+        for this device alone: a policy that shares gets it only through `PolicyHooks.adapt`.
+        While `rereading`, an earlier run may have had this label."""
         data = self._data
         miss = abs(made.value - y) if self._interval else made.value != y
         if self._interval:
             self._interval.learn(miss, made.width, max(self._labels - made.labels, 0))
         self._labels += 1
-        self._outbox.exit.recent.add(miss, y)
+        if block := self._outbox.exit.recent.add(miss, y, made.last_label):
+            self.errors.add(block, rereading=rereading)
+        if (index := made.index) > self._last_labelled:
+            self._last_label, self._last_labelled = float(y), index
         inputs = (
             (at for at, one in enumerate(data.layout) if one.column in failed) if failed else ()
         )
-        sample = Sample(made.index, made.x, y, tuple(inputs))
+        sample = Sample(index, made.x, y, tuple(inputs))
         if data.target in failed and self._shares:
             self._hooks.adapt(sample, made.memo)
             return
@@ -125,6 +136,7 @@ class Task:
         """It is `idle` if no row has come since the last tick."""
         membership = self.membership
         membership.tick()
+        self.errors.report()
         undecided = membership.cluster is None and not membership.waiting
         if idle and undecided and self._labels > self._labels_at_start:
             self._hooks.reconsider(rows - 1)
@@ -161,6 +173,10 @@ class Task:
             inputs=self._inputs.state(),
             interval=self._interval and self._interval.state(),
             labels=self._labels,
+            last_label=self._last_label,
+            last_labelled=self._last_labelled,
+            block=self._outbox.exit.recent.state(),
+            errors=self.errors.state(),
         )
 
     def _usual_inputs(self) -> Sequence[float]:

@@ -52,6 +52,7 @@ class PredictionConversion:
         )
         if not self._same_outputs:
             made.value = self._new.classes.index(self.old.classes[int(made.value)])
+            made.last_label = migration.convert_label(made.last_label, self.old, self._new)
             made.output = self._probabilities(made.output)
         return made
 

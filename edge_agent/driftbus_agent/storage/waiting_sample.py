@@ -19,16 +19,17 @@ def pack(served: Served) -> bytes:
     assert made is not None
     first = [made.index, made.x, made.value, made.output, made.cluster, made.version, made.adapting]
     rest = served.predicted, served.time, made.width, made.row.blank, made.labels, made.row[:3]
+    last = made.last_label
     try:
-        packed: bytes = msgpack.packb([[*first, made.memo], *rest], default=_pack_array)
+        packed: bytes = msgpack.packb([[*first, made.memo], *rest, last], default=_pack_array)
     except TypeError:
-        packed = msgpack.packb([[*first, None], *rest], default=_pack_array)
+        packed = msgpack.packb([[*first, None], *rest, last], default=_pack_array)
     return packed
 
 
 def unpack(packed: bytes, sources: Sequence[str]) -> Served:
     """`sources` are those of the sample's own spec."""
-    first, predicted, time, width, blank, labels, (when, readings, failed) = msgpack.unpackb(
+    first, predicted, time, width, blank, labels, (when, readings, failed), *last = msgpack.unpackb(
         packed, use_list=False, ext_hook=_unpack_array
     )
     index, x, value, output, cluster, version, adapting, memo = first
@@ -36,7 +37,7 @@ def unpack(packed: bytes, sources: Sequence[str]) -> Served:
         lacking = (name for name, one in zip(sources, readings, strict=True) if math.isnan(one))
         failed = () if failed else tuple(lacking)
     row = Row(When(*when), list(readings), failed, blank)
-    made = Prediction(row, x, value, output, width, cluster, version, adapting, memo, labels)
+    made = Prediction(row, x, value, output, width, cluster, version, adapting, memo, labels, *last)
     return Served(None, index, predicted, cluster, time, width, made, recalled=True)
 
 

@@ -15,7 +15,7 @@ from pydantic import Field
 
 from driftbus_coordinator.core.records import MUTES
 from driftbus_coordinator.core.state import DeviceRecord
-from driftbus_coordinator.observe import attention, status
+from driftbus_coordinator.observe import attention, status, weeks
 from driftbus_coordinator.observe.metrics import Metrics
 from driftbus_coordinator.observe.names import natural
 from driftbus_coordinator.observe.web import device_view
@@ -129,8 +129,10 @@ class View:
             run.watched = True
         chosen = timelines.devices.get(query.device)
         moves = chosen.moves if chosen else () if query.device else timelines.latest
+        working = weeks.Weeks(self._service.coordinator, query.device).of(query.device)
         return status.describe_fleet(self._service) | {
             "states": status.count_states(self._fleet),
+            "working": weeks.sentences(working, self._wording),
             "start": start,
             "started": self._history.started,
             "rate": run and run.rate,

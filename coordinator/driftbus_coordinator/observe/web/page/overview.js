@@ -18,6 +18,7 @@ export function showOverview(view, chosen) {
     : levels.handled || view.mutes.length || (chosen && !view.chosen?.seen) ? "warn" : "good";
   update($("verdict"), [chosen || view.verdict]);
   update($("summary"), [summary(view, chosen)]);
+  update($("working"), (chosen ? view.chosen?.seen : Object.values(view.states).some(Boolean)) ? [view.working.join(" ")] : []);
   update($("mutes"), view.mutes.map(({ text, until, note: why }) => element(
     "li", "handled", `Muted until ${when(view, until)}: ${text}${why ? ` (${why})` : ""}.`,
   )));
