@@ -47,6 +47,7 @@ def play(pumps):
     finding = handling.open_finding(fleet, int(number))
     handling.acknowledge(fleet, finding, "a new sensor is ordered", undo=False)
     handling.mute(fleet, handling.scope_of(finding), 10**10, None)
+    run.simulation.coordinator.core.findings.judge(int(number), "fault", "a broken cable")
     fleet.put(NAMES, "1", {"name": "clean water", "alert": False})
     run.flush_coordinator()
     return run
