@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from driftbus_agent.policies import Membership, Policy
 from driftbus_coordinator.core.settings import CoordinatorSettings
+from driftbus_lab.excerpts import Excerpt
 from driftbus_shared.findings import Unjudged
 from driftbus_shared.messages import Version
 from driftbus_shared.model import Array, Model
@@ -73,7 +74,8 @@ class Record:
     """`versions` holds every model that was made, and `clusters` the ids live at the end.
 
     Bytes are topics plus payloads, as all devices together sent and received them. `unjudged` has
-    the columns that each device could not judge at the end, if that is known.
+    the columns that each device could not judge at the end, if that is known. `evidence` has the
+    readings around each finding that a device opened.
     """
 
     traces: dict[str, Trace]
@@ -83,6 +85,7 @@ class Record:
     bytes_up: int = 0
     bytes_down: int = 0
     unjudged: dict[str, dict[str, Unjudged]] | None = None
+    evidence: list[Excerpt] = field(default_factory=list)
 
 
 class Observer:

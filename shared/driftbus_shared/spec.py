@@ -22,6 +22,7 @@ from driftbus_shared.topics import NAME_PATTERN
 MAX_INPUTS = 4096
 MAX_CLASSES = 256
 MAX_WEIGHTS = 4_000_000
+LONGEST_UNIT = 32
 MIN_SAMPLES = 30
 """Nothing leaves a device that was computed from fewer samples than this."""
 
@@ -84,7 +85,7 @@ class DataSpec(Frozen):
     horizon: RowsOrTime | None = None
     ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)
     optional: tuple[str, ...] = ()
-    units: dict[str, Annotated[str, Field(max_length=32)]] = Field(default_factory=dict)
+    units: dict[str, Annotated[str, Field(max_length=LONGEST_UNIT)]] = Field(default_factory=dict)
     history: HistorySpec | None = None
     missing: MissingCodes = Field((), exclude_if=lambda codes: not codes)
     reading: ReadingSpec = Field(

@@ -58,3 +58,9 @@ def report(*arguments, exits=0):
     result = CliRunner().invoke(main, ["report", *map(str, arguments)], catch_exceptions=False)
     assert result.exit_code == exits, result.output
     return result.output
+
+
+def finding(number, device, kind, onset, **fields):
+    moments = {"index": 39, "since_index": onset, "at": 0.0, "since": 0.0}
+    about = {"device": device, "kind": kind, "column": "x", "text": f"x {kind}"}
+    return {"type": "finding", "finding": number, "state": "open"} | about | moments | fields

@@ -42,7 +42,7 @@ def replayed(tmp_path_factory):
 
 def test_the_terminal_gets_a_summary_and_the_tables_get_times(replayed):
     folder, said = replayed
-    assert "van-2: x2 is stuck at one value, since 2026-03-02 08:10" in said
+    assert "van-2: x2 is stuck at one value. Since 2026-03-02 08:10" in said
     assert "joined" not in said and "What sharing adds" in said
     device, since, until, *_ = rows_of(folder / "tables/findings.csv")[1]
     assert (device, since[:16], until) == ("van-2", "2026-03-02 08:10", "still open")
@@ -51,7 +51,7 @@ def test_the_terminal_gets_a_summary_and_the_tables_get_times(replayed):
     assert float(last[-2]) < float(last[3]) < float(last[-1])
 
 
-async def test_the_first_screen_and_a_devices_own_address_on_a_dark_phone(replayed, page):
+async def test_the_first_screen_and_a_findings_own_address_on_a_dark_phone(replayed, page):
     await page.goto((replayed[0] / "report.html").as_uri())
     worth = await page.inner_text("#worth")
     assert worth.startswith("Driftbus ") and re.search(
@@ -63,10 +63,20 @@ async def test_the_first_screen_and_a_devices_own_address_on_a_dark_phone(replay
     await page.set_viewport_size({"width": 390, "height": 800})
     await page.emulate_media(color_scheme="dark")
     assert await page.evaluate("document.documentElement.scrollWidth") <= 390
+    for plot in await page.locator("figure img").all():
+        assert (await plot.bounding_box())["width"] < 390
+    assert await page.locator("#devices .hint").is_visible()
+    await page.check("#plot-error input")
+    assert (await page.locator("#plot-error img").bounding_box())["width"] > 900
     await page.locator("#attention a").first.press("Enter")
     await page.reload()
-    assert page.url.endswith("#device-van-2") and not await page.is_visible("#worth")
-    assert "stuck" in await page.locator(".device:visible .bad").inner_text()
+    assert re.search(r"#finding-\d+$", page.url) and not await page.is_visible("#worth")
+    assert await page.inner_text(".evidence:target h3") == "x2 is stuck at one value"
+    for part in ("path.read", "path.expected", "path.onset"):
+        assert await page.locator(f".evidence:target .main {part}").count() == 1
+    titles = await page.locator(".evidence:target .other .key").all_inner_texts()
+    assert sorted(titles) == ["fuel", "x1"]
+    assert "stuck" in await page.locator(".device:visible span.bad").inner_text()
     assert await page.evaluate("document.documentElement.scrollWidth") <= 390
     assert (
         await page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(14, 15, 17)"

@@ -16,7 +16,6 @@ from driftbus_lab.report import (
     write_report,
 )
 from driftbus_lab.report.history import snapshots
-from driftbus_lab.report.ranking import concerns
 from driftbus_lab.run_folder import write_run
 from driftbus_lab.scoring import score
 from driftbus_lab.scoring.comparison import Comparison, Contender
@@ -202,22 +201,10 @@ async def test_the_page_in_a_browser(full, tmp_path, page):
     assert await page.locator("#table-membership tbody tr:visible").count() == 5
 
 
-def test_open_findings_come_first_by_kind_and_a_lone_closing_event_is_enough():
-    def finding(number, device, kind, since, state="open"):
-        moments = {"index": 39, "since_index": since, "at": 0.0, "since": 0.0}
-        about = {"device": device, "kind": kind, "column": "x", "text": kind}
-        return {"type": "finding", "finding": number, "state": state} | about | moments
-
-    traces = {name: trace([0] * 40, [0] * 40, 1) for name in "abc"}
-    events = [
-        finding(1, "a", "input_stopped", 0, "closed"),
-        finding(2, "b", "deviates", 5),
-        finding(3, "c", "deviates", 30),
-        finding(4, "c", "stuck", 35),
-    ]
-    found = concerns(scored(record(traces, events, [1])))
-    assert [(c.device, c.text.split(",")[0], c.open, bool(c.advice)) for c in found] == [
-        ("c", "stuck", True, True),
-        ("b", "deviates", True, True),
-        ("a", "input_stopped", False, False),
-    ]
+def test_the_heat_maps_worst_cell_is_furthest_from_the_background():
+    """So it is also on a dark page, which inverts the picture."""
+    traces = {name: trace([0] * 60, [error] * 60) for name, error in (("a", 0.1), ("b", 5))}
+    with canvas.styled():
+        mesh = errors.device_error_plot(scored(record(traces), None, "regression")).axes[0]
+    slight, worst = (np.mean(mesh.collections[0].to_rgba(error)[:3]) for error in (0.1, 5))
+    assert slight > 0.9 and worst < 0.3

@@ -66,6 +66,11 @@ class Fields:
         """The decimal marks that were taken from other cells, to read one such as `1,234`."""
         return {column.inferred for column in self._numbers.values()} - {""}
 
+    @property
+    def units(self) -> dict[str, str]:
+        """Of the columns whose cells name one, as `48km/h` does."""
+        return {name: column.unit for name, column in self._numbers.items() if column.unit}
+
     def rows(
         self, records: Iterator[Record], file: str, live: bool, close: Callable[[], None]
     ) -> Iterator[Row]:

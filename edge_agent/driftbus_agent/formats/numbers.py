@@ -107,7 +107,7 @@ class NumberColumn:
         self._file_marks = set() if file_marks is None else file_marks
         self._mark = ""
         self._assumed: tuple[str, str] | None = None
-        self._unit: str | None = None
+        self.unit: str | None = None
 
     def note(self, text: str) -> None:
         """Learn the decimal mark from a cell that lies ahead."""
@@ -124,7 +124,7 @@ class NumberColumn:
                 pass
             else:
                 if "_" not in text:
-                    if self._unit != "" and 0 < abs(value) < math.inf:
+                    if self.unit != "" and 0 < abs(value) < math.inf:
                         self._check_unit(text, "")
                     return value if value == value else None
         written = take_apart(text)
@@ -159,9 +159,9 @@ class NumberColumn:
         """A column has one unit. Without this, `12k` would be 12, and mph would pass for km/h."""
         if unit in _MULTIPLES:
             raise UnreadableError(f"{shown(text)} is not a number: write it out in digits")
-        known = self._unit
+        known = self.unit
         if known is None or (_is_unit(unit) and not _is_unit(known)):
-            self._unit = unit
+            self.unit = unit
         elif not _same_unit(unit, known) and (unit or _is_prefixed(known)):
             expected = f"in {shown(known)}" if known else "a number without a unit"
             raise UnreadableError(f"{shown(text)} is not {expected}, like those above")

@@ -15,8 +15,10 @@ from driftbus_coordinator.core.effects import Effects
 from driftbus_coordinator.core.findings import unjudged
 from driftbus_coordinator.storage.store import Store
 from driftbus_coordinator.storage.stored_coordinator import StoredCoordinator
+from driftbus_lab.excerpts import Excerpt, excerpt_of
 from driftbus_lab.information import NEVER, Labels, clock, labels, row
 from driftbus_lab.plan import NO_CLUSTER, Observer, Plan, Record, Stream, Trace
+from driftbus_shared.findings import Symptom
 from driftbus_shared.messages import Version
 from driftbus_shared.spec import FleetSpec
 
@@ -34,6 +36,8 @@ class Player:
         times = clock(stream)
         self.times = None if times is None else [*times.tolist(), math.inf, math.inf]
         self._stream, self._labels = stream, labels
+        self.evidence: dict[tuple[Symptom, int], Excerpt] = {}
+        """By symptom and the row that confirmed it, so that the complete one replaces the first."""
         self.replace(agent)
 
     def replace(self, agent: Agent) -> None:
@@ -55,6 +59,12 @@ class Player:
             self.agent.learn(made, labels.as_read.item(made.index))
         if index + 1 == self.length:  # Only times can tell that a log ends before the others do.
             self.agent.finish(expected=self.times is None)
+        self.take_evidence()
+
+    def take_evidence(self, *, last: bool = False) -> None:
+        for one in self.agent.monitor.take_evidence(last=last):
+            key = one.finding.symptom, one.finding.opened.index
+            self.evidence[key] = excerpt_of(self.agent.device, one)
 
 
 class Simulation:
@@ -154,6 +164,9 @@ class Simulation:
         fleet = self.coordinator.core.fleet
         self.record.clusters = list(fleet.state.clusters)
         self.record.unjudged = {n: own for n in self.players if (own := unjudged(fleet, n))}
+        for player in self.players.values():
+            player.take_evidence(last=True)  # A silence is found after the device's last row.
+        self.record.evidence = [one for p in self.players.values() for one in p.evidence.values()]
         self.store.close()
         return self.record
 

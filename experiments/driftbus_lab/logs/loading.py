@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 
@@ -21,7 +21,7 @@ from driftbus_lab.logs.titles import Titles
 from driftbus_lab.plan import Stream
 from driftbus_shared.durations import parse_duration
 from driftbus_shared.errors import UserError
-from driftbus_shared.spec import DataSpec
+from driftbus_shared.spec import LONGEST_UNIT, DataSpec
 
 MAX_PROBLEMS = 10_000
 _SHOWN = 5
@@ -138,6 +138,7 @@ def _load(request: Request) -> Logs:
     by_cell: dict[object, str] = {}
     devices: dict[str, _Device] = {}
     decimals: set[str] = set()
+    units: dict[str, set[str]] = defaultdict(set)
     zone_assumed, titles = False, Titles(request)
     for path in request.files:
         accepted, first_problem = 0, ""
@@ -161,12 +162,20 @@ def _load(request: Request) -> Logs:
             accepted += 1
         zone_assumed |= table.times.zone_assumed
         decimals |= table.fields.inferred_decimals
+        for name, unit in table.fields.units.items():
+            units[name].add(unit[:LONGEST_UNIT])
         if not accepted:
             raise UserError(f"{path} has no row that can be read.{first_problem}")
 
     if len(decimals) == 1:  # A device reads rows as they come, and cannot look ahead for the mark.
         reading = logs.data.reading.model_copy(update={"decimal": decimals.pop()})
         logs.data = logs.data.model_copy(update={"reading": reading})
+    agreed = {
+        name: own.pop()
+        for name, own in units.items()
+        if len(own) == 1 and not logs.data.words(name)
+    }
+    logs.data = logs.data.model_copy(update={"units": agreed})
     totals: Counter[str] = Counter()
     for name, device in devices.items():
         logs.streams[name] = device.stream()

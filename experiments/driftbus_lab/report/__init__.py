@@ -16,8 +16,10 @@ from driftbus_lab.report import (
 )
 from driftbus_lab.report.axis import Axis
 from driftbus_lab.report.device_views import device_views
-from driftbus_lab.report.findings import findings_table
+from driftbus_lab.report.evidence_views import evidence_views
+from driftbus_lab.report.findings import finding_spans, findings_table
 from driftbus_lab.report.history import snapshots
+from driftbus_lab.report.lanes import fleet_lanes
 from driftbus_lab.report.overview import SHOWN, overview
 from driftbus_lab.report.page import MAX_ROWS, Plot, Section, write_page
 from driftbus_lab.report.table import Table
@@ -29,7 +31,11 @@ def write_report(folder: Path, run: Run) -> None:
     devices = measures.devices(run, summary.concerns)
     with canvas.styled():
         sections = _sections(run, devices)
-    views = device_views(run, [row[0] for row in devices.rows[:MAX_ROWS]], summary.concerns)
+    spans, names = finding_spans(run), [row[0] for row in devices.rows[:MAX_ROWS]]
+    viewed, affected = {None, *names}, {name for span in spans for name in span.view.devices}
+    in_lanes = [name for name in names if axis.times or name in affected]
+    evidence = evidence_views(run, [span for span in spans if span.device in viewed])
+    views = device_views(run, names, summary.concerns, evidence)
     write_page(
         folder,
         sections,
@@ -37,6 +43,11 @@ def write_report(folder: Path, run: Run) -> None:
         title=run.title,
         facts=measures.facts(run) | ({"Times": axis.title} if axis.times else {}),
         headlines=measures.headlines(run),
+        glossary=measures.glossary(run),
+        evidence=evidence,
+        unplotted=len(spans) - len(evidence),
+        lanes=fleet_lanes(axis, in_lanes[: canvas.MAX_DEVICES], spans),
+        lanes_left_out=len(in_lanes[canvas.MAX_DEVICES :]),
         overview=summary,
         shown=SHOWN,
         task=run.scores.task,
@@ -68,7 +79,7 @@ def _sections(run: Run, devices: Table) -> list[Section]:
         _plot(
             "device-error",
             errors.device_error_plot(run),
-            "Yellow is worst. A blank means that there were no labelled samples.",
+            "The cells that stand out most are the worst. Grey ones had no labelled samples.",
             *errors.device_error_tables(run),
         ),
     ]
@@ -114,9 +125,9 @@ def _sections(run: Run, devices: Table) -> list[Section]:
     ]
     verdict = run.comparison.verdict if run.comparison else ""
     no_clusters = "" if run.scores.by_cluster else "No cluster was founded in this run."
-    of_devices = [Section("Devices", [devices]), Section("Findings", [findings_table(run)])]
+    of_devices = [Section("Findings", [findings_table(run)]), Section("Devices", [devices])]
     if run.scores.task is None:  # The other sections are empty, and clear an earlier run's files.
-        of_devices, no_clusters = of_devices[::-1], ""
+        no_clusters = ""
     return [
         *of_devices,
         Section("Comparison", [measures.comparison(run)], verdict),

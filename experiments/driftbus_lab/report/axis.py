@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import cached_property
 from typing import Self
 
+import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
@@ -15,6 +17,7 @@ from driftbus_shared.model import Array
 from driftbus_shared.reading import zone_named
 from driftbus_shared.sentences import count_text, length_text
 
+_CELLS = 200
 _DAY = 86_400
 _CALENDAR = 10 * 365 * _DAY
 """Smaller times than this count from a logger's start, and not from 1970."""
@@ -38,17 +41,29 @@ class Axis:
         times = self.times and {name: self.times[name] for name in devices}
         return replace(self, lengths={name: self.lengths[name] for name in devices}, times=times)
 
-    @property
+    @cached_property
     def span(self) -> tuple[float, float]:
         if not self.times:
             return 0, max([1, *self.lengths.values()])
         low = min(float(times.min()) for times in self.times.values())
         return low, max(low + 1, *(float(times.max()) for times in self.times.values()))
 
+    @cached_property
+    def logged(self) -> dict[str, Array]:
+        """For each device and each of equal stretches of the span, whether it has a row there."""
+        places = self.times or {name: np.arange(length) for name, length in self.lengths.items()}
+        cells = min(_CELLS, max([1, *self.lengths.values()]))
+        return {name: np.histogram(at, cells, self.span)[0] > 0 for name, at in places.items()}
+
     def at(self, device: str, index: int) -> float:
         if not self.times:
             return index
         return float(self.times[device][min(index, self.lengths[device] - 1)])
+
+    def place(self, position: float) -> float:
+        """As a percentage of the span."""
+        low, high = self.span
+        return round(100 * min(max((position - low) / (high - low), 0), 1), 2)
 
     def text(self, position: float) -> str:
         if not self.times:

@@ -4,13 +4,15 @@ Places are percentages of the chart, which the page draws without a script at an
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from driftbus_lab.report.axis import Axis
+from driftbus_lab.report.evidence_views import EvidenceView
 from driftbus_lab.report.findings import FindingSpan, finding_spans
+from driftbus_lab.report.lanes import Bar, Lanes, bar, finding_bars, fleet_lanes
 from driftbus_lab.report.moves import story
 from driftbus_lab.report.ranking import Concern
 from driftbus_lab.report.timeline import stays
@@ -18,19 +20,14 @@ from driftbus_lab.run_folder.run import Run
 from driftbus_lab.scoring.prediction import binned_errors, quality
 from driftbus_shared.sentences import UNJUDGED, count_text
 
+T = TypeVar("T")
+
 _POINTS = 80
-_NEWEST = 50
-"""Of a device's moves, of its findings, and of its notes."""
+_LISTED = 50
+"""Of a device's moves, of its notes, and of its findings that have no plots."""
 
 
-class Bar(NamedTuple):
-    left: float
-    width: float
-    text: str
-    cluster: int | None = None
-
-
-class Lane(NamedTuple):
+class SensorLane(NamedTuple):
     """A sensor, with a bar for each of its findings."""
 
     name: str
@@ -39,25 +36,42 @@ class Lane(NamedTuple):
     bars: Sequence[Bar]
 
 
+class Listed(NamedTuple, Generic[T]):
+    shown: Sequence[T]
+    left_out: int
+
+
+def _newest(items: Sequence[T]) -> Listed[T]:
+    return Listed(items[-_LISTED:], max(len(items) - _LISTED, 0))
+
+
 class DeviceView(NamedTuple):
-    """`line` is the error as an SVG path, and `top` the error at the chart's upper edge."""
+    """`line` is the error as an SVG path, and `top` the error at the chart's upper edge.
+
+    `silence` is said of a log that has ended early with no finding, and `others` shows that the
+    fleet went on. `findings` are those that have no `evidence` here, with their numbers.
+    """
 
     name: str
     summary: str
-    concern: Concern | None
+    silence: Concern | None
+    others: Lanes | None
+    evidence: Sequence[EvidenceView]
     line: str
     top: str
     ticks: Sequence[tuple[float, str]]
     axis: str
     clusters: Sequence[Bar]
-    sensors: Sequence[Lane]
-    findings: Sequence[str]
-    notes: Sequence[str]
-    moves: Sequence[tuple[str, str, str]]
+    sensors: Sequence[SensorLane]
+    findings: Listed[tuple[int, str]]
+    notes: Listed[str]
+    moves: Listed[tuple[str, str, str]]
 
 
-def device_views(run: Run, names: Sequence[str], found: Sequence[Concern]) -> Iterator[DeviceView]:
-    whole, concerns = Axis.of(run), {concern.device: concern for concern in found}
+def device_views(
+    run: Run, names: Sequence[str], found: Sequence[Concern], evidence: Mapping[int, EvidenceView]
+) -> Iterator[DeviceView]:
+    whole, silences = Axis.of(run), {c.device: c for c in found if c.finding is None}
     findings, moves = defaultdict(list), defaultdict(list)
     for span in finding_spans(run):
         for device in span.view.devices:
@@ -70,22 +84,28 @@ def device_views(run: Run, names: Sequence[str], found: Sequence[Concern]) -> It
         moves[move.device].append((move.when, move.text, move.figures))
     for name in names:
         axis, trace, own = whole.only(name), run.record.traces[name], findings[name]
+        plotted = {s.number: evidence[s.number] for s in own if s.device and s.number in evidence}
+        rest = [span for span in own if span.number not in plotted]
         yield DeviceView(
             name,
             _summary(run, name),
-            concerns.get(name),
+            silences.get(name),
+            fleet_lanes(whole, [name], own, others=True) if name in silences else None,
+            list(plotted.values()),
             *_error_line(run, name, axis),
-            ticks=[(_place(axis, at), text) for at, text in axis.ticks(6).items()],
+            ticks=[(axis.place(at), text) for at, text in axis.ticks(6).items()],
             axis=axis.title,
             clusters=[
-                _bar(axis, axis.at(name, start), axis.at(name, stop), "")._replace(cluster=cluster)
+                bar(axis, axis.at(name, start), axis.at(name, stop))._replace(cluster=cluster)
                 for start, stop, cluster in stays(trace)
                 if cluster >= 0
             ],
-            sensors=list(_sensors(run, name, axis, own)),
-            findings=[f"{span.text(axis)}." for span in own[-_NEWEST:]],
-            notes=notes[name][-_NEWEST:],
-            moves=moves[name][-_NEWEST:],
+            sensors=list(_sensors(run, name, axis, own, silent=name in silences)),
+            findings=Listed(
+                [(span.number, span.text(axis)) for span in rest[:_LISTED]], len(rest[_LISTED:])
+            ),
+            notes=_newest(notes[name]),
+            moves=_newest(moves[name]),
         )
 
 
@@ -97,16 +117,6 @@ def _summary(run: Run, name: str) -> str:
     if scored.error is None:
         return f"None of its {rows} has a label, so its predictions cannot be scored."
     return f"Over {rows}, its predictions are {run.wording.erring(scored.error)}."
-
-
-def _place(axis: Axis, position: float) -> float:
-    low, high = axis.span
-    return round(100 * min(max((position - low) / (high - low), 0), 1), 2)
-
-
-def _bar(axis: Axis, start: float, end: float, text: str) -> Bar:
-    left = _place(axis, start)
-    return Bar(left, round(_place(axis, end) - left, 2), text)
 
 
 def _error_line(run: Run, name: str, axis: Axis) -> tuple[str, str]:
@@ -128,22 +138,26 @@ def _error_line(run: Run, name: str, axis: Axis) -> tuple[str, str]:
     return "".join(steps), run.wording.error(top)
 
 
-def _sensors(run: Run, name: str, axis: Axis, own: Sequence[FindingSpan]) -> Iterator[Lane]:
+def _sensors(
+    run: Run, name: str, axis: Axis, own: Sequence[FindingSpan], *, silent: bool
+) -> Iterator[SensorLane]:
     """Every column of the spec. A finding without a column is about the input as a whole."""
     columns = [*run.data.get("features", ()), *filter(None, [run.data.get("target")])]
     by_column: dict[str | None, list[FindingSpan]] = {column: [] for column in columns}
     for span in own:
         by_column.setdefault(span.view.last["column"], []).append(span)
+    if silent:
+        by_column.setdefault(None, [])
     unjudged = (run.record.unjudged or {}).get(name, {})
     for column, found in by_column.items():
         lasting = [
             f"like cluster {e['like']}" if "like" in e else e["kind"].replace("_", " ")
             for e in (s.view.last for s in found if s.view.is_open)
         ]
+        lasting += ["silent"] * (silent and column is None)
         state = ", ".join(lasting) or ("fine again" if found else "fine")
-        if run.record.unjudged is None and not found:
+        if run.record.unjudged is None and not (found or lasting):
             state = "no finding"
         elif not lasting and (why := unjudged.get(column or "")):
             state = f"not judged yet: {UNJUDGED[why]}"
-        bars = [_bar(axis, s.start, s.end, s.text(axis)) for s in found]
-        yield Lane(column or "the input", state, bool(lasting), bars)
+        yield SensorLane(column or "the input", state, bool(lasting), finding_bars(axis, found))

@@ -110,7 +110,7 @@ def error_plot(run: Run) -> Figure | None:
             markevery=_alone(error),
             zorder=3 if n == 0 else 2,
         )
-        entries.append((line, canvas.label(name)))
+        entries.append((line, canvas.label(name) + " (Driftbus)" * (name == run.policy)))
     _error_axis(axes, run, series)
     axis.draw(axes)
     canvas.legend(made, entries if run.comparison else [])
@@ -158,12 +158,14 @@ def device_error_plot(run: Run) -> Figure | None:
     height = max(2.2, 1.1 + canvas.row_height(devices) * 0.85 * len(devices))
     made = canvas.figure(f"Error over time, by device{remark}", height)
     axes = made.subplots()
+    # The scale fades into the background, so the worst stands out when a dark page inverts it too.
+    axes.set_facecolor("#d5d9de")
     top = float(np.quantile(error.compressed(), 0.99)) if error.count() else 0.0
     mesh = axes.pcolormesh(
         start + np.arange(error.shape[1] + 1) * step,
         np.arange(len(devices) + 1) - 0.5,
         error,
-        cmap="cividis",
+        cmap="Reds",
         vmin=0,
         vmax=top or 1,
     )

@@ -1,16 +1,21 @@
 """The scores of a run, as headline figures and tables."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from driftbus_lab.report.findings import finding_spans
 from driftbus_lab.report.page import Headline, flatten
-from driftbus_lab.report.ranking import Concern, device_errors, last_cluster
+from driftbus_lab.report.ranking import Concern, device_errors, large_errors, last_cluster
 from driftbus_lab.report.table import AMOUNT, COUNT, RATE, SAMPLES, SHARE, Column, Table, show
 from driftbus_lab.run_folder.run import Run
+from driftbus_lab.scoring.comparison import Contender
 from driftbus_lab.scoring.detection import alarms_of
 from driftbus_lab.scoring.prediction import Quality, quality
 from driftbus_shared.finding_events import pair
+from driftbus_shared.sentences import printable
 
+_REASONS = 3
 _OUTCOMES = (Column("tp", "TP", COUNT), Column("fp", "FP", COUNT), Column("fn", "FN", COUNT))
 _RATES = (
     Column("precision", "Precision", RATE),
@@ -24,6 +29,8 @@ def facts(run: Run) -> dict[str, str]:
     settings = dict(flatten(run.config))
     scores, policy = run.scores, settings.get("spec.policy.name")
     policy = policy if scores.task else None
+    counts = run.config.get("encoding", {})
+    unread = counts.get("missing", 0) + counts.get("out_of_range", 0)
     known = {
         "Task": scores.task or "monitoring only",
         "Target": settings.get("spec.data.target") or None,
@@ -36,6 +43,9 @@ def facts(run: Run) -> dict[str, str]:
         "Unlabelled": f"{scores.rows - scores.labelled:,}"
         if scores.task and scores.rows > scores.labelled
         else None,
+        "Imputed values" if scores.task else "Values missing or out of range": f"{unread:,}"
+        if unread
+        else None,
         "Rejected": f"{run.rejected:,}" if run.rejected else None,
     }
     return {name: value for name, value in known.items() if value is not None}
@@ -44,9 +54,8 @@ def facts(run: Run) -> dict[str, str]:
 def headlines(run: Run) -> list[Headline]:
     scores, tiles = run.scores, _learning_headlines(run) if run.scores.task else []
     if not scores.task:
-        found = pair(run.record.events)
-        lasting = f"Still open {sum(view.is_open for view in found):,}"
-        tiles.append(Headline("Findings", f"{len(found):,}", lasting))
+        is_open = Counter(view.is_open for view in pair(run.record.events))
+        tiles.append(Headline("Open findings", f"{is_open[True]:,}", f"Over {is_open[False]:,}"))
     if scores.bytes_up or scores.bytes_down:
         received = f"Received {_size(scores.bytes_down)}"
         tiles.append(Headline("Sent by devices", _size(scores.bytes_up), received))
@@ -75,12 +84,29 @@ def _learning_headlines(run: Run) -> list[Headline]:
         rate = f"One per {scores.rows / scores.alarms:,.0f} samples" if scores.alarms else ""
         tiles += [
             Headline("Alarms", show(scores.alarms, COUNT), rate),
-            Headline("Participation", show(scores.participation, ".1%"), "Of labelled samples"),
+            Headline(
+                "Participation",
+                show(scores.participation, ".1%"),
+                "Of labelled samples were shared",
+            ),
         ]
     fit = "One per concept" if scores.one_cluster_per_concept else "Not one per concept"
     fit = fit if run.truth else f"Ever founded {len(scores.by_cluster)}"
     tiles.append(Headline("Live clusters", str(scores.clusters), fit))
     return tiles
+
+
+def glossary(run: Run) -> list[str]:
+    """The words of the headline figures that are Driftbus's own."""
+    if run.scores.task is None:
+        return []
+    poisoning = "Poisoning is the share of those that were of another concept than their cluster."
+    return [
+        "An alarm is a device's sign that its predictions have got worse, after which it looks for "
+        "a better cluster: a group of devices that share a model. It calls for no action.",
+        "Participation is the share of labelled samples whose training reached a cluster's model.",
+        *[poisoning] * bool(run.scores.detection),
+    ]
 
 
 def headline_text(run: Run) -> str:
@@ -94,7 +120,8 @@ def _size(count: int) -> str:
 
 def _quality_columns(run: Run) -> tuple[Column, Column]:
     if run.scores.task == "regression":
-        return Column("mae", "MAE", AMOUNT), Column("rmse", "RMSE", AMOUNT)
+        unit = f" ({printable(run.wording.unit)})" * bool(run.wording.unit)
+        return Column("mae", f"MAE{unit}", AMOUNT), Column("rmse", f"RMSE{unit}", AMOUNT)
     balanced = Column("balanced_accuracy", "Balanced accuracy", SHARE)
     return Column("accuracy", "Accuracy", SHARE), balanced
 
@@ -105,11 +132,18 @@ def _quality_cells(run: Run, figures: Quality) -> list[Any]:
 
 def comparison(run: Run) -> Table:
     ranked = run.comparison.ranked if run.comparison else []
+    own = run.policy
+
+    def what(one: Contender) -> str:
+        if one.clusters is None:
+            return one.note
+        return f"{'Driftbus as it ran' if one.name == own else 'Driftbus'}: {one.note}"
+
     return Table(
         "comparison",
         "Ranking",
-        "Every method predicted the same rows, each before it saw the label. The alarms, devices "
-        "and clusters below are those of the run's own policy.",
+        f"The row {own} is Driftbus as it ran, and the rest of the report is of that run. "
+        "Every method predicted the same rows, each before it saw the label.",
         [
             Column("rank", "Rank", COUNT),
             Column("method", "Method"),
@@ -119,7 +153,7 @@ def comparison(run: Run) -> Table:
             Column("note", "What it is"),
         ],
         [
-            [rank, c.name, *_quality_cells(run, c.quality), c.clusters, c.alarms, c.note]
+            [rank, c.name, *_quality_cells(run, c.quality), c.clusters, c.alarms, what(c)]
             for rank, c in enumerate(ranked, 1)
         ],
     )
@@ -128,15 +162,24 @@ def comparison(run: Run) -> Table:
 def devices(run: Run, concerns: Sequence[Concern]) -> Table:
     alarms, found = alarms_of(run.record.events), run.scores.detection
     detected = (*_OUTCOMES, _RATES[-1]) if found else ()
-    why = {concern.device: concern.text for concern in concerns if concern.device}
+    why = defaultdict(list)
+    for concern in concerns:
+        why[concern.device].append(concern.text)
+    urgent = [name for name in why if name]
+    for name, error in large_errors(run).items():
+        why[name].append(f"Its predictions are {error}.")
+    states = Counter((n, s.view.is_open) for s in finding_spans(run) for n in s.view.devices)
+    notes = Counter(e["device"] for e in run.record.events if e["type"] == "note")
+    past = sorted(run.record.traces, key=lambda name: -states[name, False])
     rows = []
-    for name in dict.fromkeys([*why, *device_errors(run), *run.record.traces]):
+    for name in dict.fromkeys([*urgent, *device_errors(run), *past]):
         trace = run.record.traces[name]
         figures = quality([trace], run.scores.task)
         row = [name, figures.rows, figures.labelled, *_quality_cells(run, figures)]
         row += [last_cluster(trace), len(alarms.get(name, ()))]
         row += [getattr(found and found.devices[name], c.key) for c in detected]
-        rows.append([*row, why.get(name, "")])
+        text = " ".join(why[name][:_REASONS]) + " And more." * (len(why[name]) > _REASONS)
+        rows.append([*row, states[name, True], states[name, False], notes[name], text])
     columns = [
         Column("device", "Device"),
         Column("rows", "Rows", COUNT),
@@ -145,12 +188,15 @@ def devices(run: Run, concerns: Sequence[Concern]) -> Table:
         Column("cluster", "Last cluster", "d"),
         Column("alarms", "Alarms", COUNT),
         *detected,
-        Column("attention", "Why to look at it"),
+        Column("open_findings", "Open findings", COUNT),
+        Column("past_findings", "Past findings", COUNT),
+        Column("notes", "Notes", COUNT),
+        Column("attention", "What stands out"),
     ]
     note = "Those to look at come first, and then the largest errors. A name opens its device."
     if run.scores.task is None:
         note = "Those to look at come first. A name opens its device."
-        columns, rows = [*columns[:2], columns[-1]], [[*row[:2], row[-1]] for row in rows]
+        columns, rows = [*columns[:2], *columns[-4:]], [[*row[:2], *row[-4:]] for row in rows]
     return Table("devices", "Each device", note, columns, rows)
 
 

@@ -2,21 +2,24 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from driftbus_lab.compare.names import ALONE as NOTHING_SHARED
 from driftbus_lab.compare.names import CENTRAL
-from driftbus_lab.report.ranking import Concern, concerns, device_errors
+from driftbus_lab.report.findings import finding_spans
+from driftbus_lab.report.ranking import Concern, concerns, large_errors
 from driftbus_lab.run_folder.run import Run
 from driftbus_lab.scoring.comparison import MARGIN, Comparison, Contender
 from driftbus_lab.scoring.prediction import errors
 from driftbus_shared.sentences import ALONE, count_text, printable, unjudged_texts
 
-SHOWN = 4
-"""Concerns on the first screen. The devices' table has them all."""
+SHOWN = 5
+"""Concerns on the first screen."""
+_NAMED = 3
 
 
 class Worth(NamedTuple):
@@ -28,14 +31,13 @@ class Worth(NamedTuple):
 
 
 class Overview(NamedTuple):
-    """`attention` heads the `concerns`, and `remark` and what is `unjudged` follow them. A run
-    without a target has no `worth`."""
+    """`attention` heads the `concerns`, and `remarks` follow them on all that does not count. A
+    run without a target has no `worth`."""
 
     worth: Worth | None
     attention: str
     concerns: Sequence[Concern]
-    remark: str
-    unjudged: Sequence[str]
+    remarks: Sequence[str]
 
     def text(self) -> str:
         if self.worth is None:
@@ -50,8 +52,7 @@ class Overview(NamedTuple):
             f"  {c.device or 'The fleet'}: {c.text} {c.advice}".rstrip()
             for c in self.concerns[:SHOWN]
         ]
-        lines += [f"  {self.remark}"] * bool(self.remark)
-        lines += [f"  {text}" for text in self.unjudged]
+        lines += [f"  {text}" for text in self.remarks]
         return _wrapped(lines)
 
 
@@ -60,22 +61,15 @@ def _wrapped(lines: Sequence[str]) -> str:
 
 
 def overview(run: Run) -> Overview:
-    found, words = concerns(run), run.wording
-    devices, needing = len(run.record.traces), sum(c.device is not None for c in found)
-    remark = ""
-    if needing:
+    found, devices = concerns(run), len(run.record.traces)
+    named = {concern.device for concern in found}
+    if needing := len(named - {None}):
         attention = f"{needing:,} of {count_text(devices, 'device')} to look at"
-        if len(found) > SHOWN:
-            remark = f"{len(found) - SHOWN:,} more are in the report's table of devices."
+        attention += ", and the fleet as a whole" * (None in named)
     else:
-        attention = _nothing_found(run)
-        if len(ranked := list(device_errors(run).items())) > 1:
-            name, error = ranked[0]
-            remark = f"The hardest to predict is {name}, where it is {words.erring(error)}."
-    policy = run.config.get("spec", {}).get("policy", {}).get("name")
-    ours = next(
-        (c for c in (run.comparison.contenders if run.comparison else ()) if c.name == policy), None
-    )
+        attention = "Look at the fleet as a whole" if found else _nothing_found(run)
+    contenders = run.comparison.contenders if run.comparison else ()
+    ours = next((c for c in contenders if c.name == run.policy), None)
     if run.scores.task is None:
         worth = None
     elif run.scores.error is None:
@@ -85,11 +79,30 @@ def overview(run: Run) -> Overview:
     else:
         worth = _compared(run, run.comparison, ours) if run.comparison and ours else _alone(run)
     limits = unjudged_texts(run.record.unjudged or {}) + [ALONE] * (devices == 1)
-    return Overview(worth, attention, found, remark, limits)
+    return Overview(worth, attention, found, [*_left_out(run, found), *limits])
+
+
+def _left_out(run: Run, found: Sequence[Concern]) -> Iterator[str]:
+    if len(found) > SHOWN:
+        yield f"{len(found) - SHOWN:,} more, less pressing, are in the report's table of devices."
+    others = Counter(span.view.is_open for span in finding_spans(run) if not span.pressing)
+    states = (True, "open but handled"), (False, "already over")
+    if counts := [f"{count_text(others[key], 'finding')} {s}" for key, s in states if others[key]]:
+        yield f"Not counted: {' and '.join(counts)}."
+    if large := large_errors(run):
+        (name, error), *rest = large.items()
+        more = f" Large errors also on {_some([name for name, _ in rest])}." * bool(rest)
+        yield f"Hardest to predict is {name}: {error}.{more}"
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
 
 
 def _nothing_found(run: Run) -> str:
     """Agents' logs and older run folders do not say which columns could be judged."""
+    if spans := finding_spans(run):
+        return "All that is open has been handled" if spans[0].view.is_open else "Nothing is open"
     if (unjudged := run.record.unjudged) is None:
         return "No finding on a device is recorded"
     if short := sum("young" in own.values() for own in unjudged.values()):
@@ -97,6 +110,23 @@ def _nothing_found(run: Run) -> str:
         verb = "is" if short == 1 else "are"
         return f"Nothing found so far, but {short:,} of {logs} {verb} too short to tell"
     return "Nothing found in the columns that can be judged" if unjudged else "No device stands out"
+
+
+def _unscored(run: Run) -> list[str]:
+    return [name for name, trace in run.record.traces.items() if np.isnan(trace.label).all()]
+
+
+def _where_scored(run: Run) -> str:
+    devices, unscored = len(run.record.traces), len(_unscored(run))
+    verb = "is" if unscored == 1 else "are"
+    return f". {unscored:,} of {devices:,} devices {verb} not scored" if unscored else ""
+
+
+def _how_scored(run: Run) -> Iterator[str]:
+    if unscored := _unscored(run):
+        yield f"No label ever came on {_some(unscored)}, so nothing is known of the error there."
+    if run.scores.task == "regression" and not run.wording.unit:
+        yield f"Each figure is a mean absolute error, in the logs' unit of {run.wording.target}."
 
 
 def _alone(run: Run) -> Worth:
@@ -117,8 +147,9 @@ def _alone(run: Run) -> Worth:
         )
     advice = "Add --compare to learn whether a simpler method does as well, and what sharing adds."
     return Worth(
-        f"Predictions of {words.target} are {words.erring(run.scores.error or 0)}",
-        evidence,
+        f"Predictions of {words.target} are {words.erring(run.scores.error or 0)}"
+        + _where_scored(run),
+        [*evidence, *_how_scored(run)],
         advice if "files" in run.config else "",
     )
 
@@ -129,7 +160,8 @@ def _compared(run: Run, comparison: Comparison, ours: Contender) -> Worth:
     best = rivals[0]
     on_device = next((c for c in rivals if c.name != CENTRAL), best)
     evidence = [
-        f"Its predictions of {words.target} are {words.erring(ours.error)}.",
+        f"Driftbus ran with its policy {ours.name}. Its predictions of {words.target} are "
+        f"{words.erring(ours.error)}.",
         f"Against the best rival ({best.name}: {words.error(best.error)}), "
         f"it errs {_against(run, ours, best)}.",
     ]
@@ -144,31 +176,44 @@ def _compared(run: Run, comparison: Comparison, ours: Contender) -> Worth:
             f"What sharing adds: against the same devices with nothing shared "
             f"({words.error(alone.error)}), it errs {_against(run, ours, alone)}."
         )
-    deploy = "To start a fleet from these models, use fleet.toml in this run's folder."
-    if not best.beats(ours):
-        answer = "helps on these logs" if ours.beats(best) else "is close to the best rival"
-        advice = deploy
-    elif ours.beats(on_device):
-        answer, advice = "helps, if the rows must stay on the devices", deploy
-    else:
-        answer = "does not predict better than simpler methods on these logs"
+    advice = "To start a fleet from these models, use fleet.toml in this run's folder."
+    if ours.beats(best):
+        answer = f"helps on these logs: it errs {_share(ours, best)} than the best rival"
+    elif best.beats(ours) and ours.beats(on_device):
+        answer = "helps, if the rows must stay on the devices"
+    elif best.beats(ours):
+        answer = f"does not help on these logs: it errs {_share(ours, best)} than {best.name}"
         advice = f"For predictions alone, {best.name} is the better choice."
+    elif math.isclose(ours.error, best.error, rel_tol=MARGIN):
+        place = "comes first, but" if ours is ranked[0] else "is"
+        answer = f"{place} within {MARGIN:.0%} of the best rival"
+    else:
+        place = "is ahead" if ours.error < best.error else "is behind"
+        answer = f"{place}: it errs {_share(ours, best)} than the best rival, which may be chance"
+    if alone and not ours.beats(alone) and not on_device.beats(ours):
+        gain = "no gain" if alone.error <= ours.error else "no sure gain"
+        advice = (
+            f"Sharing brings these predictions {gain}, so they need no fleet: each device can run "
+            "by itself, without a broker."
+        )
     better = next((c for c in ranked if c.clusters is not None and c.beats(ours)), None)
     if better:
         advice = f"The policy {better.name} does better here: replay with --policy {better.name}."
-    return Worth(f"Driftbus {answer}", evidence, advice)
+    return Worth(f"Driftbus {answer}{_where_scored(run)}", [*evidence, *_how_scored(run)], advice)
+
+
+def _share(ours: Contender, other: Contender) -> str:
+    word = "less" if ours.error < other.error else "more"
+    if not other.error or not math.isfinite(ours.error + other.error):
+        return word
+    return f"{abs(ours.error / other.error - 1):.0%} {word}"
 
 
 def _against(run: Run, ours: Contender, other: Contender) -> str:
     certain = ours.beats(other) or other.beats(ours)
     if not certain and math.isclose(ours.error, other.error, rel_tol=MARGIN):
         return "about as much"
-    word = "less" if ours.error < other.error else "more"
-    if not other.error or not math.isfinite(ours.error + other.error):
-        return word
-    share = f"{abs(ours.error / other.error - 1):.0%} {word}"
-    if not certain:
-        return f"{share}, which may be chance"
-    if run.scores.task != "regression":
-        return share
-    return f"{share}, by {run.wording.error(abs(ours.error - other.error))}"
+    share, gap = _share(ours, other), abs(ours.error - other.error)
+    if run.scores.task == "regression" and math.isfinite(gap):
+        share += f", by {run.wording.error(gap)}"
+    return share if certain else f"{share}, which may be chance"

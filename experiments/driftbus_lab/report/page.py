@@ -53,7 +53,7 @@ def write_page(
     The files of an earlier report are replaced, or removed if their part does not apply any more.
     """
     page = _template().render(
-        **{"overview": None, "headlines": (), "devices": {}} | head,
+        **{"overview": None, "headlines": (), "glossary": (), "evidence": {}, "devices": {}} | head,
         sections=[section for section in sections if section.shown or section.lead],
         settings=dict(flatten(config)),
         max_rows=MAX_ROWS,

@@ -1,17 +1,17 @@
-"""Which devices to look at, and why: first for open findings, then past ones and large errors."""
+"""What to look at: all that is open and unhandled, the worst first. And which errors stand out."""
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from driftbus_lab.plan import Trace
 from driftbus_lab.report.axis import Axis
-from driftbus_lab.report.findings import FindingSpan, finding_spans
+from driftbus_lab.report.findings import finding_spans, open_period
+from driftbus_lab.report.silences import silent_at_end
 from driftbus_lab.run_folder.run import Run
 from driftbus_lab.scoring.prediction import NOT_LOGGED, quality
 from driftbus_shared.finding_events import BY_URGENCY
-from driftbus_shared.sentences import count_text
+from driftbus_shared.sentences import advice
 from driftbus_shared.spec import MIN_SAMPLES
 
 STANDS_OUT = 1.5
@@ -20,15 +20,14 @@ _PEERS = 3
 
 
 class Concern(NamedTuple):
-    """One without a `device` is the fleet's. The lowest `rank` comes first, and among equals the
-    greatest `weight`."""
+    """One without a `device` is the fleet's, and one without a `finding` is a log that has ended.
+    The lowest `severity` is the worst."""
 
     device: str | None
     text: str
     advice: str
-    open: bool
-    weight: float
-    rank: int = len(BY_URGENCY)
+    finding: int | None
+    severity: tuple[int, bool, float, float]
 
 
 def last_cluster(trace: Trace) -> int | None:
@@ -44,47 +43,31 @@ def device_errors(run: Run) -> dict[str, float]:
 
 
 def concerns(run: Run) -> list[Concern]:
-    """At most one for each device, the most pressing first."""
-    axis, found = Axis.of(run), defaultdict(list)
-    for span in finding_spans(run):
-        found[span.view.last["device"]].append(span)
-    by_device = {device: _of_findings(device, own, axis) for device, own in found.items()}
-    for large in _of_errors(run, device_errors(run)):
-        if earlier := by_device.get(large.device):
-            large = earlier._replace(
-                text=f"{earlier.text} {large.text}", weight=earlier.weight + large.weight
-            )
-        by_device[large.device] = large
-    return sorted(by_device.values(), key=lambda concern: (concern.rank, -concern.weight))
+    axis, spans = Axis.of(run), finding_spans(run)
+    found = [
+        Concern(span.device, span.text(axis), span.view.advice, span.number, span.severity)
+        for span in spans
+        if span.pressing
+    ]
+    for device, since in silent_at_end(axis, spans).items():
+        text = f"its log has fallen silent. {open_period(axis, since, axis.span[1])}"
+        severity = BY_URGENCY.index("input_stopped"), False, 0.0, since - axis.span[1]
+        found.append(Concern(device, text, advice("input_stopped"), None, severity))
+    return sorted(found, key=lambda concern: concern.severity)
 
 
-def _of_findings(device: str | None, own: Sequence[FindingSpan], axis: Axis) -> Concern:
-    """It weighs the share of the device's time that its findings took."""
-    low, high = (axis.only(device) if device else axis).span
-    worst = min(own, key=lambda span: (span.view.rank, span.start - span.end))
-    text = f"{worst.text(axis)}." + " That is over." * (not worst.view.is_open)
-    if len(own) > 1:
-        text += f" It had {count_text(len(own) - 1, 'other finding')}."
-    share = sum(span.end - span.start for span in own) / (high - low)
-    return Concern(device, text, worst.view.advice, worst.view.is_open, share, worst.view.rank)
-
-
-def _of_errors(run: Run, errors: Mapping[str, float]) -> Iterator[Concern]:
-    """A device's peers end in its cluster, as errors of different concepts need not be alike.
-
-    Each weighs the share of its error that its peers do not have.
-    """
+def large_errors(run: Run) -> dict[str, str]:
+    """In words, the largest first. A device's peers end in its cluster, as errors of different
+    concepts need not be alike."""
+    errors = device_errors(run)
     homes = {name: last_cluster(run.record.traces[name]) for name in errors}
     members = defaultdict(list)
     for name, error in errors.items():
         members[homes[name]].append(error)
     medians = {home: statistics.median(own) for home, own in members.items() if len(own) >= _PEERS}
     words, overall = run.wording, statistics.median(errors.values()) if errors else 0.0
-    for name, error in errors.items():
-        usual = medians.get(homes[name], overall)
-        if error >= STANDS_OUT * usual:
-            text = (
-                f"Its predictions are {words.erring(error)}, where {words.error(usual)} is usual."
-            )
-            todo = f"Check its {words.target} readings, and whether it is unlike the others."
-            yield Concern(name, text, todo, False, 1 - usual / error)
+    return {
+        name: f"{words.erring(error)}, where {words.error(usual)} is usual"
+        for name, error in errors.items()
+        if error >= STANDS_OUT * (usual := medians.get(homes[name], overall))
+    }

@@ -3,14 +3,17 @@
 import csv
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from driftbus_lab.excerpts import with_outlines
 from driftbus_lab.plan import Plan, Record
 from driftbus_lab.run_folder.claim import claim_folder, release
+from driftbus_lab.run_folder.evidence_file import write_evidence
 from driftbus_lab.run_folder.prediction_log import COLUMNS, LATER_COLUMNS
 from driftbus_lab.run_folder.run import Run
 from driftbus_lab.run_folder.stored import write_json
@@ -30,6 +33,7 @@ _FILES = (
     "summary.json",
     "predictions.csv",
     "events.jsonl",
+    "evidence.jsonl",
     "truth.json",
     "versions.json",
     "rejected.txt",
@@ -55,9 +59,13 @@ def write_run(
     scenario or files. It is shown in the report, so it must hold no secret.
     """
     spec = plan.spec
+    logs = {
+        name: dict(zip(spec.data.columns, [*stream.x.T, stream.y], strict=False))
+        for name, stream in plan.streams.items()
+    }
     run = Run(
         title=title or spec.fleet,
-        record=record,
+        record=replace(record, evidence=with_outlines(record.evidence, logs)),
         scores=score(record, spec.data.task, truth, window, costs=costs),
         classes=spec.data.classes,
         truth=truth,
@@ -90,6 +98,8 @@ def save(folder: Path, run: Run) -> None:
         _write_predictions(folder / "predictions.csv", run)
         with (folder / "events.jsonl").open("w", encoding="utf-8") as file:
             file.writelines(f"{json.dumps(event)}\n" for event in run.record.events)
+        if run.record.evidence:
+            write_evidence(folder / "evidence.jsonl", run.record.evidence)
         if run.truth:
             write_truth(folder / "truth.json", run.truth)
         if run.versions:

@@ -58,6 +58,22 @@ class _Aggregation(_Event):
     members: tuple[Name, ...] = ()
 
 
+class _Remark(_Event):
+    finding: Count
+    note: str | None = None
+
+
+class _Verdict(_Remark):
+    verdict: str
+
+
+class _Mute(_Event):
+    device: str | None = None
+    kind: str | None = None
+    column: str | None = None
+    note: str | None = None
+
+
 _SHAPES: dict[str, type[BaseModel]] = {
     "drift": _Alarm,
     "stable": _Alarm,
@@ -70,6 +86,11 @@ _SHAPES: dict[str, type[BaseModel]] = {
     "finding": RootModel[FindingEvent],
     "note": RootModel[NoteEvent],
     "explained": RootModel[ExplainedEvent],
+    "acknowledged": _Remark,
+    "unacknowledged": _Remark,
+    "verdict": _Verdict,
+    "muted": _Mute,
+    "unmuted": _Mute,
 }
 
 

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from driftbus_lab.plan import Record
 from driftbus_lab.run_folder.event_log import read_events
+from driftbus_lab.run_folder.evidence_file import read_evidence
 from driftbus_lab.run_folder.logs import Note
 from driftbus_lab.run_folder.prediction_log import read_logs
 from driftbus_lab.run_folder.run import Run
@@ -56,6 +57,7 @@ def load_run(
         bytes_up=summary.bytes_up,
         bytes_down=summary.bytes_down,
         unjudged=summary.unjudged,
+        evidence=read_evidence(folder / "evidence.jsonl", note),
     )
     if truth_file is None and summary.detection:
         truth_file = folder / "truth.json"

@@ -33,6 +33,11 @@ class Run:
         return data
 
     @property
+    def policy(self) -> str | None:
+        name: str | None = self.config.get("spec", {}).get("policy", {}).get("name")
+        return name
+
+    @property
     def wording(self) -> Wording:
         target = self.data.get("target", "the target")
         return Wording(self.scores.task, target, self.data.get("units", {}).get(target, ""))
