@@ -55,7 +55,8 @@ def headlines(run: Run) -> list[Headline]:
     scores, tiles = run.scores, _learning_headlines(run) if run.scores.task else []
     if not scores.task:
         is_open = Counter(view.is_open for view in pair(run.record.events))
-        tiles.append(Headline("Open findings", f"{is_open[True]:,}", f"Over {is_open[False]:,}"))
+        over = f"{is_open[False]:,} already over"
+        tiles.append(Headline("Open findings", f"{is_open[True]:,}", over))
     if scores.bytes_up or scores.bytes_down:
         received = f"Received {_size(scores.bytes_down)}"
         tiles.append(Headline("Sent by devices", _size(scores.bytes_up), received))
