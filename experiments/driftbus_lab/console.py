@@ -1,5 +1,7 @@
 """What the terminal shows while a fleet runs: a progress bar, and drifts and moves as they come."""
 
+import asyncio
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,6 +17,7 @@ from rich.progress import (
 from rich.text import Text
 
 from driftbus_lab.plan import Event, Observer
+from driftbus_shared.finding_events import finding_url
 from driftbus_shared.sentences import Wording, printable
 
 _STYLES = {
@@ -47,6 +50,8 @@ class ConsoleObserver(Observer):
     """Off a terminal, a line at every tenth of the run stands in for the bar."""
 
     wants_page = True
+    holds_page = False
+    """Whether a person at the terminal says when the page is to end."""
 
     def __init__(
         self, console: Console, bar: Progress, title: str, wording: Wording | None
@@ -54,6 +59,7 @@ class ConsoleObserver(Observer):
         self._console, self._bar, self._title, self._wording = console, bar, title, wording
         self._task = bar.add_task(title, total=None)
         self._tenths = 0
+        self._page: str | None = None
 
     def say(self, line: str) -> None:
         self._console.print(Text(line))
@@ -66,7 +72,20 @@ class ConsoleObserver(Observer):
         self.say(f"Watch:  mosquitto_sub -h {host} -p {port} -t 'driftbus/+/events/#' -v")
 
     def on_page(self, url: str) -> None:
+        self._page = url
         self.say(f"Page:   {url}")
+
+    async def on_last_sample(self) -> None:
+        if not (self.holds_page and sys.stdin.isatty() and self._console.is_terminal):
+            return
+        self.say("The run is over, and the page stays up. Press Enter to close it and sum up.")
+        loop, pressed = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(sys.stdin, pressed.set)
+        try:
+            await pressed.wait()
+        finally:
+            loop.remove_reader(sys.stdin)
+        sys.stdin.readline()
 
     def on_progress(self, done: int, total: int) -> None:
         self._bar.update(self._task, completed=done, total=total)
@@ -79,6 +98,8 @@ class ConsoleObserver(Observer):
         if self._wording and event["type"] in _STYLES:
             kind = (f"  {event['type']:<8} ", _STYLES[event["type"]])
             self._console.print(Text.assemble(kind, printable(self._wording.event(event))))
+            if self._page and event["type"] == "finding" and event["state"] == "open":
+                self.say(f"{'':11}Evidence: {finding_url(self._page, event['finding'])}")
 
 
 @contextmanager

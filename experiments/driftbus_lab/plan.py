@@ -105,6 +105,9 @@ class Observer:
     def on_page(self, url: str) -> None:
         """The coordinator's live page is up."""
 
+    async def on_last_sample(self) -> None:
+        """The page has been looked at, and stays up until this returns."""
+
     def on_progress(self, done: int, total: int) -> None:
         """`done` of `total` samples have been fed."""
 

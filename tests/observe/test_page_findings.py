@@ -9,7 +9,7 @@ from playwright.async_api import expect
 from driftbus_coordinator.alerts.service import AlertService
 from driftbus_coordinator.alerts.settings import AlertSettings
 from driftbus_coordinator.core.records import OPEN_FINDINGS
-from driftbus_coordinator.operations import acknowledge, mute, name
+from driftbus_coordinator.operations import acknowledge, mute, name, verdict
 from driftbus_shared import messages as m
 from driftbus_shared.finding_events import finding_url
 from driftbus_shared.findings import Curve
@@ -77,7 +77,7 @@ async def test_the_first_screen_has_the_worst_first_and_leads_to_the_evidence(pa
     await page.reload()
     await expect(page.locator("#finding-title")).to_contain_text("pump-3: a has been higher")
     await expect(page.locator("#deviation-reading")).to_contain_text(
-        "3.1 times its limit. Points beyond the limit: 0 of 4 before the onset, 4 of 4 after"
+        "3.1 times its limit. Points beyond the limit: 0 of 3 before the onset, 4 of 4 after"
     )
     first, last = await page.evaluate(RED_COLUMNS)
     assert 0.5 < first < 0.65 and last > 0.9
@@ -136,6 +136,22 @@ async def test_what_is_handled_shows_so_everywhere_with_its_note_and_end(page, f
     written = await page.evaluate("window.written")
     assert "needs you" not in written and {"handled", "muted"} & set(written)
     assert await page.locator("img, .bad:visible").count() == 0
+
+
+async def test_a_verdict_shows_on_its_finding_and_on_the_like_of_it(page, fleet):
+    earlier = fleet.opens("pump-4", HIGHER, size=2, **EVIDENCE)
+    number = fleet.opens("pump-3", HIGHER, size=2, **EVIDENCE)
+    await page.goto(finding_url(fleet.url, number))
+    await expect(page.locator("#alike")).to_contain_text("still open, with no verdict")
+    fleet.operate(verdict, earlier, "fault", MARKUP, False)
+    await expect(page.locator("#alike")).to_contain_text(f"judged a fault: {MARKUP}")
+    fleet.operate(verdict, number, "replaced", "new probe", False)
+    await expect(page.locator("#finding-state")).to_contain_text(re.compile("Closed.*: new probe"))
+    await expect(page.locator("#commands")).to_contain_text(f"verdict {number} --undo")
+    await page.get_by_role("link", name="All devices").click()
+    await expect(row(page, "pump-4")).to_contain_text(f"judged a fault: {MARKUP}")
+    await expect(page.locator("#closed")).to_contain_text("verdict: replaced")
+    assert await page.locator("img").count() == 0
 
 
 async def test_a_muted_fleet_does_not_look_well(page, fleet):

@@ -50,6 +50,8 @@ def test_demo_goes_through_a_broker(tmp_path):
     assert "warning" not in result.output.lower()
     assert "truck-6: throttle is stuck" in result.output
     blamed = set(re.findall(r"finding +(truck-\d: \w+) has been", result.output))
+    number = re.search(r"\nFinding (\d+), truck-[23]: fuel has been higher", result.output)[1]
+    assert f"/#finding={number}\n" in result.output and "^ onset" in result.output
     assert blamed == {"truck-1: fuel", "truck-2: fuel", "truck-3: fuel"}
     assert (tmp_path / result.output.split()[-1]).read_text().count("truck-7")
 

@@ -23,4 +23,4 @@ def command(common: Common, pace: int | None) -> None:
     """Watch eight trucks learn, drift and lose a sensor, through a real broker."""
     if pace is None and (sys.stdout.isatty() or sys.stderr.isatty()):
         pace = _WATCHABLE
-    play("trucks", common, pace=pace)
+    play("trucks", common, pace=pace, demo=True)

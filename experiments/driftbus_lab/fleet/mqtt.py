@@ -98,6 +98,8 @@ class MqttFleet:
                 tasks += [group.create_task(c.link.run()) for c in self._connections]
                 await self._require(lambda: all(c.agent.outbox.welcomed for c in self._connections))
                 await self._play()
+                if run.watched:
+                    await observer.on_last_sample()
                 run.ended = True
                 await asyncio.sleep(_LAST_POLL * run.watched)
                 for task in tasks:

@@ -1,25 +1,26 @@
 """What the page says at a finding's own address: its evidence, and the commands to act on it."""
 
-from typing import Any
+from typing import Any, cast
 
 from driftbus_coordinator.alerts.conditions import Condition
 from driftbus_coordinator.alerts.handling import longest_mute
-from driftbus_coordinator.core.effects import Effects
+from driftbus_coordinator.core.effects import Effects, Event
 from driftbus_coordinator.core.records import MUTES
 from driftbus_coordinator.observe.finding_detail import finding_detail
 from driftbus_coordinator.storage.stored_coordinator import StoredCoordinator
 from driftbus_shared.errors import DriftbusError
-from driftbus_shared.finding_events import finding_of
+from driftbus_shared.finding_events import FindingEvent, finding_of
 from driftbus_shared.sentences import VERDICTS, Wording, peers_text
 from driftbus_shared.verdicts import Word, unfit
 
 _KEPT = 32
 _OF_MANY = ("verdict", "verdict_forgotten", "muted", "unmuted")
 """Events that may change what is said of other findings than their own."""
+_STEPS = {"open": "Opened. ", "closed": "Closed. ", "explained": "Updated. "}
 _EFFECTS: dict[Word, str] = {
     "fault": "It is real. It stays open, and later findings like it will name it",
     "replaced": "The sensor was replaced. It closes, and the device learns the column afresh",
-    "normal": "It is false. It closes, and the like of it is at most a note on any device",
+    "normal": "Nothing is wrong. It closes, and the like of it is at most a note on any device",
 }
 
 
@@ -57,29 +58,35 @@ class FindingViews:
         fleet = self._fleet
         detail = finding_detail(self._store, number, fleet.now)
         wording = Wording.of(fleet.spec.data)
-        condition = Condition.of(detail)  # type: ignore[arg-type]
+        condition = Condition.of(cast(FindingEvent, detail))
         mute = longest_mute(fleet.records(MUTES).values(), condition, fleet.now)
         return detail | {
             "mute_note": mute and mute["note"],
             "peers_text": peers_text(detail.get("peers")),
-            "events": [{"time": e["time"], "text": wording.event(e)} for e in detail["events"]],
+            "events": [
+                {"time": e["time"], "text": _event_text(e, wording)} for e in detail["events"]
+            ],
             "verdict_words": VERDICTS,
             "commands": _commands(detail),
         }
+
+
+def _event_text(event: Event, wording: Wording) -> str:
+    step = event["state"] if event["type"] == "finding" else event["type"]
+    return _STEPS.get(step, "") + wording.event(event)
 
 
 def _commands(detail: dict[str, Any]) -> list[tuple[str, str]]:
     """Those that fit its kind and its state, each with its effect."""
     number, symptom = detail["finding"], finding_of(detail).symptom
     commands = []
-    if detail["verdict"]:
-        word = detail["verdict"]["verdict"]
-        commands.append((f"driftbus verdict {number} {word} --undo", "Take the verdict back"))
+    if given := detail["verdict"] and detail["verdict"]["verdict"]:
+        commands.append((f"driftbus verdict {number} --undo", "Take the verdict back"))
     if detail["state"] == "open":
         commands += [
             (f"driftbus verdict {number} {word} --note TEXT", effect)
             for word, effect in _EFFECTS.items()
-            if not (detail["verdict"] or unfit(word, symptom))
+            if word != given and not unfit(word, symptom)
         ]
         acknowledge, mute = f"driftbus acknowledge {number}", f"driftbus mute {number}"
         if detail["acknowledged"]:
@@ -89,5 +96,8 @@ def _commands(detail: dict[str, Any]) -> list[tuple[str, str]]:
         if not detail["muted_until"]:
             commands.append((f"{mute} --for 2h", "No alerts about it for that long"))
     if detail["device"]:
-        commands.append(("edge-agent findings", "On the device: what it read and expected"))
+        commands += [
+            (f"edge-agent findings {number}", "On the device: what it read and expected"),
+            (f"driftbus findings {number} --readings", "The same from here, if it shares them"),
+        ]
     return commands

@@ -81,7 +81,7 @@ class Timelines:
         if kind == "forgotten":
             self.devices.pop(event["device"], None)
         elif kind in ("online", "offline"):
-            since = event.get("since", time)
+            since = event.get("since") or time
             self._set_absent(self._of(event["device"], time), kind == "offline", since)
         elif kind in ("broker_lost", "broker_back"):
             self._set_absent(self.outages, kind == "broker_lost", time)

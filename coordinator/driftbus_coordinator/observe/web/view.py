@@ -173,7 +173,11 @@ class View:
             "levels": Counter(item["level"] for item in items),
             "attention": lines,
             "lines": Counter(group.items[0]["level"] for group in groups),
-            "mutes": [m | {"text": scope_text(m)} for m in mutes][:_ATTENTION_LINES],
+            "mutes": [
+                m | {"text": scope_text(m)}
+                for m in mutes
+                if self._concerns([m["device"] or None], query)
+            ][:_ATTENTION_LINES],
             "closed": [
                 device_view.closed_line(event)
                 for event in reversed(self._history.timelines.closed)

@@ -14,7 +14,9 @@ function points({ first, last, values }) {
 
 export function readDeviation({ curve, since_index }) {
   const all = points(curve);
-  const [before, after] = [all.filter(({ row }) => row < since_index), all.filter(({ row }) => row >= since_index)];
+  // Shares are only about equal, so the last point before the onset may hold rows of both sides.
+  const before = all.filter(({ row }) => row + (curve.last - curve.first) / all.length <= since_index);
+  const after = all.filter(({ row }) => row >= since_index);
   const beyond = (some) => `${some.filter(({ value }) => Math.abs(value) >= 1).length} of ${some.length}`;
   const peak = amount(Math.max(...(after.length ? after : all).map(({ value }) => Math.abs(value))));
   const sides = [before.length && `${beyond(before)} before the onset`, after.length && `${beyond(after)} after the onset`];

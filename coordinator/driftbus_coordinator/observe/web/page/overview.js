@@ -29,7 +29,7 @@ export function showOverview(view, chosen) {
   fold("more", `${count(view.lines.open - FIRST || 0)} more to look at`, [...lines(open.slice(FIRST)), ...unlisted("open")]);
   fold("handled", `Being dealt with (${count(view.lines.handled ?? 0)})`, [...lines(handled), ...unlisted("handled")]);
   const [latest] = view.closed;
-  fold("closed", latest && `Closed lately (${view.closed.length}), the last at ${dated(view, latest.at)}`, view.closed.map((one) => closedLine(view, one, true)));
+  fold("closed", latest && `Closed lately (${view.closed.length}), last at ${dated(view, latest.at)}`, view.closed.map((one) => closedLine(view, one, true)));
   const downtimes = view.downtimes.toReversed().map(([from, to]) => element(
     "li", "", `No coordinator ran from ${when(view, from)} until ${when(view, to)}.`,
   ));
