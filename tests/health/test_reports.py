@@ -114,6 +114,18 @@ def test_each_cluster_has_its_own_finding_for_one_column(restart, left):
     assert closed == [("closed", one["finding"]), ("closed", two["finding"])]
 
 
+def test_findings_that_came_one_by_one_are_not_the_fleets():
+    hub = Hub()
+    puppets = hub.cluster_of(*"abcd")
+    for puppet in puppets:
+        puppet.send(m.Health)
+    for puppet in puppets:
+        puppet.send(m.Health, findings=[missing("a")])
+        hub.wait(60, *puppets)
+    assert told(hub) == [("open", name, "missing", "a") for name in "abcd"]
+    assert hub.events("finding")[-1]["peers"] == {"polled": 3, "showing": [*"abc"]}
+
+
 def normal_of(columns, spread=1.0, seed=0):
     rows = np.random.default_rng(seed).normal(10, spread, (500, len(columns)))
     return Normal(relations=Sums.of(columns, rows, products=True), peaks=Sums.of([], []))

@@ -4,6 +4,7 @@ import logging
 
 import pytest
 
+from driftbus_coordinator.core.checks import largest_message
 from driftbus_shared import codec
 from driftbus_shared import messages as m
 from driftbus_shared.topics import Publication
@@ -107,7 +108,7 @@ def test_bad_messages_are_counted_logged_and_dropped(caplog):
     drift = a.make(m.Drift, index=1, reason=WHY)
     bad = {
         "malformed": drift._replace(payload=b"\xc1"),
-        "oversized": drift._replace(payload=bytes(100_000)),
+        "oversized": drift._replace(payload=bytes(largest_message(hub.spec) + 1)),
         "misaddressed": drift._replace(topic=TOPICS.up("a/x", "drift")),
         "retained": drift._replace(retain=True),
     }

@@ -318,9 +318,9 @@ class Findings:
         showing = [n for n in poll.polled_peers if n in poll.showing or entries[n]]
         # An idle peer has no vote, but that its input has stopped is just what it can tell.
         idle = poll.idle - set(showing) if symptom.kind == "input_stopped" else poll.idle
-        showing = [n for n in showing if n not in idle and not self._explained(entries[n])]
-        voters = {*poll.polled_peers} - idle
-        most = len(showing) >= _FEWEST_PEERS and 2 * len(showing) > len(voters)
+        showing, voters = [n for n in showing if n not in idle], {*poll.polled_peers} - idle
+        new = [n for n in showing if not self._known_as_own(entries[n])]
+        most = len(new) >= _FEWEST_PEERS and 2 * len(new) > len(voters)
         reporting = sum(bool(entries[n]) for n in poll.pending)
         pending = [(n, e) for n in sorted(poll.pending) for e in entries[n] if e.number is None]
         pending = [(name, entry) for name, entry in pending if not self._excuse(name, entry)]
@@ -328,7 +328,7 @@ class Findings:
             number = self._covering(symptom, cluster) or self._publish_opening(
                 event_fields(pending[0][1].finding, None),
                 cluster=cluster,
-                devices=sorted({*showing, *poll.pending}),
+                devices=sorted({*new, *poll.pending}),
                 peers=Peers(polled=len(voters), showing=sorted(showing)),
             )
             for name, entry in pending:
@@ -340,10 +340,9 @@ class Findings:
                 self._close(name, entry, entry.finding.closed)
             self._unsaved.add(name)
 
-    def _explained(self, entries: list[FindingEntry]) -> bool:
-        """What a cluster is known to explain is no sign of a new cause in common."""
-        opened = self._fleet.records(OPEN_FINDINGS)
-        return any(e.excused or "like" in opened.get(str(e.number), ()) for e in entries)
+    def _known_as_own(self, entries: list[FindingEntry]) -> bool:
+        """What was already found to be one device's is no sign of a new cause in common."""
+        return any(e.excused or e.number not in (None, *self._of_fleet) for e in entries)
 
     def _join(self, name: str, entry: FindingEntry, number: int) -> None:
         """Let the fleet's finding `number` stand for a device's."""

@@ -99,9 +99,9 @@ class Recorder:
         noisy: bool = False,
         level: float | None = None,
     ) -> Curve | None:
-        """From as long before the onset as it has lasted. `limit` is in the column's unit, and is
+        """From well before the onset. `limit` is in the column's unit, and is
         how far it may be from what is expected, or else from a `level`."""
-        rows = self.rows(column, 2 * since.row - now.row - p.CURVE_ROWS, now.row)
+        rows = self.rows(column, since.row - max(now.row - since.row, p.CONTEXT_ROWS), now.row)
         errors = rows.read[:, column] - (rows.expected[:, column] if level is None else level)
         index, errors = rows.number[errors == errors], errors[errors == errors]
         if (points := min(len(errors) // p.CURVE_ROWS, CURVE_POINTS)) < 2:

@@ -99,10 +99,9 @@ function bar(value, reach) {
   return element("div", "", part("band", -1, 1), part(Math.abs(value) >= 1 ? "beyond" : "within", Math.min(value, 0), Math.max(value, 0)));
 }
 
-function showPeers({ peers, peers_text, devices, device, like }) {
+function showPeers({ peers, peers_text, devices, device }) {
   const names = devices ?? peers?.showing ?? [];
   const meaning = !peers?.polled ? "It was judged by what the device and the fleet had shown before."
-    : like ? `Those that also behave like cluster ${like} may not have been counted.`
     : !device ? "That points to a cause in common." : names.length ? "" : "So it is no change in the whole fleet.";
   const links = names.slice(0, NAMED).flatMap((name, at) => [at ? ", " : "", deviceLink(name)]);
   if (names.length > NAMED) links.push(` and ${count(names.length - NAMED)} more`);
