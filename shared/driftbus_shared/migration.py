@@ -76,20 +76,31 @@ def convert_model(model: Model, old: DataSpec, spec: FleetSpec) -> Model:
     if not needed(old, new):
         return model
     weights, was = dict(model.weights), model.scaling
-    still_words = {one.column for one in new.layout if one.kind == "category"}
-    absent = {one for one in set(old.layout) - set(new.layout) if one.kind == "category"}
-    zeroed = [one in absent and one.column in still_words for one in old.layout]
-    held = np.clip(-np.divide(was.mean, was.scale), -was.limit, was.limit) * zeroed
-    weights["b0"] = weights["b0"] + held @ weights["w0"]
-    weights["w0"] = np.vstack([weights["w0"], np.zeros_like(weights["w0"][0])])[_sources(old, new)]
+    weights["w0"], weights["b0"] = convert_first_layer(weights["w0"], weights["b0"], was, old, new)
     if (old.task, old.classes) != (new.task, new.classes):
-        last = len(spec.model.hidden)
-        weights[f"w{last}"] = _logits(weights[f"w{last}"], old, new, 0.0)
-        weights[f"b{last}"] = _logits(weights[f"b{last}"], old, new, _HANDICAP)
+        w, b = f"w{len(spec.model.hidden)}", f"b{len(spec.model.hidden)}"
+        weights[w], weights[b] = convert_last_layer(weights[w], weights[b], old, new)
     return Model(
         weights={name: tensor.astype(np.float32) for name, tensor in weights.items()},
         scaling=convert_scaling(was, old, spec),
     )
+
+
+def convert_first_layer(
+    weights: Array, bias: Array, was: Scaling, old: DataSpec, new: DataSpec
+) -> tuple[Array, Array]:
+    still_words = {one.column for one in new.layout if one.kind == "category"}
+    absent = {one for one in set(old.layout) - set(new.layout) if one.kind == "category"}
+    zeroed = [one in absent and one.column in still_words for one in old.layout]
+    held = np.clip(-np.divide(was.mean, was.scale), -was.limit, was.limit) * zeroed
+    rows = np.vstack([weights, np.zeros_like(weights[0])])[_sources(old, new)]
+    return rows, bias + held @ weights
+
+
+def convert_last_layer(
+    weights: Array, bias: Array, old: DataSpec, new: DataSpec
+) -> tuple[Array, Array]:
+    return _logits(weights, old, new, 0.0), _logits(bias, old, new, _HANDICAP)
 
 
 def convert_scaling(was: Scaling, old: DataSpec, spec: FleetSpec) -> Scaling:
