@@ -10,6 +10,14 @@ from pydantic import Field, StringConstraints, model_validator
 
 from driftbus_shared.config import Frozen
 from driftbus_shared.findings import Findings, Normals, Numbers, Symptom, Symptoms, UnjudgedColumns
+from driftbus_shared.masked_sums import (
+    MAX_MEMBERS,
+    MAX_PART,
+    MAX_SUBJECTS,
+    Recipe,
+    Samples,
+    Subject,
+)
 from driftbus_shared.model import Model, Tensor
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec
 from driftbus_shared.sums import UnnamedSums
@@ -36,6 +44,7 @@ Word = Annotated[str, StringConstraints(max_length=LONGEST_WORD)]
 ClusterIds = Annotated[tuple[Count, ...], Field(max_length=MAX_CLUSTERS, fail_fast=True)]
 Held = Annotated[tuple[tuple[Count, Count], ...], Field(max_length=MAX_CLUSTERS, fail_fast=True)]
 """Pairs of cluster and version."""
+Key = Annotated[bytes, Field(min_length=32, max_length=32, strict=True)]
 Withheld = Literal["not_shared", "not_kept", "gone"]
 
 
@@ -287,6 +296,53 @@ class EvidencePart(Up):
     withheld: Withheld | None = None
 
 
+class News(Up):
+    """What the device has for masked sums, and its public `key`. It is repeated until answered.
+
+    `parts` names those whose seeds it holds.
+    """
+
+    kind = "news"
+    key: Key
+    news: tuple[tuple[Subject, Samples], ...] = Field(max_length=MAX_SUBJECTS, fail_fast=True)
+    parts: tuple[Count, ...] = Field((), max_length=MAX_SUBJECTS, fail_fast=True)
+
+
+class GroupAnswer(Up):
+    subject: Subject
+    group: Count
+
+
+class Part(GroupAnswer):
+    """Masked `numbers`, under the random name `part`. It is repeated until answered.
+
+    A member that has nothing to add masks zeros, so that the others need not start again.
+    """
+
+    kind = "part"
+    part: Count
+    samples: Samples
+    numbers: Annotated[bytes, Field(max_length=MAX_PART, strict=True)]
+
+
+class Reveal(GroupAnswer):
+    """The `seed` of the own mask of `part`. `samples` are those that the device has from now on."""
+
+    kind = "reveal"
+    part: Count
+    seed: Key
+    samples: Samples
+
+
+class Decline(GroupAnswer):
+    """It has `refused` the invitation, has `lost` the part's seed, or is `uninvited`: the reminder
+    with this `copy_number` came, and no invitation."""
+
+    kind = "decline"
+    reason: Literal["refused", "lost", "uninvited"]
+    copy_number: Count | None = None
+
+
 # From the coordinator
 
 
@@ -378,6 +434,36 @@ class GetEvidence(Message):
     numbers: Numbers = ()
 
 
+class GroupCall(Message):
+    """To a member of a masked sum's `group`. Within an epoch, a later group has a higher number."""
+
+    subject: Subject
+    group: Count
+
+
+class Invitation(GroupCall):
+    """Asks for a `part`. It is the same for all members, whose public `keys` it has."""
+
+    kind = "invitation"
+    generation: Count
+    keys: tuple[Key, ...] = Field(min_length=1, max_length=MAX_MEMBERS, fail_fast=True)
+    recipe: Recipe
+
+
+class Reminder(GroupCall):
+    """The member's part has not come, after `copy_number` copies of the invitation."""
+
+    kind = "reminder"
+    copy_number: Count
+
+
+class AllIn(GroupCall):
+    """Every member's part has come. Asks for the seed of this member's."""
+
+    kind = "all_in"
+    part: Count
+
+
 class Reply(Message):
     """Answers the message `seq` of the device's `boot`."""
 
@@ -386,7 +472,7 @@ class Reply(Message):
 
 
 class Ack(Reply):
-    """Answers `drift`, `stable`, `health` and `errors`."""
+    """Answers `drift`, `stable`, `health`, `errors`, `news` and `part`."""
 
     kind = "ack"
 
@@ -467,6 +553,10 @@ UP: dict[str, type[Up]] = {
         Abstain,
         Health,
         EvidencePart,
+        News,
+        Part,
+        Reveal,
+        Decline,
     )
 }
 DOWN: dict[str, type[Message]] = {
@@ -486,5 +576,8 @@ DOWN: dict[str, type[Message]] = {
         VerdictList,
         NumberList,
         GetEvidence,
+        Invitation,
+        Reminder,
+        AllIn,
     )
 }

@@ -59,6 +59,7 @@ class Hub:
         self.spec, self.settings = spec or make_spec(), CoordinatorSettings(**settings)
         self.path, self.initial, self.now = path, initial, now
         self.published, self.store, self.may_fail = [], None, False
+        self._random = np.random.default_rng(0).bytes
         self.restart()
 
     def restart(self):
@@ -67,7 +68,13 @@ class Hub:
         if self.path or not self.store:
             self.store = Store(self.path)
         self.coordinator = StoredCoordinator(
-            self.spec, self.settings, self.store, now=self.now, new_epoch=7, initial=self.initial
+            self.spec,
+            self.settings,
+            self.store,
+            now=self.now,
+            new_epoch=7,
+            initial=self.initial,
+            random=self._random,
         )
         self.core, self.state = self.coordinator.core, self.coordinator.core.fleet.state
         self.core.connected(self.now)
@@ -211,6 +218,7 @@ class Wire:
         spec = self.hub.spec
         checkpoint = checkpoint and codec.decode(codec.encode(checkpoint), Checkpoint)
         options = {"boot": self._boots, "checkpoint": checkpoint, "policy": self.policy}
+        options["random"] = np.random.default_rng(self._boots).bytes
         agent = self.agents[name] = Agent(spec, name, load_backend("numpy", spec), **options)
         self.connect(name)
         return agent

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from driftbus_shared import masks, scaling
 from driftbus_shared import messages as m
-from driftbus_shared import scaling
 from driftbus_shared.findings import (
     CURVE_POINTS,
     LONGEST_VALUE,
@@ -49,6 +49,8 @@ def problem(spec: FleetSpec, message: m.Up) -> str | None:
                 or _work_problem(spec, message)
                 or _loss_problem(spec, [message.loss or 0.0])
             )
+        case m.News() if not masks.usable(message.key):
+            return "no secret can be agreed with its key"
         case m.Errors() if not spec.data.target:
             return "there is no target"
         case m.Errors():

@@ -19,6 +19,7 @@ from driftbus_coordinator.core.findings import Findings
 from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.fleet_normal import FleetNormal
 from driftbus_coordinator.core.lifecycle import Lifecycle
+from driftbus_coordinator.core.masked_sums import MaskedSums
 from driftbus_coordinator.core.membership import FleetMembership
 from driftbus_coordinator.core.model_publisher import ModelPublisher
 from driftbus_coordinator.core.roster import Roster
@@ -26,9 +27,10 @@ from driftbus_coordinator.core.rounds import Rounds
 from driftbus_coordinator.core.settings import CoordinatorSettings
 from driftbus_coordinator.core.state import DeviceRecord, FleetState, InitialCluster
 from driftbus_coordinator.core.undo import Undo
-from driftbus_shared import codec
+from driftbus_shared import codec, masks
 from driftbus_shared import messages as m
 from driftbus_shared.codec import BadMessage
+from driftbus_shared.masked_sums import MAX_PART
 from driftbus_shared.model import Model
 from driftbus_shared.spec import FleetSpec
 from driftbus_shared.tally import Tally
@@ -44,7 +46,8 @@ _ID = re.compile(r"[0-9]{1,16}")
 class Coordinator:
     """`now` is in seconds, and is what events show as their time. It jumps only by `clock_set`.
 
-    `stopped` is the last time that an earlier run noted in `state`.
+    `stopped` is the last time that an earlier run noted in `state`. `random` seeds the recipes of
+    masked sums.
     """
 
     def __init__(
@@ -56,11 +59,12 @@ class Coordinator:
         initial: Model | None = None,
         clusters: Sequence[InitialCluster] = (),
         stopped: float | None = None,
+        random: masks.Random = masks.system_random,
     ) -> None:
         self.fleet = fleet = Fleet(spec, settings, state)
         self.refused = Tally(log, "refused a message")
         self.failed = Tally(log, "took back a step that failed; please report this")
-        self._initial = initial
+        self._initial, self._random = initial, random
         self._publisher = ModelPublisher(fleet)
         self._largest = checks.largest_message(spec)
         fleet.now = now
@@ -77,6 +81,7 @@ class Coordinator:
         fleet, publisher = self.fleet, self._publisher
         self.lifecycle = Lifecycle(fleet, publisher)
         self.findings = Findings(fleet)
+        self.sums = MaskedSums(fleet, self._random)
         self._normal = FleetNormal(fleet)
         self._rounds = Rounds(fleet, publisher, self.lifecycle)
         self._membership = FleetMembership(fleet, publisher, self.lifecycle, self._initial)
@@ -113,6 +118,7 @@ class Coordinator:
         self._clock.follow(seconds)
         self._roster.clock_set(seconds)
         self._publisher.clock_set(seconds)
+        self.sums.clock_set(seconds)
         self.findings = Findings(self.fleet)  # As after a restart, it polls peers again.
         self._undo.accept(self.fleet.effects)
 
@@ -124,6 +130,8 @@ class Coordinator:
         for cluster in [c for c in clusters.values() if c.round or c.requested <= now]:
             if cluster.id in self.fleet.state.clusters:  # Closing a round may merge another away.
                 self._step(f"a round of cluster {cluster.id}", self._rounds.advance, cluster)
+        for subject in self.sums.subjects():
+            self._step(f"the masked sum {subject}", self.sums.advance, subject)
         self._step("the library", self._publisher.refresh)
 
     def receive(self, publication: Publication, now: float) -> None:
@@ -171,8 +179,9 @@ class Coordinator:
         if device and not device.messages.take(fleet.now, rate, _BURST_SECONDS * rate):
             raise BadMessage("busy", f"over {rate:g} messages a second (messages_per_second)")
         kind = codec.kind_on(fleet.topics, publication.topic)
+        largest = self._largest + MAX_PART * (kind is m.Part)
         try:
-            return cast(m.Up, codec.decode(publication.payload, kind, self._largest))
+            return cast(m.Up, codec.decode(publication.payload, kind, largest))
         except codec.OtherProtocol as other:
             self._roster.heard_in_other_protocol(name, other.version, leaving=kind is m.Offline)
             raise
@@ -182,6 +191,7 @@ class Coordinator:
         if isinstance(message, m.Hello):
             admitted = self._roster.admit(name, message)
             self._membership.on_hello(admitted, message, self.findings.open_on(admitted))
+            self.sums.on_hello(admitted)
             return
         device = fleet.state.devices.get(name)
         known = device is not None and device.boot == message.boot
@@ -228,6 +238,14 @@ class Coordinator:
                 self.findings.verdicts.send(device, message.verdicts)
                 self._normal.take(device, message.normals, message.normal_rows)
                 self._normal.send(device, message.fleet_normal)
+            case m.News():
+                self.sums.on_news(device, message)
+            case m.Part():
+                self.sums.on_part(device, message)
+            case m.Reveal():
+                self.sums.on_reveal(device, message)
+            case m.Decline():
+                self.sums.on_decline(device, message)
             case m.EvidencePart():
                 self.evidence.on_part(device, message)
             case m.Errors() if self._clock.in_doubt:

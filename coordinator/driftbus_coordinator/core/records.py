@@ -176,7 +176,45 @@ class AlertGap(TypedDict):
     time: float
 
 
+class DeviceNews(TypedDict):
+    """A device's public key, and its new and total samples by subject, under the spec `layout`."""
+
+    boot: int
+    seq: int
+    layout: int
+    key: str
+    samples: dict[str, list[int]]
+
+
+class SumGeneration(TypedDict):
+    id: int
+    recipe: str
+    patient: bool
+
+
+class SumSubject(TypedDict):
+    """`failures` sets how long members that are offline are waited for."""
+
+    layout: int
+    failures: int
+    generation: SumGeneration | None
+
+
+class SumGroup(TypedDict):
+    """It has been at this `step` `since` then. `keys` are its members', and `parts` has the name
+    and the new and total samples of each part in `total`, which is in base64."""
+
+    subject: str
+    step: Literal["collecting", "revealing", "opened"]
+    since: float
+    keys: dict[str, str]
+    parts: dict[str, list[int]]
+    revealed: list[str]
+    total: str
+
+
 # By device.
+SUM_NEWS = Table[DeviceNews]("sum news")
 HEALTH = Table[DeviceFindings]("health", from_json=DeviceFindings.model_validate)
 NORMALS = Table[DeviceNormals]("normals", from_json=DeviceNormals.model_validate)
 NUMBERS = Table[DeviceNumbers]("numbers", from_json=DeviceNumbers.model_validate)
@@ -193,6 +231,10 @@ OPEN_FINDINGS = Table[FindingEvent]("finding", "time")
 ACKNOWLEDGED = Table[Remark]("acknowledged", "time")
 # By the number of a finding, open or closed.
 VERDICTS = Table[Judgement]("verdict", "time", _judgement)
+# Of masked sums.
+SUM_SUBJECTS = Table[SumSubject]("sum subject")  # By subject.
+SUM_GROUPS = Table[SumGroup]("sum group", "since")  # By id, while their generation is open.
+SUM_COUNTER = Table[dict[str, int]]("sum counter")  # Under "group", the `last` id.
 # Of the fleet.
 UNDONE_VERDICTS = Table[Judgement]("undone verdict", "time", _judgement)  # By id.
 FORMER_SPECS = Table[dict[str, Any]]("former spec")  # A `FleetSpec`, by its data's fingerprint.

@@ -7,6 +7,7 @@ from driftbus_coordinator.core.effects import Effects
 from driftbus_coordinator.core.settings import CoordinatorSettings
 from driftbus_coordinator.core.state import InitialCluster
 from driftbus_coordinator.storage.store import Store
+from driftbus_shared import masks
 from driftbus_shared.model import Model
 from driftbus_shared.spec import FleetSpec
 from driftbus_shared.topics import Publication
@@ -31,10 +32,12 @@ class StoredCoordinator:
         new_epoch: int,
         initial: Model | None = None,
         clusters: Sequence[InitialCluster] = (),
+        random: masks.Random = masks.system_random,
     ) -> None:
         self.store = store
         state = store.load(spec, new_epoch)
-        self.core = Coordinator(spec, settings, state, now, initial, clusters, store.last_time())
+        stopped = store.last_time()
+        self.core = Coordinator(spec, settings, state, now, initial, clusters, stopped, random)
         self.listeners: list[Callable[[Effects], None]] = []
         self.before_storing: list[Callable[[Effects], None]] = []
         self._figures_stored = now

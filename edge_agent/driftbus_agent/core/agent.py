@@ -13,6 +13,7 @@ from driftbus_agent.core.evidence_exchange import EvidenceExchange
 from driftbus_agent.core.membership import DeviceMembership
 from driftbus_agent.core.outbox import Outbox
 from driftbus_agent.core.rewinding import Rewinder
+from driftbus_agent.core.sum_client import SumClient
 from driftbus_agent.core.task import Prediction, Task
 from driftbus_agent.core.undo import Undo
 from driftbus_agent.features.timeline import Step, Timeline
@@ -20,7 +21,7 @@ from driftbus_agent.learning.learners import Backend
 from driftbus_agent.monitor.monitor import Monitor
 from driftbus_agent.monitor.reporter import Reporter
 from driftbus_agent.policies import Membership, Policy
-from driftbus_shared import codec, migration
+from driftbus_shared import codec, masks, migration
 from driftbus_shared import messages as m
 from driftbus_shared.codec import BadMessage
 from driftbus_shared.model import Model, model_problem
@@ -37,6 +38,7 @@ class Agent:
     """`boot` must differ each time a device's agent starts. `now` is any steady clock's seconds.
 
     Without a target, or a `backend` to learn with, it has no task, and only monitors.
+    `random` gives the key and the seeds of its masks.
     """
 
     def __init__(
@@ -49,6 +51,7 @@ class Agent:
         seed: int = 0,
         checkpoint: Checkpoint | None = None,
         policy: Callable[[Membership], Policy] | None = None,
+        random: masks.Random = masks.system_random,
     ) -> None:
         saved = checkpoint or Checkpoint(data=spec.data, epoch=0, stream=boot, rows=0)
         self.spec = self.published_spec = spec
@@ -58,6 +61,7 @@ class Agent:
         self.dropped = Tally(log, "dropped a message")
         self.failed = Tally(log, "took back a message that failed; please report this")
         self.outbox = Outbox(spec, device, boot, saved.epoch)
+        self.sums = SumClient(spec, self.outbox, saved.sums, random)
         self.timeline = Timeline(spec.data, saved.timeline)
         self.monitor = Monitor(spec, saved.monitor, self.rows)
         self.task: Task | None = None
@@ -131,6 +135,7 @@ class Agent:
             timeline=self.timeline.state(),
             monitor=self.monitor.state(),
             task=self.task and self.task.state(),
+            sums=self.sums.state(),
         )
 
     # The bus
@@ -188,6 +193,7 @@ class Agent:
         self.monitor.tick(now)
         self.rewinder.tick(self.rows)
         self._reporter.report()
+        self.sums.tick()
         if outbox.welcomed and outbox.now >= self._next_heartbeat:
             self._next_heartbeat = outbox.now + self.spec.rounds.heartbeat
             fields = task.heartbeat_fields() if task else {}
@@ -254,6 +260,8 @@ class Agent:
         self._reporter.receive(message)
         self.evidence.receive(message)
         self.rewinder.receive(message)
+        if message.epoch == self.outbox.epoch:
+            self.sums.receive(message)
         if self.task and message.epoch == self.outbox.epoch:
             self.task.errors.receive(message)
 

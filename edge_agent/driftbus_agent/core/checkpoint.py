@@ -9,6 +9,7 @@ from driftbus_agent.core.error_reporter import ErrorState
 from driftbus_agent.core.interval import IntervalState
 from driftbus_agent.core.lifetime import Lifetime
 from driftbus_agent.core.recent_loss import BlockState
+from driftbus_agent.core.sum_client import SumState
 from driftbus_agent.features.model_input import InputState
 from driftbus_agent.features.timeline import TimelineState
 from driftbus_agent.monitor.monitor import MonitorState
@@ -66,6 +67,7 @@ class Checkpoint(Frozen):
     timeline: TimelineState | None = None
     monitor: MonitorState | None = None
     task: TaskState | None = None
+    sums: SumState | None = None
 
     def problem(self, spec: FleetSpec) -> str | None:
         """Why this cannot be resumed under `spec`, if it cannot. Without a target, the task is

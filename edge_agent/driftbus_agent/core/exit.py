@@ -50,6 +50,14 @@ UNCHANGED = {
     "Sums": {"count"},
     "Curve": {"first", "last"},
     "EvidencePart": {"fetch", "start", "size", "rows"},
+    "News": {"key", "parts"},
+    "Subject": {"cluster"},
+    "Samples": {"new", "total"},
+    "GroupAnswer": {"group"},
+    "Reveal": {"part", "seed"},
+    "Decline": {"copy_number"},
+    # Masked, so each `Summand` rounds its still columns beforehand.
+    "Part": {"part", "numbers"},
     "Moment": {"index", "time", "ago"},
     # Rounding these afterwards would not help: `Trainer` trains them under a rounded scaling.
     "Update": {"cluster", "round", "base", "delta"},

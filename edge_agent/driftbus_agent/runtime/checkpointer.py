@@ -224,4 +224,4 @@ class Checkpointer:
 
 def _progress(pipeline: SamplePipeline) -> tuple[int | None, ...]:
     agent = pipeline.agent
-    return pipeline.handled, agent.cluster, agent.monitor.journal.revision
+    return pipeline.handled, agent.cluster, agent.monitor.journal.revision, agent.sums.revision

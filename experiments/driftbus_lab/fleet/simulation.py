@@ -133,6 +133,7 @@ class Simulation:
             seed=seed,
             checkpoint=checkpoint,
             policy=policy,
+            random=np.random.default_rng([boot, seed]).bytes,
         )
         agent.monitor.data_clock = lambda: self.data_time
         return agent
@@ -147,6 +148,7 @@ class Simulation:
             now=self.coordinator_now,
             new_epoch=epoch,
             initial=plan.initial,
+            random=np.random.default_rng(epoch).bytes,
         )
         coordinator.listeners.append(self._note)
         return coordinator

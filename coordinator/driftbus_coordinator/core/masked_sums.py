@@ -1,0 +1,409 @@
+"""The generations of each masked sum: when one starts, whom it waits for, and when it ends.
+
+Members that are online are preferred, in large groups. If they are not enough, a *patient*
+generation invites the offline ones too, in small groups. An overdue group is given up only for
+something better: a retry with those that answered, the other groups' sums, or a generation without
+the missing members. Nothing here holds up a round.
+"""
+
+import base64
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from driftbus_coordinator.core.fleet import Fleet
+from driftbus_coordinator.core.records import (
+    SUM_COUNTER,
+    SUM_GROUPS,
+    SUM_SUBJECTS,
+    SumGeneration,
+    SumGroup,
+    SumSubject,
+)
+from driftbus_coordinator.core.state import DeviceRecord
+from driftbus_coordinator.core.sum_groups import Generation, OpenGroup
+from driftbus_coordinator.core.sum_news import SumNews, form_groups, subject_of
+from driftbus_coordinator.core.summation import Group, Summation
+from driftbus_shared import codec, masks
+from driftbus_shared import messages as m
+from driftbus_shared.masked_sums import (
+    MAX_MEMBERS,
+    MIN_MEMBERS,
+    Kind,
+    Recipe,
+    Samples,
+    Subject,
+    enough_alone,
+)
+
+_PROMPT_DEADLINES = 2
+"""How long a step waits for members that are online. It doubles with each of a member's misses."""
+_PATIENT_HEARTBEATS = 15
+"""How long it waits for those that are offline. It doubles with each failure of the subject."""
+_PATIENT_MEMBERS = 8
+_MOST_MISSES = 6
+_MOST_FAILURES = 12
+_PLANNED_PER_SECOND = 2000
+"""Planning looks at every holder of a subject, so a large fleet's is done less often."""
+
+
+class _Plan(NamedTuple):
+    recipe: Recipe
+    groups: list[Group]
+    patient: bool
+
+
+@dataclass
+class _Misses:
+    """A member that let a group down is left out `until` then, and has to be heard `since`."""
+
+    count: int = 0
+    since: float = -math.inf
+    until: float = -math.inf
+
+
+class MaskedSums:
+    """Each kind is entered in `summations`."""
+
+    def __init__(self, fleet: Fleet, random: masks.Random) -> None:
+        self.summations: dict[Kind, Summation] = {}
+        self.news = SumNews(fleet)
+        self.generations: dict[Subject, Generation] = {}
+        self._fleet, self._random = fleet, random
+        self._groups_of: dict[str, dict[Subject, OpenGroup]] = defaultdict(dict)
+        self._misses: dict[str, _Misses] = {}
+        self._next_plan: dict[Subject, float] = {}
+        self._offline_needed: dict[Subject, float] = {}
+        """Since when a generation has been due, but only with members that are offline."""
+        self._first_heard = math.inf
+        for key, record in fleet.records(SUM_SUBJECTS).items():
+            if saved := record["generation"]:
+                recipe = codec.from_blob(base64.b64decode(saved["recipe"]), Recipe)
+                subject = subject_of(key)
+                self.generations[subject] = Generation(
+                    subject, saved["id"], recipe, saved["patient"]
+                )
+        for id, group in sorted(fleet.records(SUM_GROUPS).items(), key=lambda item: int(item[0])):
+            self._enter(self.generations[subject_of(group["subject"])], int(id))
+
+    def subjects(self) -> list[Subject]:
+        stored = map(subject_of, self._fleet.records(SUM_SUBJECTS))
+        return sorted({*self.news.by_subject, *stored})
+
+    def cancel(self, subject: Subject) -> None:
+        """Give up the open generation, if there is one. None of its sums is taken."""
+        if generation := self.generations.pop(subject, None):
+            for group in list(generation.groups.values()):
+                self._remove(group)
+            self._store(subject, self._failures(subject))
+
+    def clock_set(self, seconds: float) -> None:
+        self._first_heard += seconds
+        for times in (self._next_plan, self._offline_needed):
+            times.update({subject: time + seconds for subject, time in times.items()})
+        for misses in self._misses.values():
+            misses.since, misses.until = misses.since + seconds, misses.until + seconds
+        for generation in self.generations.values():
+            for group in generation.groups.values():
+                group.next_call += seconds
+
+    # Messages
+
+    def on_hello(self, device: DeviceRecord) -> None:
+        for group in self._groups_of.get(device.name, {}).values():
+            if device.name in group.awaited:
+                group.call(device.name)
+
+    def on_news(self, device: DeviceRecord, news: m.News) -> None:
+        """A device that restarted from an older state may have lost its key, or a part's seed."""
+        name = device.name
+        self._fleet.reply(name, news, m.Ack)
+        known = self.news.boot(name) == news.boot
+        if not self.news.take(device, news) or known:
+            return
+        for group in list(self._groups_of.get(name, {}).values()):
+            record = group.record
+            part = record["parts"].get(name)
+            lost = part and group.boots.get(name) != news.boot and part[0] not in news.parts
+            if group.collecting and (lost or record["keys"][name] != news.key.hex()):
+                self._retry(group, ())
+
+    def on_part(self, device: DeviceRecord, part: m.Part) -> None:
+        name, group = device.name, self._group(device, part)
+        if group and len(part.numbers) != group.generation.recipe.size:
+            self._give_up_on(group, name)
+            raise self._fleet.refuse(name, part, "invalid", "its length is not the recipe's")
+        self._fleet.reply(name, part, m.Ack)
+        if not (group and group.collecting):
+            return
+        if earlier := group.record["parts"].get(name):
+            if earlier[0] != part.part:  # It was made again after a restart, with another seed.
+                self._retry(group, ())
+            return
+        self.news.correct(name, part.subject, part.samples)
+        group.add(name, part)
+        group.boots[name] = part.boot
+        self._answered(group, name)
+        if not group.awaited:
+            self._all_in(group)
+
+    def on_reveal(self, device: DeviceRecord, reveal: m.Reveal) -> None:
+        name, group = device.name, self._group(device, reveal)
+        if not group or group.collecting or name not in group.awaited:
+            return
+        if reveal.part == group.record["parts"][name][0]:
+            self.news.correct(name, reveal.subject, reveal.samples)
+            group.unmask(name, reveal.seed)
+            if not group.awaited:
+                self._end_if_done(group.generation)
+
+    def on_decline(self, device: DeviceRecord, decline: m.Decline) -> None:
+        name, group = device.name, self._group(device, decline)
+        if not group or name not in group.awaited:
+            return
+        if decline.reason == "uninvited":
+            group.invite_again(name, decline.copy_number or 0)
+        elif decline.reason == ("refused" if group.collecting else "lost"):
+            self._give_up_on(group, name)
+
+    def _group(self, device: DeviceRecord, message: m.GroupAnswer) -> OpenGroup | None:
+        group = self._groups_of.get(device.name, {}).get(message.subject)
+        return group if group and group.id == message.group else None
+
+    # Time
+
+    def advance(self, subject: Subject) -> None:
+        fleet = self._fleet
+        self._first_heard = min(self._first_heard, fleet.now)
+        if not self._wanted(subject):
+            self.cancel(subject)
+            fleet.drop(SUM_SUBJECTS, str(subject))
+            return
+        if fleet.now < self._next_plan.get(subject, -math.inf):
+            return
+        holders = len(self.news.by_subject.get(subject, ()))
+        self._next_plan[subject] = fleet.now + holders / _PLANNED_PER_SECOND
+        if generation := self.generations.get(subject):
+            self._watch(generation)
+        elif plan := self._plan(subject):
+            self._start(subject, plan)
+
+    def _wanted(self, subject: Subject) -> bool:
+        fleet = self._fleet
+        record = fleet.records(SUM_SUBJECTS).get(str(subject))
+        live = not subject.cluster or subject.cluster in fleet.state.clusters
+        same_spec = not record or record["layout"] == fleet.layout
+        return live and same_spec and subject.kind in self.summations
+
+    def _watch(self, generation: Generation) -> None:
+        subject = generation.subject
+        if generation.recipe.alone and not self.news.few_devices():
+            self.cancel(subject)
+            return
+        for group in list(generation.groups.values()):
+            self._watch_group(group)
+        if self._end_if_done(generation):
+            return
+        waiting = [group for group in generation.groups.values() if group.awaited]
+        overdue = all(any(self._overdue(group)) for group in waiting)
+        if overdue and len(waiting) < len(generation.groups):
+            self._end(generation)
+        elif overdue or generation.patient:
+            missing = {name for group in waiting for name in self._overdue(group)}
+            if self._plan(subject, missing, offline_too=overdue):
+                self._end(generation)
+
+    def _watch_group(self, group: OpenGroup) -> None:
+        if barred := [name for name in group.record["keys"] if not self.news.may_take_part(name)]:
+            self._retry(group, barred)
+            return
+        missing = list(self._overdue(group))
+        if missing and group.collecting and group.generation.suffices(self._rest(group, missing)):
+            self._note_misses(group, missing)
+            self._retry(group, missing)
+        else:
+            group.repeat_calls()
+
+    def _overdue(self, group: OpenGroup) -> Iterator[str]:
+        """The members that the group has waited for long enough."""
+        fleet = self._fleet
+        late = fleet.now - group.record["since"] > self._patience(group)
+        prompt = group.collecting and not group.generation.patient
+        return (name for name in group.awaited if late or (prompt and not self._online(name)))
+
+    def _patience(self, group: OpenGroup) -> float:
+        timing, generation = self._fleet.spec.rounds, group.generation
+        if generation.patient:
+            doublings, least = self._failures(generation.subject), timing.heartbeat
+            return _PATIENT_HEARTBEATS * least * 2.0**doublings
+        misses = (self._misses[name].count for name in group.awaited if name in self._misses)
+        return _PROMPT_DEADLINES * timing.deadline * 2.0 ** max(misses, default=0)
+
+    def _online(self, name: str) -> bool:
+        device = self._fleet.state.devices.get(name)
+        return device is not None and device.reachable
+
+    # Starting
+
+    def _plan(
+        self, subject: Subject, without: Collection[str] = (), offline_too: bool = True
+    ) -> _Plan | None:
+        fleet, timing = self._fleet, self._fleet.spec.rounds
+        holders = self.news.holders(subject).items()
+        free = {n: samples for n, samples in holders if n not in without and self._available(n)}
+        online = {name: samples for name, samples in free.items() if self._online(name)}
+        if self.news.few_devices():
+            if fleet.now - self._first_heard < timing.deadline:  # Others may be about to connect.
+                return None
+            alone = [Group({n: samples}) for n, samples in online.items() if enough_alone(samples)]
+            return self._planned(subject, alone, patient=False)
+        plan = self._planned(subject, form_groups(online, MAX_MEMBERS), patient=False)
+        if plan or not offline_too:
+            return plan
+        if len(free) > len(online):
+            size = max(MIN_MEMBERS, _PATIENT_MEMBERS - self._failures(subject))
+            plan = self._planned(subject, form_groups(free, size), patient=True)
+        if not plan:
+            self._offline_needed.pop(subject, None)
+            return None
+        # A device that has only lost its link for a moment is back by then.
+        return None if fleet.lately(self._offline_needed.setdefault(subject, fleet.now)) else plan
+
+    def _planned(self, subject: Subject, groups: list[Group], patient: bool) -> _Plan | None:
+        recipe = self.summations[subject.kind].plan(subject, groups) if groups else None
+        groups = [group for group in groups if recipe and group.new >= recipe.least_new]
+        return _Plan(recipe, groups, patient) if recipe and groups else None
+
+    def _available(self, name: str) -> bool:
+        fleet, misses = self._fleet, self._misses.get(name)
+        heard = fleet.state.devices[name].heard
+        return not misses or (fleet.now >= misses.until and heard > misses.since)
+
+    def _start(self, subject: Subject, plan: _Plan) -> None:
+        seed, alone = int.from_bytes(self._random(6)), len(plan.groups[0].members) == 1
+        recipe = plan.recipe.model_copy(update={"seed": seed, "alone": alone})
+        generation = Generation(subject, self._last_group() + 1, recipe, plan.patient)
+        self.generations[subject] = generation
+        self._offline_needed.pop(subject, None)
+        self._store(subject, self._failures(subject))
+        for group in plan.groups:
+            self._invite(generation, group.members)
+
+    def _invite(self, generation: Generation, members: Mapping[str, Samples]) -> None:
+        fleet, id = self._fleet, self._last_group() + 1
+        fleet.put(SUM_COUNTER, "group", {"last": id})
+        record = SumGroup(
+            subject=str(generation.subject),
+            step="collecting",
+            since=fleet.now,
+            keys={name: self.news.key(name) for name in members},
+            parts={},
+            revealed=[],
+            total="",
+        )
+        fleet.put(SUM_GROUPS, str(id), record)
+        group = self._enter(generation, id)
+        for name in filter(self._online, members):
+            group.invite(name)
+
+    def _enter(self, generation: Generation, id: int) -> OpenGroup:
+        group = generation.groups[id] = OpenGroup(self._fleet, generation, id)
+        for name in group.record["keys"]:
+            self._groups_of[name][generation.subject] = group
+        return group
+
+    def _last_group(self) -> int:
+        return self._fleet.records(SUM_COUNTER).get("group", {"last": 0})["last"]
+
+    # Ending
+
+    def _all_in(self, group: OpenGroup) -> None:
+        """Asking for seeds spends the members' samples, so the sum must be worth opening."""
+        generation, members = group.generation, group.record["keys"]
+        gone = [name for name in members if not (generation.patient or self._online(name))]
+        if not generation.suffices(group.contributors):
+            self._remove(group)
+            self._end_if_done(generation)
+        elif gone and generation.suffices(self._rest(group, gone)):
+            self._retry(group, gone)
+        else:
+            group.ask_for_seeds()
+
+    def _rest(self, group: OpenGroup, without: Collection[str]) -> Group:
+        known = self.news.by_subject.get(group.generation.subject, {})
+        names = (n for n in group.record["keys"] if n not in without and n in known)
+        return Group({n: known[n] for n in names if known[n].total and self.news.may_take_part(n)})
+
+    def _retry(self, group: OpenGroup, without: Collection[str]) -> None:
+        """Once a seed has been asked for, its members have to wait for the next generation."""
+        rest, collecting = self._rest(group, without), group.collecting
+        self._remove(group)
+        if collecting and group.generation.suffices(rest):
+            self._invite(group.generation, rest.members)
+
+    def _give_up_on(self, group: OpenGroup, name: str) -> None:
+        self._note_misses(group, [name])
+        self._retry(group, [name])
+
+    def _remove(self, group: OpenGroup) -> None:
+        for name in group.record["keys"]:
+            del self._groups_of[name][group.generation.subject]
+        del group.generation.groups[group.id]
+        self._fleet.drop(SUM_GROUPS, str(group.id))
+
+    def _note_misses(self, group: OpenGroup, names: Collection[str]) -> None:
+        """One that is online and does not answer has a slow line, or is broken. It is waited for
+        longer next time, but invited less often."""
+        now, least = self._fleet.now, _PROMPT_DEADLINES * self._fleet.spec.rounds.deadline
+        for name in names:
+            misses = self._misses.setdefault(name, _Misses())
+            misses.since = now
+            if self._online(name):
+                misses.until = now + least * (4.0**misses.count - 1)
+                misses.count = min(misses.count + 1, _MOST_MISSES)
+
+    def _answered(self, group: OpenGroup, name: str) -> None:
+        fleet = self._fleet
+        if fleet.now - group.record["since"] <= fleet.spec.rounds.deadline:
+            self._misses.pop(name, None)
+
+    def _end_if_done(self, generation: Generation) -> bool:
+        if done := all(group.record["step"] == "opened" for group in generation.groups.values()):
+            self._end(generation)
+        return done
+
+    def _end(self, generation: Generation) -> None:
+        fleet, subject, groups = self._fleet, generation.subject, generation.groups.values()
+        sums = [opened for group in groups if (opened := group.opened())]
+        sums = [opened for opened in sums if all(map(self.news.may_take_part, opened.members))]
+        failures, late = self._failures(subject), False
+        for group in groups:
+            missing = list(self._overdue(group))
+            late |= bool(missing)
+            self._note_misses(group, missing or [n for n in group.awaited if not self._online(n)])
+        if generation.patient and late and 2 * len(sums) <= len(groups):
+            failures = min(failures + 1, _MOST_FAILURES)
+        elif sums and not late:
+            failures = max(failures - 1, 0)
+        self.cancel(subject)
+        self._store(subject, failures)
+        if not sums:
+            self._next_plan[subject] = fleet.now + fleet.spec.rounds.retry
+        elif self._wanted(subject):
+            self.summations[subject.kind].take(subject, generation.recipe, sums)
+
+    def _failures(self, subject: Subject) -> int:
+        record = self._fleet.records(SUM_SUBJECTS).get(str(subject))
+        return record["failures"] if record else 0
+
+    def _store(self, subject: Subject, failures: int) -> None:
+        fleet, saved = self._fleet, None
+        if generation := self.generations.get(subject):
+            recipe = base64.b64encode(codec.to_blob(generation.recipe)).decode()
+            saved = SumGeneration(id=generation.id, recipe=recipe, patient=generation.patient)
+        earlier = fleet.records(SUM_SUBJECTS).get(str(subject))
+        layout = earlier["layout"] if earlier else fleet.layout
+        record = SumSubject(layout=layout, failures=failures, generation=saved)
+        fleet.put(SUM_SUBJECTS, str(subject), record)

@@ -1,0 +1,208 @@
+"""The device's side of masked sums: it tells its news, sends a masked part, and reveals its seed.
+
+It keeps one part for each subject. A later invitation wipes the seed of an earlier part, so that
+part's sum can never be opened, and no sample is new in two sums.
+"""
+
+import math
+from typing import Protocol
+
+from driftbus_agent.core.outbox import Outbox
+from driftbus_shared import codec, masks
+from driftbus_shared import messages as m
+from driftbus_shared.config import Frozen
+from driftbus_shared.masked_sums import (
+    MAX_SUBJECTS,
+    MIN_MEMBERS,
+    Addend,
+    Kind,
+    Recipe,
+    Samples,
+    Subject,
+    enough_alone,
+)
+from driftbus_shared.spec import FleetSpec
+
+_NEWS_SHARE = 0.1
+"""A device tells its news once they have grown by this share of its samples."""
+_NEWS_HEARTBEATS = 45
+"""Or after so many heartbeats, however little they have grown."""
+
+
+class Summand(Protocol):
+    """One kind of sum on the device. It is entered in `SumClient.summands`."""
+
+    def news(self) -> dict[Subject, Samples]:
+        """What it has for each subject. This is asked at every tick, so it must be quick."""
+
+    def numbers(self, subject: Subject, recipe: Recipe) -> Addend | None:
+        """It changes nothing, since the sum may never be opened. Columns that stand still must be
+        rounded already: a mask does not hide what all members have in common."""
+
+    def spent(self, subject: Subject, mark: int) -> None:
+        """The sum may now be opened, so the samples of the addend with this `mark` are not new."""
+
+
+class HeldPart(Frozen):
+    """`mark` is None if the part is all zeros."""
+
+    subject: Subject
+    generation: m.Count
+    group: m.Count
+    part: m.Count
+    seed: m.Key
+    mark: int | None = None
+    revealed: bool = False
+
+
+class SumState(Frozen):
+    """The groups and generations of `parts` are those of `epoch`."""
+
+    key: m.Key
+    epoch: m.Count
+    parts: tuple[HeldPart, ...] = ()
+
+
+class SumClient:
+    """`revision` counts the changes that a checkpoint should have soon."""
+
+    def __init__(
+        self, spec: FleetSpec, outbox: Outbox, state: SumState | None, random: masks.Random
+    ) -> None:
+        state = state or SumState(key=random(masks.KEY_BYTES), epoch=outbox.epoch)
+        self.summands: dict[Kind, Summand] = {}
+        self.revision = 0
+        self._outbox, self._random, self._timing = outbox, random, spec.rounds
+        self._private, self._public = state.key, masks.public_key(state.key)
+        self._epoch = state.epoch
+        self._parts = {part.subject: part for part in state.parts}
+        self._answered: dict[Subject, int] = {}
+        """The latest group that was sent a part since the agent started."""
+        self._told: dict[Subject, Samples] | None = None
+        self._told_at = -math.inf
+
+    def state(self) -> SumState:
+        return SumState(key=self._private, epoch=self._epoch, parts=tuple(self._parts.values()))
+
+    def tick(self) -> None:
+        outbox = self._outbox
+        if not (self.summands and outbox.welcomed) or outbox.open(m.News):
+            return
+        news = self._news()
+        if self._worth_telling(news):
+            self._told, self._told_at = news, outbox.now
+            parts = tuple(part.part for part in self._parts.values())
+            outbox.ask(outbox.make(m.News, key=self._public, news=tuple(news.items()), parts=parts))
+
+    def receive(self, message: m.Message) -> None:
+        """Only messages of the device's epoch."""
+        if self._epoch != message.epoch:
+            self._epoch, self._parts, self._answered = message.epoch, {}, {}
+            self._outbox.withdraw(m.News, m.Part)
+        match message:
+            case m.Assignment(welcome=True):  # The coordinator may have forgotten the device.
+                self._told = None
+            case m.Refusal(reason="invalid"):
+                if isinstance(self._outbox.question(message.seq), m.News | m.Part):
+                    self._outbox.settle(message.seq)
+            case m.Invitation():
+                self._on_invitation(message)
+            case m.Reminder() if self._answered.get(message.subject, 0) < message.group:
+                self._decline(message, "uninvited", copy_number=message.copy_number)
+            case m.AllIn():
+                self._reveal(message)
+
+    def _news(self) -> dict[Subject, Samples]:
+        every = (item for summand in self.summands.values() for item in summand.news().items())
+        return dict([item for item in every if item[1].total][:MAX_SUBJECTS])
+
+    def _worth_telling(self, news: dict[Subject, Samples]) -> bool:
+        if (told := self._told) is None:
+            return bool(news or self._parts)
+        if news.keys() != told.keys():
+            return True
+        if self._outbox.now - self._told_at >= _NEWS_HEARTBEATS * self._timing.heartbeat:
+            return news != told
+        return any(_has_moved(told[subject], samples) for subject, samples in news.items())
+
+    def _on_invitation(self, invitation: m.Invitation) -> None:
+        subject, recipe, group = invitation.subject, invitation.recipe, invitation.group
+        held = self._parts.get(subject)
+        if group <= self._answered.get(subject, 0) or (held and group < held.group):
+            return
+        if self._refuses(invitation, held):
+            self._decline(invitation, "refused")
+            return
+        addend = self.summands[subject.kind].numbers(subject, recipe)
+        if recipe.alone and not (addend and enough_alone(addend.samples)):
+            addend = None
+        vector = masks.fixed_point(addend.numbers, recipe) if addend else bytes(recipe.size)
+        seed, part = self._random(masks.KEY_BYTES), int.from_bytes(self._random(6))
+        numbers = masks.masked(
+            vector, recipe, seed, self._private, invitation.keys, codec.encode(invitation)
+        )
+        samples = addend.samples if addend else Samples(0, 0)
+        message = self._outbox.make(
+            m.Part, subject=subject, group=group, part=part, samples=samples, numbers=numbers
+        )
+        for earlier in self._outbox.open(m.Part):
+            if isinstance(earlier, m.Part) and earlier.subject == subject:
+                self._outbox.settle(earlier.seq)
+        self._answered[subject] = group
+        self._hold(
+            HeldPart(
+                subject=subject,
+                generation=invitation.generation,
+                group=group,
+                part=part,
+                seed=seed,
+                mark=addend.mark if addend else None,
+            )
+        )
+        self._note_told(subject)
+        self._outbox.ask(message)
+
+    def _refuses(self, invitation: m.Invitation, held: HeldPart | None) -> bool:
+        keys = invitation.keys
+        return (
+            invitation.subject.kind not in self.summands
+            or self._public not in keys
+            or len(set(keys)) != len(keys)
+            or (len(keys) < MIN_MEMBERS and not invitation.recipe.alone)
+            or bool(held and held.revealed and held.generation >= invitation.generation)
+        )
+
+    def _reveal(self, call: m.AllIn) -> None:
+        subject = call.subject
+        held = self._parts.get(subject)
+        if not held or (held.group, held.part) != (call.group, call.part):
+            self._decline(call, "lost")
+            return
+        if not held.revealed:
+            if held.mark is not None and subject.kind in self.summands:
+                self.summands[subject.kind].spent(subject, held.mark)
+            self._hold(held.model_copy(update={"revealed": True}))
+        fields = {"subject": subject, "group": held.group, "part": held.part, "seed": held.seed}
+        samples = self._note_told(subject)
+        self._outbox.send(self._outbox.make(m.Reveal, samples=samples, **fields))
+
+    def _hold(self, part: HeldPart) -> None:
+        self._parts.pop(part.subject, None)
+        self._parts = dict([*self._parts.items(), (part.subject, part)][-MAX_SUBJECTS:])
+        self.revision += 1
+
+    def _note_told(self, subject: Subject) -> Samples:
+        """A part and a reveal carry the news of their subject."""
+        samples = self._news().get(subject, Samples(0, 0))
+        if self._told and subject in self._told:
+            self._told[subject] = samples
+        return samples
+
+    def _decline(self, call: m.GroupCall, reason: str, **fields: int) -> None:
+        about = {"subject": call.subject, "group": call.group, "reason": reason}
+        self._outbox.send(self._outbox.make(m.Decline, None, **about, **fields))
+
+
+def _has_moved(told: Samples, now: Samples) -> bool:
+    moved = max(abs(now.new - told.new), abs(now.total - told.total))
+    return moved >= max(1, _NEWS_SHARE * max(told)) or enough_alone(now) > enough_alone(told)
