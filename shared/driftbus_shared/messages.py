@@ -19,6 +19,7 @@ from driftbus_shared.masked_sums import (
     Subject,
 )
 from driftbus_shared.model import Model, Tensor
+from driftbus_shared.shared_model import SharedModel
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec
 from driftbus_shared.sums import UnnamedSums
 from driftbus_shared.verdicts import Verdicts
@@ -225,6 +226,13 @@ class Fetch(Up):
     only: Count | None = None
 
 
+class FetchShared(Up):
+    """Asks for a shared model that the catalog lists."""
+
+    kind = "fetch_shared"
+    cluster: Count
+
+
 class Request(Up):
     kind = "request"
     cluster: Count
@@ -354,13 +362,15 @@ class Spec(Message):
 class Catalog(Message):
     """The live clusters, and pairs of a merged cluster and where it went. `serial` only grows.
 
-    `names` pairs a cluster with what the operator calls it.
+    `names` pairs a cluster with what the operator calls it, and `shared` with the serial of its
+    shared model. There, cluster 0 stands for a fleet that has no cluster yet.
     """
 
     kind = "catalog"
     serial: Count
     clusters: ClusterIds = ()
     merged: Held = ()
+    shared: Held | None = None
     names: tuple[tuple[Count, Word], ...] = Field((), max_length=MAX_CLUSTERS, fail_fast=True)
 
 
@@ -380,6 +390,16 @@ class Version(Message):
     """How many devices were in the cluster when this copy was sent."""
     layout: Count
     """The fingerprint of the spec that the model is for."""
+
+
+class SharedVersion(Message):
+    """A cluster's shared model. Within an epoch, a later one has a higher `serial`."""
+
+    kind = "shared"
+    cluster: Count
+    serial: Count
+    layout: Count
+    model: SharedModel
 
 
 class Collect(Message):
@@ -548,6 +568,7 @@ UP: dict[str, type[Up]] = {
         Join,
         Found,
         Fetch,
+        FetchShared,
         Request,
         Update,
         Abstain,
@@ -565,6 +586,7 @@ DOWN: dict[str, type[Message]] = {
         Spec,
         Catalog,
         Version,
+        SharedVersion,
         Collect,
         Ack,
         Assignment,

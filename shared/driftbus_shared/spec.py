@@ -313,6 +313,12 @@ class FleetSpec(Frozen):
         return bool(self.data.target) and self.policy.traits.shares
 
     @property
+    def has_shared_models(self) -> bool:
+        """Whether a cluster has a second model, from masked sums. It must fit in an invitation."""
+        size = (self.data.inputs + 256) * (self.data.outputs + 128)
+        return self.has_clusters and self.policy.name == "guarded" and size <= 200_000
+
+    @property
     def rescales(self) -> bool:
         """Whether a model's scaling keeps following the data. Only the MLP can absorb a change."""
         return self.model.scaling == "auto" and not self.model.tensors

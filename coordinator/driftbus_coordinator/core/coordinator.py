@@ -25,6 +25,7 @@ from driftbus_coordinator.core.model_publisher import ModelPublisher
 from driftbus_coordinator.core.roster import Roster
 from driftbus_coordinator.core.rounds import Rounds
 from driftbus_coordinator.core.settings import CoordinatorSettings
+from driftbus_coordinator.core.solver import Solver
 from driftbus_coordinator.core.state import DeviceRecord, FleetState, InitialCluster
 from driftbus_coordinator.core.undo import Undo
 from driftbus_shared import codec, masks
@@ -82,6 +83,7 @@ class Coordinator:
         self.lifecycle = Lifecycle(fleet, publisher)
         self.findings = Findings(fleet)
         self.sums = MaskedSums(fleet, self._random)
+        self.sums.summations["model"] = Solver(fleet, self.sums.news)
         self._normal = FleetNormal(fleet)
         self._rounds = Rounds(fleet, publisher, self.lifecycle)
         self._membership = FleetMembership(fleet, publisher, self.lifecycle, self._initial)
@@ -255,6 +257,8 @@ class Coordinator:
                 take_errors(self.fleet, device, message)
             case m.Fetch():
                 self._membership.on_fetch(device, message)
+            case m.FetchShared():
+                self.fleet.send_shared(device, message.cluster)
             case m.Drift():
                 self._membership.on_drift(device, message)
             case m.Stable():

@@ -10,9 +10,11 @@ from driftbus_coordinator.core.records import (
     NAMES,
     QUARANTINED,
     ROLLBACKS,
+    SHARED,
     ClusterName,
     R,
     Rollback,
+    SharedRecord,
     Table,
 )
 from driftbus_coordinator.core.settings import CoordinatorSettings
@@ -21,6 +23,7 @@ from driftbus_shared import codec, migration
 from driftbus_shared import messages as m
 from driftbus_shared.codec import BadMessage
 from driftbus_shared.model import Model, for_wire
+from driftbus_shared.shared_model import SharedModel
 from driftbus_shared.spec import FleetSpec
 from driftbus_shared.sums import Sums
 from driftbus_shared.topics import Publication, Topics
@@ -34,6 +37,9 @@ _VERSIONS_LATE = 256
 
 _FORWARDS = 128
 """A device that comes back after more merges than this finds its cluster by testing them all."""
+
+_SHARED_KEPT = 8
+"""A rollback to before the oldest of so many shared models leaves its cluster without one."""
 
 
 class Fleet:
@@ -65,6 +71,11 @@ class Fleet:
     def cluster_name(self, cluster: int | None) -> str | None:
         record = self.records(NAMES).get(str(cluster))
         return record["name"] if record else None
+
+    def shared_model(self, cluster: int) -> SharedModel | None:
+        """Until the fleet has a cluster, its shared model is that of cluster 0."""
+        record = self.records(SHARED).get(str(cluster))
+        return record.current if record else None
 
     # Publishing
 
@@ -106,12 +117,13 @@ class Fleet:
         self.effects.publications.append(Publication(self.topics.event(kind), line))
 
     def catalog(self) -> m.Catalog:
-        state = self.state
+        state, shared = self.state, self.records(SHARED).items()
         return m.Catalog(
             epoch=state.epoch,
             serial=state.serial,
             clusters=tuple(state.clusters),
             merged=tuple(state.merged.items()),
+            shared=tuple((int(id), one.serial) for id, one in shared if one.current) or None,
             names=tuple((int(id), record["name"]) for id, record in self.records(NAMES).items()),
         )
 
@@ -144,6 +156,14 @@ class Fleet:
 
     def publish_model(self, cluster: Cluster) -> None:
         self.publish(self.topics.cluster(cluster.id, "model"), self.current(cluster), retain=True)
+
+    def send_shared(self, device: DeviceRecord, cluster: int) -> None:
+        if model := self.shared_model(cluster):
+            serial, epoch = self.records(SHARED)[str(cluster)].serial, self.state.epoch
+            message = m.SharedVersion(
+                epoch=epoch, cluster=cluster, serial=serial, layout=self.layout, model=model
+            )
+            self.send_large(device, message, serial)
 
     def name_version(self, device: DeviceRecord, to: m.Up, cluster: Cluster) -> None:
         """For a member with an older version. The model may still be on its way, so only its number
@@ -205,8 +225,26 @@ class Fleet:
         cluster = Cluster(state.next_cluster, -1, model, moments, loss, used=self.now)
         state.clusters[cluster.id] = cluster
         state.next_cluster += 1
+        self._pass_on_shared(0, cluster)
         self.publish_catalog()
         return cluster
+
+    def renew_shared_soon(self, device: DeviceRecord) -> None:
+        """The model that this device may have spoiled gets generations as often as a young one."""
+        cluster = self.resolve(device.cluster or device.borrowed)
+        if record := self.records(SHARED).get(key := str(cluster.id if cluster else 0)):
+            self.put(SHARED, key, record.model_copy(update={"labels": 0}))
+
+    def set_shared(self, cluster: int, model: SharedModel | None, labels: int = 0) -> None:
+        """The catalog announces it, and each device that serves it fetches it."""
+        live, record = self.state.clusters.get(cluster), self.records(SHARED).get(str(cluster))
+        version = live.version if live else -1
+        earlier = [pair for pair in record.models if pair[0] < version] if record else []
+        models = [*earlier, (version, model)][-_SHARED_KEPT:]
+        serial = self.state.serial + 1
+        record = SharedRecord(serial=serial, layout=self.layout, labels=labels, models=models)
+        self.put(SHARED, str(cluster), record)
+        self.publish_catalog()
 
     def add_version(self, cluster: Cluster, model: Model, origin: str, spans: _Spans) -> None:
         """Make `model` the next version. `spans` are the samples behind it, by device."""
@@ -256,10 +294,19 @@ class Fleet:
             state.merged |= {old: into.id for old, new in forwards.items() if new == cluster.id}
         state.merged = dict(list(state.merged.items())[-_FORWARDS:])
         self._pass_on_name(cluster, into)
+        self._pass_on_shared(cluster.id, into)
         self.drop(ROLLBACKS, str(cluster.id))
         self.effects.clusters.add(cluster.id)
         self.publish_catalog()
         self.clear_retained(cluster.id)
+
+    def _pass_on_shared(self, cluster: int, into: Cluster | None) -> None:
+        """To a cluster that has none. It keeps its serial, so no device fetches it again."""
+        gone = self.records(SHARED).get(str(cluster))
+        self.drop(SHARED, str(cluster))
+        if gone and into and not self.shared_model(into.id):
+            models = [(into.version, gone.current)]
+            self.put(SHARED, str(into.id), gone.model_copy(update={"models": models}))
 
     def _pass_on_name(self, cluster: Cluster, into: Cluster | None) -> None:
         """A name survives a merge. Where both have one, the merged cluster has both."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from driftbus_coordinator.aggregation.pending_update import PendingUpdate
 from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.model_publisher import ModelPublisher
+from driftbus_coordinator.core.records import SHARED
 from driftbus_coordinator.core.state import Cluster
 from driftbus_shared import scaling
 from driftbus_shared.messages import Score
@@ -71,8 +72,14 @@ class Lifecycle:
         return True
 
     def roll_back(self, cluster: Cluster, version: int, model: Model, loss: float | None) -> None:
-        """Publish an old model as the next version. An open round was on another base, and ends."""
+        """Publish an old model as the next version. An open round was on another base, and ends.
+
+        The shared model goes back to one that has none of the labels since that version.
+        """
         fleet = self._fleet
+        if fleet.spec.has_shared_models:
+            shared = fleet.records(SHARED).get(str(cluster.id))
+            fleet.set_shared(cluster.id, shared.before(version) if shared else None)
         cluster.round, cluster.loss, cluster.member_moments = None, loss, None
         cluster.moments = scaling.moments_of(fleet.spec, model.scaling, cluster.moments.count.max())
         fleet.add_version(cluster, model, "rollback", {})

@@ -3,16 +3,19 @@
 A record is a JSON object under a kind and a key. Kinds, keys and fields are the store's format.
 """
 
+import base64
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Literal, NotRequired, Self, TypeVar
+from typing import Annotated, Any, Generic, Literal, NotRequired, Self, TypeVar
 
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, BeforeValidator, PlainSerializer, field_validator
 from typing_extensions import TypedDict
 
 from driftbus_coordinator.core.effects import Event
+from driftbus_shared import codec
 from driftbus_shared.finding_events import FindingEvent
 from driftbus_shared.findings import Finding, Normal, Numbered, Symptom, Unjudged
+from driftbus_shared.shared_model import SharedModel
 from driftbus_shared.verdicts import Word
 
 R = TypeVar("R")
@@ -123,6 +126,41 @@ class Rollback(TypedDict):
     version: int
 
 
+def _from_text(model: object) -> object:
+    is_text = isinstance(model, str)
+    return codec.from_blob(base64.b64decode(str(model)), SharedModel) if is_text else model
+
+
+def _to_text(model: SharedModel) -> str:
+    return base64.b64encode(codec.to_blob(model)).decode()
+
+
+class SharedRecord(BaseModel):
+    """A cluster's latest shared models, each with the cluster's version when it came into force.
+
+    None stands for a time without one. `serial` is that of the last, and `labels` have been new
+    to its generations. The fewer those are, the sooner the next is due.
+    """
+
+    serial: int
+    layout: int
+    labels: int
+    models: list[
+        tuple[
+            int,
+            Annotated[SharedModel, BeforeValidator(_from_text), PlainSerializer(_to_text)] | None,
+        ]
+    ]
+
+    @property
+    def current(self) -> SharedModel | None:
+        return self.models[-1][1]
+
+    def before(self, version: int) -> SharedModel | None:
+        """The one in force when `version` was made, if that is still kept."""
+        return next((model for since, model in reversed(self.models) if since < version), None)
+
+
 class Outage(TypedDict):
     since: float
 
@@ -226,6 +264,7 @@ ERROR_CURVES = Table[str]("error curve")  # Pairs of time and loss, as base64 of
 # By cluster.
 NAMES = Table[ClusterName]("name")
 ROLLBACKS = Table[Rollback]("rollback")
+SHARED = Table[SharedRecord]("shared model", from_json=SharedRecord.model_validate)  # Also 0.
 # By the number of an open finding. Another condition is acknowledged under its key.
 OPEN_FINDINGS = Table[FindingEvent]("finding", "time")
 ACKNOWLEDGED = Table[Remark]("acknowledged", "time")

@@ -1,10 +1,10 @@
 """Carrying the stored clusters over to a changed spec, or refusing it."""
 
-from driftbus_coordinator.core.records import FORMER_SPECS
+from driftbus_coordinator.core.records import FORMER_SPECS, SHARED, SharedRecord
 from driftbus_coordinator.core.state import FleetState
 from driftbus_coordinator.storage import cluster_moments
 from driftbus_coordinator.storage.database import Database
-from driftbus_shared import codec, migration, scaling
+from driftbus_shared import codec, migration, scaling, shared_model
 from driftbus_shared.errors import UserError
 from driftbus_shared.model import Model
 from driftbus_shared.spec import FleetSpec, ModelSpec
@@ -63,7 +63,28 @@ def remember(state: FleetState, old: FleetSpec | None, spec: FleetSpec) -> set[t
         key = str(migration.fingerprint(old.data))
         records.setdefault(FORMER_SPECS.kind, {})[key] = old.model_dump(mode="json")
         changed.add((FORMER_SPECS.kind, key))
+    for key, record in list(records.get(SHARED.kind, {}).items()):
+        if (converted := _shared_under(spec, record, old)) is not record:
+            changed.add((SHARED.kind, key))
+            records[SHARED.kind][key] = converted
+            if converted is None:
+                del records[SHARED.kind][key]
     return changed
+
+
+def _shared_under(
+    spec: FleetSpec, record: SharedRecord, old: FleetSpec | None
+) -> SharedRecord | None:
+    """None if no device would serve it. A fleet without clusters may change its spec in any way."""
+    layout = migration.fingerprint(spec.data)
+    if not spec.has_shared_models or not (old or record.layout == layout):
+        return None
+    if old is None:
+        return record
+    models = [
+        (v, model and shared_model.convert(model, old.data, spec)) for v, model in record.models
+    ]
+    return record.model_copy(update={"layout": layout, "models": models})
 
 
 def _obstacles(stored: FleetSpec, spec: FleetSpec, clusters: int) -> list[str]:

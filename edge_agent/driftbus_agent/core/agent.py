@@ -231,8 +231,10 @@ class Agent:
         message = codec.decode(payload, kind)
         if levels[0] in ("clusters", "library") and levels[1] != str(vars(message)["cluster"]):
             raise BadMessage("misaddressed", f"{topic[:200]!r} carries another cluster's message")
-        if isinstance(message, m.Version) and message.layout != self._layout:
+        if isinstance(message, m.Version | m.SharedVersion) and message.layout != self._layout:
             raise BadMessage("behind", "it is a model of another spec")
+        if isinstance(message, m.SharedVersion) and not message.model.fits(self.spec.data):
+            raise BadMessage("invalid", "the shared model's inputs or outputs are not the spec's")
         for model in _models_in(message):
             if problem := model_problem(self.spec, model):
                 raise BadMessage("invalid", problem)

@@ -14,9 +14,9 @@ from driftbus_agent.features.model_input import InputState
 from driftbus_agent.features.timeline import TimelineState
 from driftbus_agent.monitor.monitor import MonitorState
 from driftbus_agent.policies import PolicyState
-from driftbus_shared import migration
+from driftbus_shared import migration, shared_model
 from driftbus_shared.config import Frozen
-from driftbus_shared.messages import Catalog, Count, Version
+from driftbus_shared.messages import Catalog, Count, SharedVersion, Version
 from driftbus_shared.model import Model, model_problem
 from driftbus_shared.spec import DataSpec, FleetSpec
 
@@ -35,6 +35,7 @@ class TaskState(Frozen):
     live: Model
     catalog: Catalog
     library: tuple[Annotated[Version, BeforeValidator(_with_layout)], ...] = ()
+    shared: tuple[SharedVersion, ...] = ()
     personal: PolicyState = Field(default_factory=dict)
     lifetimes: tuple[tuple[Count, Lifetime], ...] | None = None
     """By cluster. None up to release 0.2.0."""
@@ -54,9 +55,15 @@ class TaskState(Frozen):
             version.model_copy(update={"model": convert(version.model), "layout": layout})
             for version in self.library
         )
+        shared = tuple(
+            one.model_copy(
+                update={"model": shared_model.convert(one.model, old, spec), "layout": layout}
+            )
+            for one in self.shared
+        )
         last = migration.convert_label(self.last_label, old, spec.data)
         changes = {"live": convert(self.live), "library": library, "last_label": last}
-        return self.model_copy(update=changes)
+        return self.model_copy(update=changes | {"shared": shared})
 
 
 class Checkpoint(Frozen):

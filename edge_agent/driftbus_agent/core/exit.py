@@ -43,6 +43,7 @@ UNCHANGED = {
     "Join": {"cluster"},
     "Found": {"tested", "best"},
     "Fetch": {"held", "only"},
+    "FetchShared": {"cluster"},
     "Request": {"cluster", "version"},
     "Abstain": {"cluster", "round"},
     "Span": {"first", "last", "count"},

@@ -20,6 +20,7 @@ from driftbus_agent.learning.samples import Sample
 from driftbus_agent.learning.trainer import Trainer
 from driftbus_shared import messages as m
 from driftbus_shared import privacy
+from driftbus_shared.shared_model import SharedModel
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec, Scaling
 
 _MOVES = (m.Drift, m.Join, m.Found)
@@ -61,6 +62,10 @@ class DeviceMembership:
         self._unheard: int | None = 0
         """Samples learned out of the coordinator's reach, until the device has had a cluster."""
         self._listing: m.Listing | None = None
+        self._shared_of: int | None = None
+        """The cluster whose shared model the policy serves."""
+        self._shared_asked: int | None = None
+        """The serial that it has asked for since its last heartbeat."""
 
     @property
     def live(self) -> Trainer:
@@ -115,6 +120,12 @@ class DeviceMembership:
         if not self._outbox.open(m.Fetch):
             self._outbox.ask(self._outbox.make(m.Fetch, held=self.cache.held, only=only))
 
+    def shared_model(self, cluster: int) -> SharedModel | None:
+        self._shared_of = cluster
+        self._fetch_shared()
+        held = self.cache.shared.get(cluster)
+        return held.model if held else None
+
     def join(self, cluster: int, index: int, reason: m.Reason) -> None:
         alone, cut_off = self.pending, (self._unheard or 0) > self.spec.rounds.samples
         self._adopt(self.cache.models[cluster])
@@ -147,6 +158,8 @@ class DeviceMembership:
         self._take_catalog(checkpoint.catalog)
         for version in checkpoint.library:
             self.cache.take_version(version)
+        for shared in checkpoint.shared:
+            self.cache.take_shared(shared)
         self.lifetimes, model = dict(checkpoint.lifetimes or ()), checkpoint.live
         exact = checkpoint.lifetimes is None and checkpoint.cluster is None
         if exact and self.live.shared and self.spec.model.scaling == "auto":
@@ -186,6 +199,8 @@ class DeviceMembership:
                 self.on_catalog(message)
             case m.Version():
                 self.on_version(message)
+            case m.SharedVersion():
+                self.cache.take_shared(message)
             case m.Collect():
                 self.on_collect(message)
             case m.Listing():
@@ -198,12 +213,15 @@ class DeviceMembership:
     def repair(self) -> None:
         """Ask for what the catalog shows to be missing, or changed behind the device's back."""
         self._check_cluster()
+        self._shared_asked = None
+        self._fetch_shared()
         if self.follows_library and not self.cache.complete and not self.waiting:
             self.refresh()
 
     def on_catalog(self, catalog: m.Catalog) -> None:
         self._take_catalog(catalog)
         self._check_cluster()
+        self._fetch_shared()
 
     def on_version(self, version: m.Version) -> None:
         self.cache.take_version(version)
@@ -291,6 +309,14 @@ class DeviceMembership:
         if catalog.serial >= self.cache.serial:
             self.names = dict(catalog.names)
         self.cache.take_catalog(catalog)
+
+    def _fetch_shared(self) -> None:
+        cluster, outbox = self._shared_of, self._outbox
+        if cluster is None or not (outbox.welcomed and self.cache.lacks_shared(cluster)):
+            return
+        if (serial := self.cache.shared_serials[cluster]) != self._shared_asked:
+            self._shared_asked = serial
+            outbox.send(outbox.make(m.FetchShared, cluster=cluster))
 
     def _check_cluster(self) -> None:
         if self.cluster is not None and self.cluster not in self.cache.clusters:

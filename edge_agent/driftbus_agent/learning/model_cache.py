@@ -1,10 +1,10 @@
 """The device's copies of the live clusters' models."""
 
-from driftbus_shared.messages import Catalog, Held, Version
+from driftbus_shared.messages import Catalog, Held, SharedVersion, Version
 
 
 class ModelCache:
-    """`revision` changes whenever `models` does, or the device's cluster or live trainer.
+    """`revision` changes whenever a model does, or the device's cluster or live trainer.
 
     So a policy can cache what it derives from them.
     """
@@ -12,6 +12,9 @@ class ModelCache:
     def __init__(self) -> None:
         self.models: dict[int, Version] = {}
         self.clusters: tuple[int, ...] = ()
+        self.shared: dict[int, SharedVersion] = {}
+        self.shared_serials: dict[int, int] = {}
+        """By cluster, as the catalog lists them. Cluster 0 stands for a fleet that has none."""
         self.serial = 0
         self.revision = 0
 
@@ -35,6 +38,23 @@ class ModelCache:
         if catalog.serial > self.serial:
             self.serial, self.clusters = catalog.serial, tuple(dict.fromkeys(catalog.clusters))
             self.models = {c: held for c, held in self.models.items() if c in self.clusters}
+            self.shared_serials = dict(catalog.shared or ())
+            by_serial = {held.serial: held for held in self.shared.values()}
+            self.shared = {  # One that has passed to another cluster has kept its serial.
+                cluster: held.model_copy(update={"cluster": cluster})
+                for cluster, serial in self.shared_serials.items()
+                if (held := by_serial.get(serial) or self.shared.get(cluster))
+            }
+            self.revision += 1
+
+    def lacks_shared(self, cluster: int) -> bool:
+        held = self.shared.get(cluster)
+        return (held.serial if held else 0) < self.shared_serials.get(cluster, 0)
+
+    def take_shared(self, version: SharedVersion) -> None:
+        held = self.shared.get(version.cluster)
+        if version.cluster in self.shared_serials and (not held or version.serial > held.serial):
+            self.shared[version.cluster] = version
             self.revision += 1
 
     def take_version(self, version: Version) -> None:
@@ -45,4 +65,5 @@ class ModelCache:
 
     def clear(self) -> None:
         self.models, self.clusters, self.serial = {}, (), 0
+        self.shared, self.shared_serials = {}, {}
         self.revision += 1

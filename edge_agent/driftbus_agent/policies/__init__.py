@@ -13,6 +13,7 @@ from driftbus_shared.messages import Reason, Version
 from driftbus_shared.model import Array
 from driftbus_shared.plugins import Choices
 from driftbus_shared.policies import OUTSIDE_POLICIES
+from driftbus_shared.shared_model import SharedModel
 from driftbus_shared.spec import FleetSpec, Scaling
 
 POLICIES = Choices("policy", __name__, OUTSIDE_POLICIES.group)
@@ -107,6 +108,12 @@ class Membership(Protocol):
 
     def refresh(self, only: int | None = None) -> None:
         """Fetch the current models. `waiting` holds until they are here."""
+
+    def shared_model(self, cluster: int) -> SharedModel | None:
+        """That of `cluster`, or with 0 of a fleet that has none, if the device holds it.
+
+        It is kept current until another is asked for. `cache.revision` shows when one has come.
+        """
 
     def join(self, cluster: int, index: int, reason: Reason) -> None:
         """Adopt the cached model of `cluster`."""

@@ -1,0 +1,96 @@
+"""Each cluster's shared model: when its next generation is due, and solving it from the sums."""
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from driftbus_coordinator.core.fleet import Fleet
+from driftbus_coordinator.core.records import SHARED, SUM_COUNTER
+from driftbus_coordinator.core.sum_news import SumNews
+from driftbus_coordinator.core.summation import Group, OpenedSum
+from driftbus_shared import shared_model
+from driftbus_shared.masked_sums import Recipe, Subject, pack_terms
+from driftbus_shared.spec import Scaling
+from driftbus_shared.tally import Tally
+
+log = logging.getLogger(__name__)
+
+_MEMORIES = 3
+"""Earlier labels count for at most this many times those that the members remember. So a mature
+cluster has a generation once nearly all that they remember is new."""
+
+
+class _Terms(shared_model.Recipe):
+    follows: int
+    """The serial of the shared model that it builds on, or 0."""
+
+
+class _Arrivals(NamedTuple):
+    """When the `new` labels of a subject were `first` found to be enough, and `last` changed."""
+
+    new: int
+    first: float
+    last: float
+
+
+class Solver:
+    def __init__(self, fleet: Fleet, news: SumNews) -> None:
+        self._fleet, self._news = fleet, news
+        self._arrivals: dict[Subject, _Arrivals] = {}
+        self._void = Tally(log, "a generation of a shared model is void")
+
+    def plan(self, subject: Subject, groups: Sequence[Group]) -> Recipe | None:
+        fleet, cluster, data = self._fleet, subject.cluster, self._fleet.spec.data
+        if not fleet.spec.has_shared_models or (not cluster and fleet.state.clusters):
+            return None
+        groups = [group for group in groups if group.new >= shared_model.fewest_labels(data)]
+        new, record = sum(group.new for group in groups), fleet.records(SHARED).get(str(cluster))
+        earlier = min(record.labels if record else 0, _MEMORIES * sum(g.total for g in groups))
+        due = shared_model.due(data, new, earlier + new, idle=self._idle(subject))
+        if not (due and (scaling := self._scaling(cluster))):
+            return None
+        last_group = fleet.records(SUM_COUNTER).get("group", {"last": 0})["last"]
+        seed, fewest = fleet.state.epoch << 53 | last_group, min(group.new for group in groups)
+        previous = fleet.shared_model(cluster)
+        recipe = shared_model.make_recipe(fleet.spec, previous, scaling, seed, fewest)
+        return Recipe(
+            length=recipe.length,
+            bits=64,  # With 32, the rounding of a large sum would exceed the ridge.
+            bound=shared_model.LARGEST_NUMBER,
+            least_new=recipe.new_labels,
+            terms=pack_terms(_Terms(**dict(recipe), follows=self._serial(cluster))),
+        )
+
+    def take(self, subject: Subject, recipe: Recipe, sums: Sequence[OpenedSum]) -> None:
+        """Sums on a model that a rollback or a merge has replaced meanwhile are dropped."""
+        fleet, terms = self._fleet, recipe.read(_Terms)
+        cluster = subject.cluster or min(fleet.state.clusters, default=0)
+        self._arrivals.pop(subject, None)
+        if terms.follows != self._serial(cluster):
+            return
+        if model := shared_model.solve(terms, [one.numbers for one in sums]):
+            record = fleet.records(SHARED).get(str(cluster))
+            labels = (record.labels if record else 0) + sum(one.new for one in sums)
+            fleet.set_shared(cluster, model, labels)
+        else:
+            self._void.add("unusable", f"cluster {cluster}: a member's part was damaged")
+
+    def _serial(self, cluster: int) -> int:
+        record = self._fleet.records(SHARED).get(str(cluster))
+        return record.serial if record else 0
+
+    def _scaling(self, cluster: int) -> Scaling | None:
+        live = self._fleet.state.clusters.get(cluster)
+        return live.model.scaling if live else None
+
+    def _idle(self, subject: Subject) -> bool:
+        """Whether no label has come for twice as long as they had been coming.
+
+        Members of a mature cluster tell their news seldom, so a fixed time would not do.
+        """
+        fleet, now = self._fleet, self._fleet.now
+        new = sum(samples.new for samples in self._news.by_subject.get(subject, {}).values())
+        seen = self._arrivals.get(subject)
+        if seen is None or seen.new != new or seen.last > now:
+            seen = self._arrivals[subject] = _Arrivals(new, seen.first if seen else now, now)
+        return not fleet.lately(seen.last) and now - seen.last > 2 * (seen.last - seen.first)
