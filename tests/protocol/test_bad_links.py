@@ -129,6 +129,8 @@ def test_normals_wait_until_a_rewind_is_answered():
     wire.feed(600)
     agent = wire.start("a", image)
     wire.hold = lambda publication: publication.topic.endswith("/a/hello")
+    wire.hub.core.fleet.send("a", m.Poll(epoch=agent.outbox.epoch))
+    wire.carry()
     wire.feed(300)
     assert read(wire.held, m.Hello)[0].rewind
     assert agent.monitor.offer(agent.outbox.epoch)[1] and not agent.monitor.fleet_normal

@@ -261,7 +261,7 @@ class Agent:
                     self._membership.receive(message)
         self._reporter.receive(message)
         self.evidence.receive(message)
-        self.rewinder.receive(message)
+        self.rewinder.receive(message, self.rows)
         if message.epoch == self.outbox.epoch:
             self.sums.receive(message)
         if self.task and message.epoch == self.outbox.epoch:

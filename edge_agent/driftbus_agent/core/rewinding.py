@@ -44,7 +44,7 @@ class Rewinder:
         """The samples from the index `rows` on are ones that no earlier run has had."""
         self.rereading, self._in_common = False, rows
 
-    def receive(self, message: m.Message) -> None:
+    def receive(self, message: m.Message, rows: int) -> None:
         """Take any message that is for this device, after the membership has."""
         if message.epoch != self._outbox.epoch or not isinstance(message, m.Assignment | m.Receipt):
             return
@@ -55,17 +55,16 @@ class Rewinder:
         asked, membership = self._asked, self._membership
         if membership and isinstance(asked, m.Hello) and asked.rewind and message.seq == asked.seq:
             membership.count_from(max(message.spent, asked.rewind.index))
+        self._outbox.rewinding |= self._due(rows)  # A poll may come before the next tick.
 
     def tick(self, rows: int) -> None:
         """A rewind makes the coordinator forget which findings it has seen closed. So it waits
         until no closed one is left to report, which would then open and close a second time."""
         outbox, reached = self._outbox, self._reached or 0
-        spent = max(self._spent, self._membership.spent if self._membership else 0)
-        behind = reached > self._in_common or spent > rows
         self._unheard &= self._journal.open.keys()
-        due = behind or (self._unheard and self._reached is not None)
-        if due and not (self.rereading or self._journal.closed or outbox.open(m.Hello)):
-            if behind:
+        due = self._due(rows)
+        if due and not (self._journal.closed or outbox.open(m.Hello)):
+            if self._behind(rows):
                 log.warning(
                     "this device's state is older than the coordinator's record of it, as after a "
                     "crash or a restored image: it had come to sample %d, and counts on from %d",
@@ -74,4 +73,12 @@ class Rewinder:
             self._reached, self._unheard = 0, set()
             self._hello(m.Rewind(index=rows, spent=self._spent))
             (self._asked,) = outbox.open(m.Hello)
-        outbox.rewinding = bool(due and not self.rereading) or self._asked in outbox.open(m.Hello)
+        outbox.rewinding = due or self._asked in outbox.open(m.Hello)
+
+    def _behind(self, rows: int) -> bool:
+        spent = max(self._spent, self._membership.spent if self._membership else 0)
+        return (self._reached or 0) > self._in_common or spent > rows
+
+    def _due(self, rows: int) -> bool:
+        unheard = bool(self._unheard) and self._reached is not None
+        return not self.rereading and (unheard or self._behind(rows))
