@@ -136,7 +136,7 @@ class Findings:
         own.unjudged = {c: why for c, why in report.unjudged.items() if c in self._columns}
         informed = report.verdicts == self.verdicts.list_for(name).serial
         for finding in self._on_known_columns(name, report.findings):
-            if not _closed_before(finding, own) or self._closed_by_undone_verdict(name, finding):
+            if not _closed_before(finding, own) or self._outlasts_verdict(name, finding, informed):
                 self._take(device, own, dated(finding, fleet.now), informed)
         for entry in _left_out(report, own.entries):
             self._close(name, entry, self._present(name))
@@ -222,10 +222,14 @@ class Findings:
             self._notes.publish(device, [finding.model_copy(update={"closed": None})])
         return excused or bool(judged)
 
-    def _closed_by_undone_verdict(self, name: str, finding: Finding) -> bool:
-        """A device that goes back to before the verdict will not close it a second time."""
+    def _outlasts_verdict(self, name: str, finding: Finding, informed: bool) -> bool:
+        """A device that goes back to before the verdict finds it again. It will not close it a
+        second time if the verdict is undone, or has already taken effect there."""
         verdicts = self.verdicts.list_for(name).verdicts
-        return not finding.closed and any(one.undone and one.was_on(finding) for one in verdicts)
+        return not finding.closed and any(
+            one.was_on(finding) and (one.undone or (informed and one.word == "replaced"))
+            for one in verdicts
+        )
 
     def _follow_verdicts(self) -> None:
         """Close what they cover, and tell of each open finding that resembles another now."""
