@@ -5,7 +5,7 @@ import urllib.request
 
 from driftbus_agent import Device
 from driftbus_shared.sentences import ALONE
-from tests.device.kit import agent_toml, samples
+from tests.device.kit import SPEC, agent_toml, samples
 from tests.processes import wait_until
 
 
@@ -32,3 +32,10 @@ def test_a_lone_agent_logs_a_finding_and_has_it_in_its_status(tmp_path, processe
     assert agent.stop() == 0
     with Device(agent_toml(tmp_path)) as device:
         assert expected.items() <= device.status().items()
+
+
+def test_a_lone_agent_notices_that_its_input_has_stopped(tmp_path, processes):
+    (tmp_path / "log.csv").write_text("a,b\n" + "".join(f"{a},{b}\n" for a, b, _ in samples(100)))
+    spec = SPEC | {"rounds": {"heartbeat": 1}}
+    agent = processes.agent(agent_toml(tmp_path, {"kind": "follow", "path": "log.csv"}, spec=spec))
+    agent.wait_for(r"WARNING finding at sample 100: the input has stopped")

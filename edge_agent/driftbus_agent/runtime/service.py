@@ -62,6 +62,8 @@ class AgentService:
                             tasks.create_task(self._connect(checkpointer, pipeline, broker))
                         )
                         await self._await_models(pipeline)
+                    else:
+                        chores.append(tasks.create_task(_keep_time(pipeline)))
                     await self._work(work, pipeline)
                     for chore in chores:
                         chore.cancel()
@@ -212,6 +214,13 @@ class AgentService:
             await asyncio.sleep(0.02)
             if (c := self._connection) and (c.link.problem or until(c.link, c.agent)):
                 return
+
+
+async def _keep_time(pipeline: SamplePipeline) -> None:
+    """Without a connection to do it. A silence, or a slow input's last rows, must be judged too."""
+    while True:
+        pipeline.agent.monitor.tick(time.monotonic())
+        await asyncio.sleep(_RETRY)
 
 
 def _log_the_end(pipeline: SamplePipeline) -> None:
