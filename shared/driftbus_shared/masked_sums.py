@@ -27,6 +27,10 @@ _Count = Annotated[int, Field(ge=0, lt=2**53)]
 Kind: TypeAlias = Literal["model", "scaling", "normal"]
 
 
+class BadInvitation(ValueError):
+    """No part can be made for it, so the device declines."""
+
+
 class Subject(NamedTuple):
     """Cluster 0 is the whole fleet, or for a model, the devices of a fleet that has no cluster."""
 
@@ -73,8 +77,11 @@ class Recipe(Frozen):
         return self.length * self.bits // 8
 
     def read(self, kind: type[T]) -> T:
-        """The `terms`, as they were given to `pack_terms`. Raises `ValueError`."""
-        return kind.model_validate(msgpack.unpackb(self.terms))
+        """The `terms`, as they were given to `pack_terms`."""
+        try:
+            return kind.model_validate(msgpack.unpackb(self.terms))
+        except (ValueError, msgpack.UnpackException):
+            raise BadInvitation(f"its terms are no {kind.__name__}") from None
 
 
 def pack_terms(terms: BaseModel) -> bytes:

@@ -16,7 +16,7 @@ import numpy as np
 from nacl import bindings, exceptions, utils
 from numpy.typing import NDArray
 
-from driftbus_shared.masked_sums import MAX_MEMBERS, Recipe
+from driftbus_shared.masked_sums import MAX_MEMBERS, BadInvitation, Recipe
 from driftbus_shared.model import Array
 
 KEY_BYTES = 32
@@ -83,7 +83,10 @@ def masked(
     digest = bindings.crypto_generichash_blake2b_salt_personal(invitation)
     for other, key in enumerate(keys):
         if other != place:
-            secret = bindings.crypto_scalarmult(private, key)
+            try:
+                secret = bindings.crypto_scalarmult(private, key)
+            except exceptions.CryptoError:
+                raise BadInvitation("no secret can be agreed with one of its keys") from None
             shared = bindings.crypto_generichash_blake2b_salt_personal(digest, key=secret)
             mask = _mask(shared, recipe)
             total = total + mask if other > place else total - mask

@@ -304,16 +304,22 @@ class EvidencePart(Up):
     withheld: Withheld | None = None
 
 
+class LatestPart(NamedTuple):
+    subject: Subject
+    group: Count
+    revealed: bool
+
+
 class News(Up):
     """What the device has for masked sums, and its public `key`. It is repeated until answered.
 
-    `parts` names those whose seeds it holds.
+    `parts` are those that it remembers, until the first `news` since its start has been answered.
     """
 
     kind = "news"
     key: Key
     news: tuple[tuple[Subject, Samples], ...] = Field(max_length=MAX_SUBJECTS, fail_fast=True)
-    parts: tuple[Count, ...] = Field((), max_length=MAX_SUBJECTS, fail_fast=True)
+    parts: tuple[LatestPart, ...] | None = Field(None, max_length=MAX_SUBJECTS, fail_fast=True)
 
 
 class GroupAnswer(Up):

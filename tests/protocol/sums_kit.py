@@ -6,7 +6,6 @@ from driftbus_shared.masked_sums import Addend, Recipe, Samples, Subject
 from tests.protocol.kit import Hub, Wire
 
 SUBJECT = Subject("model", 0)
-PLACES = 80
 
 
 class Counter:
@@ -29,10 +28,10 @@ class Counter:
 
 class Collector:
     def __init__(self):
-        self.generations = []
+        self.generations, self.length = [], 80
 
     def plan(self, subject, groups):
-        return Recipe(length=PLACES, bits=32, bound=10_000)
+        return Recipe(length=self.length, bits=32, bound=10_000)
 
     def take(self, subject, recipe, sums):
         self.generations.append(sums)
@@ -56,10 +55,9 @@ class CountingFleet(Wire):
         self.sent = []
         super().__init__(CountingHub(**options), *self.counters)
 
-    def start(self, name, checkpoint=None):
-        agent = super().start(name, checkpoint)
-        agent.sums.summands = {"model": self.counters[name]}
-        return agent
+    def connect(self, name):
+        self.agents[name].sums.summands = {"model": self.counters[name]}
+        super().connect(name)
 
     def deliver(self, publication):
         self.sent.append(publication)

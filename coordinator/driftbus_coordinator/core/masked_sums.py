@@ -9,7 +9,7 @@ the missing members. Nothing here holds up a round.
 import base64
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,7 +33,6 @@ from driftbus_shared.masked_sums import (
     MIN_MEMBERS,
     Kind,
     Recipe,
-    Samples,
     Subject,
     enough_alone,
 )
@@ -43,8 +42,12 @@ _PROMPT_DEADLINES = 2
 _PATIENT_HEARTBEATS = 15
 """How long it waits for those that are offline. It doubles with each failure of the subject."""
 _PATIENT_MEMBERS = 8
+_SLOW_MISSES = 2
+"""A member that is late in rounds is waited for as if it had missed so many."""
 _MOST_MISSES = 6
 _MOST_FAILURES = 12
+_INVITED_PER_SECOND = 512
+"""So that a large fleet's parts do not crowd out its updates."""
 _PLANNED_PER_SECOND = 2000
 """Planning looks at every holder of a subject, so a large fleet's is done less often."""
 
@@ -87,6 +90,10 @@ class MaskedSums:
                 )
         for id, group in sorted(fleet.records(SUM_GROUPS).items(), key=lambda item: int(item[0])):
             self._enter(self.generations[subject_of(group["subject"])], int(id))
+        # A restored store's open generation may have gone on, so its recipe is not used again.
+        for key, record in list(fleet.records(SUM_SUBJECTS).items()):
+            if (record["epoch"], record["layout"]) != (fleet.state.epoch, fleet.layout):
+                self._forget(subject_of(key))
 
     def subjects(self) -> list[Subject]:
         stored = map(subject_of, self._fleet.records(SUM_SUBJECTS))
@@ -97,7 +104,7 @@ class MaskedSums:
         if generation := self.generations.pop(subject, None):
             for group in list(generation.groups.values()):
                 self._remove(group)
-            self._store(subject, self._failures(subject))
+            self._store(subject)
 
     def clock_set(self, seconds: float) -> None:
         self._first_heard += seconds
@@ -123,10 +130,11 @@ class MaskedSums:
         known = self.news.boot(name) == news.boot
         if not self.news.take(device, news) or known:
             return
+        held = {part.group for part in news.parts or ()}
         for group in list(self._groups_of.get(name, {}).values()):
             record = group.record
-            part = record["parts"].get(name)
-            lost = part and group.boots.get(name) != news.boot and part[0] not in news.parts
+            earlier = name in record["parts"] and group.boots.get(name) != news.boot
+            lost = earlier and group.id not in held
             if group.collecting and (lost or record["keys"][name] != news.key.hex()):
                 self._retry(group, ())
 
@@ -143,9 +151,7 @@ class MaskedSums:
                 self._retry(group, ())
             return
         self.news.correct(name, part.subject, part.samples)
-        group.add(name, part)
-        group.boots[name] = part.boot
-        self._answered(group, name)
+        group.add(name, part, self.news.believed(name, part.subject, part.samples))
         if not group.awaited:
             self._all_in(group)
 
@@ -153,8 +159,11 @@ class MaskedSums:
         name, group = device.name, self._group(device, reveal)
         if not group or group.collecting or name not in group.awaited:
             return
-        if reveal.part == group.record["parts"][name][0]:
-            self.news.correct(name, reveal.subject, reveal.samples)
+        part, new, _ = group.record["parts"][name]
+        if reveal.part == part:
+            self.news.revealed(name, reveal, new)
+            if name in group.quick:
+                self._misses.pop(name, None)
             group.unmask(name, reveal.seed)
             if not group.awaited:
                 self._end_if_done(group.generation)
@@ -178,24 +187,26 @@ class MaskedSums:
         fleet = self._fleet
         self._first_heard = min(self._first_heard, fleet.now)
         if not self._wanted(subject):
-            self.cancel(subject)
-            fleet.drop(SUM_SUBJECTS, str(subject))
+            self._forget(subject)
             return
+        generation = self.generations.get(subject)
+        for group in generation.groups.values() if generation else ():
+            group.repeat_calls()
         if fleet.now < self._next_plan.get(subject, -math.inf):
             return
         holders = len(self.news.by_subject.get(subject, ()))
         self._next_plan[subject] = fleet.now + holders / _PLANNED_PER_SECOND
-        if generation := self.generations.get(subject):
+        if generation:
             self._watch(generation)
         elif plan := self._plan(subject):
             self._start(subject, plan)
 
     def _wanted(self, subject: Subject) -> bool:
-        fleet = self._fleet
-        record = fleet.records(SUM_SUBJECTS).get(str(subject))
-        live = not subject.cluster or subject.cluster in fleet.state.clusters
-        same_spec = not record or record["layout"] == fleet.layout
-        return live and same_spec and subject.kind in self.summations
+        return self.news.live(subject) and subject.kind in self.summations
+
+    def _forget(self, subject: Subject) -> None:
+        self.cancel(subject)
+        self._fleet.drop(SUM_SUBJECTS, str(subject))
 
     def _watch(self, generation: Generation) -> None:
         subject = generation.subject
@@ -221,10 +232,10 @@ class MaskedSums:
             return
         missing = list(self._overdue(group))
         if missing and group.collecting and group.generation.suffices(self._rest(group, missing)):
-            self._note_misses(group, missing)
+            self._note_misses(missing)
             self._retry(group, missing)
-        else:
-            group.repeat_calls()
+            if group.generation.patient:
+                self._store(group.generation.subject, more_failures=1)
 
     def _overdue(self, group: OpenGroup) -> Iterator[str]:
         """The members that the group has waited for long enough."""
@@ -238,7 +249,9 @@ class MaskedSums:
         if generation.patient:
             doublings, least = self._failures(generation.subject), timing.heartbeat
             return _PATIENT_HEARTBEATS * least * 2.0**doublings
-        misses = (self._misses[name].count for name in group.awaited if name in self._misses)
+        awaited, devices = group.awaited, self._fleet.state.devices
+        misses = [self._misses[name].count for name in awaited if name in self._misses]
+        misses += [_SLOW_MISSES for name in awaited if name in devices and devices[name].slow]
         return _PROMPT_DEADLINES * timing.deadline * 2.0 ** max(misses, default=0)
 
     def _online(self, name: str) -> bool:
@@ -287,17 +300,20 @@ class MaskedSums:
         generation = Generation(subject, self._last_group() + 1, recipe, plan.patient)
         self.generations[subject] = generation
         self._offline_needed.pop(subject, None)
-        self._store(subject, self._failures(subject))
+        self._store(subject)
+        invited = 0
         for group in plan.groups:
-            self._invite(generation, group.members)
+            self._invite(generation, group.members, delay=invited // _INVITED_PER_SECOND)
+            invited += len(group.members)
 
-    def _invite(self, generation: Generation, members: Mapping[str, Samples]) -> None:
+    def _invite(self, generation: Generation, members: Collection[str], delay: int = 0) -> None:
+        """After a `delay`, and when they are offline, members are first sent a reminder."""
         fleet, id = self._fleet, self._last_group() + 1
         fleet.put(SUM_COUNTER, "group", {"last": id})
         record = SumGroup(
             subject=str(generation.subject),
             step="collecting",
-            since=fleet.now,
+            since=fleet.now + delay,
             keys={name: self.news.key(name) for name in members},
             parts={},
             revealed=[],
@@ -305,7 +321,7 @@ class MaskedSums:
         )
         fleet.put(SUM_GROUPS, str(id), record)
         group = self._enter(generation, id)
-        for name in filter(self._online, members):
+        for name in filter(self._online, () if delay else members):
             group.invite(name)
 
     def _enter(self, generation: Generation, id: int) -> OpenGroup:
@@ -334,7 +350,8 @@ class MaskedSums:
     def _rest(self, group: OpenGroup, without: Collection[str]) -> Group:
         known = self.news.by_subject.get(group.generation.subject, {})
         names = (n for n in group.record["keys"] if n not in without and n in known)
-        return Group({n: known[n] for n in names if known[n].total and self.news.may_take_part(n)})
+        names = (n for n in names if known[n].total and self.news.may_take_part(n))
+        return Group({n: self.news.believed(n, group.generation.subject, known[n]) for n in names})
 
     def _retry(self, group: OpenGroup, without: Collection[str]) -> None:
         """Once a seed has been asked for, its members have to wait for the next generation."""
@@ -344,7 +361,7 @@ class MaskedSums:
             self._invite(group.generation, rest.members)
 
     def _give_up_on(self, group: OpenGroup, name: str) -> None:
-        self._note_misses(group, [name])
+        self._note_misses([name])
         self._retry(group, [name])
 
     def _remove(self, group: OpenGroup) -> None:
@@ -353,7 +370,7 @@ class MaskedSums:
         del group.generation.groups[group.id]
         self._fleet.drop(SUM_GROUPS, str(group.id))
 
-    def _note_misses(self, group: OpenGroup, names: Collection[str]) -> None:
+    def _note_misses(self, names: Collection[str]) -> None:
         """One that is online and does not answer has a slow line, or is broken. It is waited for
         longer next time, but invited less often."""
         now, least = self._fleet.now, _PROMPT_DEADLINES * self._fleet.spec.rounds.deadline
@@ -364,11 +381,6 @@ class MaskedSums:
                 misses.until = now + least * (4.0**misses.count - 1)
                 misses.count = min(misses.count + 1, _MOST_MISSES)
 
-    def _answered(self, group: OpenGroup, name: str) -> None:
-        fleet = self._fleet
-        if fleet.now - group.record["since"] <= fleet.spec.rounds.deadline:
-            self._misses.pop(name, None)
-
     def _end_if_done(self, generation: Generation) -> bool:
         if done := all(group.record["step"] == "opened" for group in generation.groups.values()):
             self._end(generation)
@@ -378,17 +390,14 @@ class MaskedSums:
         fleet, subject, groups = self._fleet, generation.subject, generation.groups.values()
         sums = [opened for group in groups if (opened := group.opened())]
         sums = [opened for opened in sums if all(map(self.news.may_take_part, opened.members))]
-        failures, late = self._failures(subject), False
+        late = False
         for group in groups:
             missing = list(self._overdue(group))
             late |= bool(missing)
-            self._note_misses(group, missing or [n for n in group.awaited if not self._online(n)])
-        if generation.patient and late and 2 * len(sums) <= len(groups):
-            failures = min(failures + 1, _MOST_FAILURES)
-        elif sums and not late:
-            failures = max(failures - 1, 0)
+            self._note_misses(missing or [n for n in group.awaited if not self._online(n)])
+        failed = generation.patient and late and 2 * len(sums) <= len(groups)
         self.cancel(subject)
-        self._store(subject, failures)
+        self._store(subject, 1 if failed else -1 if sums and not late else 0, taken=bool(sums))
         if not sums:
             self._next_plan[subject] = fleet.now + fleet.spec.rounds.retry
         elif self._wanted(subject):
@@ -398,12 +407,17 @@ class MaskedSums:
         record = self._fleet.records(SUM_SUBJECTS).get(str(subject))
         return record["failures"] if record else 0
 
-    def _store(self, subject: Subject, failures: int) -> None:
+    def _store(self, subject: Subject, more_failures: int = 0, taken: bool = False) -> None:
         fleet, saved = self._fleet, None
         if generation := self.generations.get(subject):
             recipe = base64.b64encode(codec.to_blob(generation.recipe)).decode()
             saved = SumGeneration(id=generation.id, recipe=recipe, patient=generation.patient)
         earlier = fleet.records(SUM_SUBJECTS).get(str(subject))
-        layout = earlier["layout"] if earlier else fleet.layout
-        record = SumSubject(layout=layout, failures=failures, generation=saved)
+        record = SumSubject(
+            epoch=fleet.state.epoch,
+            layout=fleet.layout,
+            taken=taken or bool(earlier and earlier["taken"]),
+            failures=min(max(self._failures(subject) + more_failures, 0), _MOST_FAILURES),
+            generation=saved,
+        )
         fleet.put(SUM_SUBJECTS, str(subject), record)

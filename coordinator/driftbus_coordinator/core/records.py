@@ -215,13 +215,21 @@ class AlertGap(TypedDict):
 
 
 class DeviceNews(TypedDict):
-    """A device's public key, and its new and total samples by subject, under the spec `layout`."""
+    """A device's public key, and its new and total samples by subject, under the spec `layout`.
+
+    `revealed` has the group and the new samples of its latest revealed part. `repeats` says how
+    many of its new samples may be in a sum already, as it forgot a reveal in a restart at `time`.
+    """
 
     boot: int
     seq: int
+    epoch: int
     layout: int
     key: str
     samples: dict[str, list[int]]
+    revealed: dict[str, list[int]]
+    repeats: dict[str, int]
+    time: float
 
 
 class SumGeneration(TypedDict):
@@ -231,9 +239,12 @@ class SumGeneration(TypedDict):
 
 
 class SumSubject(TypedDict):
-    """`failures` sets how long members that are offline are waited for."""
+    """`failures` sets how long members that are offline are waited for. `taken` says whether any
+    sum has been, under this spec's `layout` and in this `epoch`."""
 
+    epoch: int
     layout: int
+    taken: bool
     failures: int
     generation: SumGeneration | None
 
@@ -252,7 +263,7 @@ class SumGroup(TypedDict):
 
 
 # By device.
-SUM_NEWS = Table[DeviceNews]("sum news")
+SUM_NEWS = Table[DeviceNews]("sum news", "time")
 HEALTH = Table[DeviceFindings]("health", from_json=DeviceFindings.model_validate)
 NORMALS = Table[DeviceNormals]("normals", from_json=DeviceNormals.model_validate)
 NUMBERS = Table[DeviceNumbers]("numbers", from_json=DeviceNumbers.model_validate)

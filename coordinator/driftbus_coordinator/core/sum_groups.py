@@ -44,9 +44,11 @@ class OpenGroup:
         self.generation, self.id = generation, id
         self.boots: dict[str, int] = {}
         """The boot that each part came from."""
+        self.quick: set[str] = set()
+        """Those whose parts came within a round's deadline."""
         self._fleet = fleet
         self._calls = 0
-        self.next_call = fleet.now + fleet.spec.rounds.retry
+        self.next_call = self.record["since"] + fleet.spec.rounds.retry
         self._copies: dict[str, int] = defaultdict(int)
         """How many invitations each member has been sent."""
 
@@ -113,9 +115,13 @@ class OpenGroup:
             if (device := fleet.state.devices.get(name)) and device.reachable:
                 self.call(name)
 
-    def add(self, name: str, part: m.Part) -> None:
+    def add(self, name: str, part: m.Part, samples: Samples) -> None:
+        fleet = self._fleet
+        self.boots[name] = part.boot
+        if fleet.now - self.record["since"] <= fleet.spec.rounds.deadline:
+            self.quick.add(name)
         record = self.record.copy()
-        record["parts"] = record["parts"] | {name: [part.part, *part.samples]}
+        record["parts"] = record["parts"] | {name: [part.part, *samples]}
         self._put(record, masks.add(self._total(), part.numbers, self.generation.recipe))
 
     def ask_for_seeds(self) -> None:

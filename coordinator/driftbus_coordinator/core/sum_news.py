@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import cast
 
+from driftbus_coordinator.core.effects import DAY
 from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.records import ENROLMENTS, SUM_NEWS, DeviceNews
 from driftbus_coordinator.core.state import DeviceRecord
@@ -19,7 +20,7 @@ class SumNews:
     """It is stored, since a device that is offline cannot repeat it after a restart."""
 
     def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+        self._fleet, self._era = fleet, (fleet.state.epoch, fleet.layout)
         self.by_subject: dict[Subject, dict[str, Samples]] = defaultdict(dict)
         for name, record in fleet.records(SUM_NEWS).items():
             for key, samples in record["samples"].items():
@@ -27,17 +28,29 @@ class SumNews:
 
     def take(self, device: DeviceRecord, news: m.News) -> bool:
         """False if it is older than what is known."""
-        known = self._fleet.records(SUM_NEWS).get(device.name)
+        fleet = self._fleet
+        known = fleet.records(SUM_NEWS).get(device.name)
         if known and known["boot"] == news.boot and known["seq"] >= news.seq:
             return False
-        samples = {str(subject): list(samples) for subject, samples in news.news}
         record = DeviceNews(
             boot=news.boot,
             seq=news.seq,
-            layout=self._fleet.layout,
+            epoch=fleet.state.epoch,
+            layout=fleet.layout,
             key=news.key.hex(),
-            samples=samples,
+            samples={str(subject): list(samples) for subject, samples in news.news},
+            revealed={},
+            repeats={},
+            time=fleet.now,
         )
+        if known and known["epoch"] == fleet.state.epoch:
+            kept = {k: part for k, part in known["revealed"].items() if self.live(subject_of(k))}
+            record["revealed"] = kept
+            record["repeats"] = {k: count for k, count in known["repeats"].items() if k in kept}
+            if known["boot"] != news.boot and (forgotten := _forgotten(kept, news)):
+                record["repeats"] |= forgotten
+            else:
+                record["time"] = known["time"]
         self._replace(device.name, record)
         return True
 
@@ -46,6 +59,23 @@ class SumNews:
             record = known.copy()
             record["samples"] = known["samples"] | {str(subject): list(samples)}
             self._replace(name, record)
+
+    def revealed(self, name: str, reveal: m.Reveal, new: int) -> None:
+        if known := self._fleet.records(SUM_NEWS).get(name):
+            record, key = known.copy(), str(reveal.subject)
+            record["samples"] = known["samples"] | {key: list(reveal.samples)}
+            record["revealed"] = known["revealed"] | {key: [reveal.group, new]}
+            record["repeats"] = {k: count for k, count in known["repeats"].items() if k != key}
+            self._replace(name, record)
+
+    def believed(self, name: str, subject: Subject, samples: Samples) -> Samples:
+        """Samples that may be in a sum already do not count as new. That ends after a day, or a
+        fleet that lost its power all at once might never have enough again."""
+        fleet = self._fleet
+        known = fleet.records(SUM_NEWS).get(name)
+        if not (known and known["repeats"]) or fleet.now - known["time"] > DAY:
+            return samples
+        return Samples(max(samples.new - known["repeats"].get(str(subject), 0), 0), samples.total)
 
     def boot(self, name: str) -> int | None:
         known = self._fleet.records(SUM_NEWS).get(name)
@@ -57,7 +87,7 @@ class SumNews:
     def may_take_part(self, name: str) -> bool:
         fleet = self._fleet
         device, news = fleet.state.devices.get(name), fleet.records(SUM_NEWS).get(name)
-        if not (device and news) or news["layout"] != fleet.layout:
+        if not (device and news) or (news["epoch"], news["layout"]) != self._era:
             return False
         barred = fleet.quarantined(name) or self._revoked(name)
         return not (barred or fleet.behind(device) or device.other_protocol is not None)
@@ -68,7 +98,8 @@ class SumNews:
         for name in [name for name in known if name not in self._fleet.state.devices]:
             self._replace(name, None)
         names = sorted(n for n, samples in known.items() if samples.total and self.may_take_part(n))
-        return {name: known[name] for name in {self.key(name): name for name in names}.values()}
+        distinct = {self.key(name): name for name in names}.values()
+        return {name: self.believed(name, subject, known[name]) for name in distinct}
 
     def few_devices(self) -> bool:
         """Whether the fleet is too small to hide one. Enrolled devices count before they speak."""
@@ -80,6 +111,9 @@ class SumNews:
                 if len(names) >= MIN_MEMBERS:
                     return False
         return True
+
+    def live(self, subject: Subject) -> bool:
+        return not subject.cluster or subject.cluster in self._fleet.state.clusters
 
     def _revoked(self, name: str) -> bool:
         enrolment = self._fleet.records(ENROLMENTS).get(name)
@@ -97,6 +131,18 @@ class SumNews:
         self._fleet.put(SUM_NEWS, name, record)
         for key, samples in record["samples"].items():
             self.by_subject[subject_of(key)][name] = Samples(*samples)
+
+
+def _forgotten(revealed: Mapping[str, list[int]], news: m.News) -> dict[str, int]:
+    """For each subject whose last reveal the device has forgotten, the samples that it may take
+    for new again: those that it has now, or those of that part, which it may read once more."""
+    remembered = {str(part.subject): (part.group, part.revealed) for part in news.parts or ()}
+    new = {str(subject): samples.new for subject, samples in news.news}
+    return {
+        key: max(count, new.get(key, 0))
+        for key, (group, count) in revealed.items()
+        if remembered.get(key, (0, False)) < (group, True)
+    }
 
 
 def subject_of(key: str) -> Subject:

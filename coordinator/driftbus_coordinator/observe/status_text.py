@@ -11,6 +11,7 @@ from driftbus_coordinator.observe import attention, weeks
 from driftbus_coordinator.observe.names import natural
 from driftbus_coordinator.observe.status import SETTLED_ROWS
 from driftbus_coordinator.observe.tables import table
+from driftbus_shared.masked_sums import MIN_MEMBERS
 from driftbus_shared.sentences import (
     ALONE,
     Wording,
@@ -21,6 +22,7 @@ from driftbus_shared.sentences import (
     time_text,
     unjudged_texts,
 )
+from driftbus_shared.spec import MIN_SAMPLES
 
 Json = dict[str, Any]
 
@@ -74,6 +76,8 @@ def _summary(status: Json) -> Iterator[str]:
     wording = Wording(status["task"], status["target"] or "", status["unit"] or "")
     for at, sentence in enumerate(weeks.sentences(status["working"], wording)):
         yield printable(f"{'' if at else 'Working?':<10}{sentence}")
+    for at, waiting in enumerate(status["waiting_sums"][:_NAMED]):
+        yield f"{'' if at else 'Sums:':<10}{_waiting_sum(waiting)}"
     if routes := status["routes"]:
         yield "Alerts:   " + ", ".join(map(_route, routes))
     for mute in status["mutes"]:
@@ -87,6 +91,16 @@ def _summary(status: Json) -> Iterator[str]:
 
 def _counts(counts: Counter[str]) -> str:
     return ", ".join(f"{count:,} {what}" for what, count in counts.most_common())
+
+
+def _waiting_sum(waiting: Json) -> str:
+    cluster = f" of cluster {waiting['cluster']}" if waiting["cluster"] else ""
+    reasons = {
+        "members": f"an answer from {_names(waiting['devices'])}",
+        "devices": f"{MIN_MEMBERS} devices with samples, and has {len(waiting['devices'])}",
+        "samples": f"{MIN_SAMPLES} samples, and has {waiting['new']}",
+    }
+    return f"the {waiting['kind']}{cluster} waits for {reasons[waiting['for']]}"
 
 
 def _route(route: Json) -> str:

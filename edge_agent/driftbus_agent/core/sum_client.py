@@ -10,21 +10,23 @@ from typing import Protocol
 from driftbus_agent.core.outbox import Outbox
 from driftbus_shared import codec, masks
 from driftbus_shared import messages as m
+from driftbus_shared.codec import BadMessage
 from driftbus_shared.config import Frozen
 from driftbus_shared.masked_sums import (
     MAX_SUBJECTS,
     MIN_MEMBERS,
     Addend,
+    BadInvitation,
     Kind,
     Recipe,
     Samples,
     Subject,
     enough_alone,
 )
-from driftbus_shared.spec import FleetSpec
+from driftbus_shared.spec import MIN_SAMPLES, FleetSpec
 
 _NEWS_SHARE = 0.1
-"""A device tells its news once they have grown by this share of its samples."""
+"""A device tells its news once they have grown by this share of all its samples so far."""
 _NEWS_HEARTBEATS = 45
 """Or after so many heartbeats, however little they have grown."""
 
@@ -44,7 +46,8 @@ class Summand(Protocol):
 
 
 class HeldPart(Frozen):
-    """`mark` is None if the part is all zeros."""
+    """`mark` is None if the part is all zeros. It has `new` samples, and the subject's earlier
+    revealed parts had `earlier` ones."""
 
     subject: Subject
     generation: m.Count
@@ -52,7 +55,13 @@ class HeldPart(Frozen):
     part: m.Count
     seed: m.Key
     mark: int | None = None
+    new: m.Count = 0
+    earlier: m.Count = 0
     revealed: bool = False
+
+    @property
+    def spent(self) -> int:
+        return self.earlier + self.new * self.revealed
 
 
 class SumState(Frozen):
@@ -90,8 +99,9 @@ class SumClient:
             return
         news = self._news()
         if self._worth_telling(news):
+            held = (m.LatestPart(p.subject, p.group, p.revealed) for p in self._parts.values())
+            parts = tuple(held) if self._told is None else None
             self._told, self._told_at = news, outbox.now
-            parts = tuple(part.part for part in self._parts.values())
             outbox.ask(outbox.make(m.News, key=self._public, news=tuple(news.items()), parts=parts))
 
     def receive(self, message: m.Message) -> None:
@@ -106,7 +116,11 @@ class SumClient:
                 if isinstance(self._outbox.question(message.seq), m.News | m.Part):
                     self._outbox.settle(message.seq)
             case m.Invitation():
-                self._on_invitation(message)
+                try:
+                    self._on_invitation(message)
+                except BadInvitation as bad:
+                    self._decline(message, "refused")
+                    raise BadMessage("invalid", f"an invitation to a masked sum: {bad}") from None
             case m.Reminder() if self._answered.get(message.subject, 0) < message.group:
                 self._decline(message, "uninvited", copy_number=message.copy_number)
             case m.AllIn():
@@ -123,16 +137,21 @@ class SumClient:
             return True
         if self._outbox.now - self._told_at >= _NEWS_HEARTBEATS * self._timing.heartbeat:
             return news != told
-        return any(_has_moved(told[subject], samples) for subject, samples in news.items())
+        return any(self._has_moved(subject, told[subject], now) for subject, now in news.items())
+
+    def _has_moved(self, subject: Subject, told: Samples, now: Samples) -> bool:
+        spent = held.spent if (held := self._parts.get(subject)) else 0
+        least = max(1, _NEWS_SHARE * max(told.total, spent + told.new))
+        moved = max(abs(now.new - told.new), abs(now.total - told.total))
+        return moved >= least or (now.new >= MIN_SAMPLES > told.new and not spent)
 
     def _on_invitation(self, invitation: m.Invitation) -> None:
         subject, recipe, group = invitation.subject, invitation.recipe, invitation.group
         held = self._parts.get(subject)
         if group <= self._answered.get(subject, 0) or (held and group < held.group):
             return
-        if self._refuses(invitation, held):
-            self._decline(invitation, "refused")
-            return
+        if objection := self._objection(invitation, held):
+            raise BadInvitation(objection)
         addend = self.summands[subject.kind].numbers(subject, recipe)
         if recipe.alone and not (addend and enough_alone(addend.samples)):
             addend = None
@@ -157,20 +176,24 @@ class SumClient:
                 part=part,
                 seed=seed,
                 mark=addend.mark if addend else None,
+                new=samples.new,
+                earlier=held.spent if held else 0,
             )
         )
         self._note_told(subject)
         self._outbox.ask(message)
 
-    def _refuses(self, invitation: m.Invitation, held: HeldPart | None) -> bool:
+    def _objection(self, invitation: m.Invitation, held: HeldPart | None) -> str | None:
         keys = invitation.keys
-        return (
-            invitation.subject.kind not in self.summands
-            or self._public not in keys
-            or len(set(keys)) != len(keys)
-            or (len(keys) < MIN_MEMBERS and not invitation.recipe.alone)
-            or bool(held and held.revealed and held.generation >= invitation.generation)
-        )
+        if invitation.subject.kind not in self.summands:
+            return f"this device has no part in sums of the kind {invitation.subject.kind}"
+        if self._public not in keys or len(set(keys)) != len(keys):
+            return "it lacks this device's key, or has a key twice"
+        if len(keys) < MIN_MEMBERS and not invitation.recipe.alone:
+            return f"its group has fewer than {MIN_MEMBERS} members"
+        if held and held.revealed and held.generation >= invitation.generation:
+            return "this device has already revealed a seed in its generation"
+        return None
 
     def _reveal(self, call: m.AllIn) -> None:
         subject = call.subject
@@ -201,8 +224,3 @@ class SumClient:
     def _decline(self, call: m.GroupCall, reason: str, **fields: int) -> None:
         about = {"subject": call.subject, "group": call.group, "reason": reason}
         self._outbox.send(self._outbox.make(m.Decline, None, **about, **fields))
-
-
-def _has_moved(told: Samples, now: Samples) -> bool:
-    moved = max(abs(now.new - told.new), abs(now.total - told.total))
-    return moved >= max(1, _NEWS_SHARE * max(told)) or enough_alone(now) > enough_alone(told)

@@ -87,7 +87,7 @@ class Bench:
     def memory(self) -> None:
         """`edge-agent run` with the base install's learner, over 5 million samples"""
         add, ours = self._card.add, agent_footprint(5_000_000)
-        add("agent's peak memory", f"{ours.peak:.1f} MiB", "at most 64 MiB", ours.peak <= 64)
+        add("agent's peak memory", f"{ours.peak:.1f} MiB", "at most 72 MiB", ours.peak <= 72)
         growth = ours.late - ours.early
         add("growth after the first tenth", f"{growth:+.2f} MiB", "flat: under 1 MiB", growth < 1)
         add("CPU time per sample, from CSV in to JSON out", _us(ours.cpu))

@@ -1,0 +1,31 @@
+"""The masked sums that are held up, for `driftbus status`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from driftbus_coordinator.core.fleet import Fleet
+from driftbus_coordinator.core.masked_sums import MaskedSums
+from driftbus_coordinator.core.records import SUM_SUBJECTS
+from driftbus_shared.masked_sums import MIN_MEMBERS
+from driftbus_shared.spec import MIN_SAMPLES
+
+
+def waiting_sums(fleet: Fleet, sums: MaskedSums) -> Iterator[dict[str, Any]]:
+    """Each waits `for` some of its `members`, for more `devices`, or for its first `samples`.
+    Waiting for further samples is what a sum does most of the time, so that is left out."""
+    few = sums.news.few_devices()
+    for subject in filter(sums.news.live, sums.subjects()):
+        holders = sums.news.holders(subject)
+        counts = [min(samples) for samples in holders.values()]
+        new = max(counts, default=0) if few else sum(counts)
+        about = {"kind": subject.kind, "cluster": subject.cluster, "new": new}
+        record = fleet.records(SUM_SUBJECTS).get(str(subject))
+        if generation := sums.generations.get(subject):
+            before = fleet.now - fleet.spec.rounds.deadline
+            stalled = (g for g in generation.groups.values() if g.record["since"] < before)
+            if awaited := sorted(name for group in stalled for name in group.awaited):
+                yield about | {"for": "members", "devices": awaited}
+        elif holders and len(holders) < MIN_MEMBERS and not few:
+            yield about | {"for": "devices", "devices": sorted(holders)}
+        elif holders and new < MIN_SAMPLES and not (record and record["taken"]):
+            yield about | {"for": "samples", "devices": []}
