@@ -10,6 +10,7 @@ from driftbus_lab.excerpts import Excerpt
 from driftbus_shared.findings import Unjudged
 from driftbus_shared.messages import Version
 from driftbus_shared.model import Array, Model
+from driftbus_shared.shared_model import SharedModel
 from driftbus_shared.spec import FleetSpec
 
 Event: TypeAlias = dict[str, Any]
@@ -75,7 +76,7 @@ class Record:
 
     Bytes are topics plus payloads, as all devices together sent and received them. `unjudged` has
     the columns that each device could not judge at the end, if that is known. `evidence` has the
-    readings around each finding that a device opened.
+    readings around each finding that a device opened. `shared` has the last shared models.
     """
 
     traces: dict[str, Trace]
@@ -86,6 +87,7 @@ class Record:
     bytes_down: int = 0
     unjudged: dict[str, dict[str, Unjudged]] | None = None
     evidence: list[Excerpt] = field(default_factory=list)
+    shared: dict[int, SharedModel] = field(default_factory=dict)
 
 
 class Observer:

@@ -57,7 +57,7 @@ def metadata(**changes):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{"format": 2}', "has format 2.*upgrade Driftbus"),
+        ('{"format": 3}', "has format 3.*upgrade Driftbus"),
         ("{", "damaged metadata"),
         ("[]", "damaged metadata"),
         (metadata(scaling={"mean": [0], "scale": [0]}), "damaged metadata: scaling.scale"),

@@ -10,6 +10,7 @@ from driftbus_shared import messages as m
 from driftbus_shared.sentences import Wording, time_text
 from driftbus_shared.spec import FleetSpec
 from tests.deploy.servers import driftbus
+from tests.guarded.shared_kit import SharingFleet
 from tests.observe.kit import ESCAPES, FLEET, Devices, Script, new_service
 from tests.processes import Processes, write_toml
 
@@ -93,6 +94,17 @@ def test_the_table():
         "d3 adapting - - - - 0 0 3 min ago 0.3.0",
         "d10 offline 1 - - - 0 0 3 min ago 0.3.0",
     ]
+
+
+def test_a_shared_model_is_named_with_its_labels():
+    service, sharing = new_service(), SharingFleet(cluster=0)
+    sharing.give(10)
+    service.coordinator.core.fleet.set_shared(0, sharing.solved(0))
+    assert "Shared model: from 40 labels of the whole fleet" in table(service)
+    script = Script(service)
+    script.hello("d1")
+    script.found("d1")
+    assert "Shared model: cluster 1 from 40 labels" in table(service)
 
 
 def test_a_large_fleet_is_cut_to_those_that_need_a_look():

@@ -32,12 +32,17 @@ class FleetMembership:
         self._initial = initial
 
     def start(self, clusters: Sequence[InitialCluster]) -> None:
-        """An empty fleet starts with its initial model as cluster 1, or else with `clusters`."""
+        """An empty fleet starts with `clusters`, or else with its initial model as cluster 1."""
         fleet = self._fleet
         if not fleet.spec.has_clusters or fleet.state.next_cluster > 1:
             return
-        clusters = [InitialCluster(self._initial)] if self._initial else clusters
-        for model, loss, samples, version in clusters:
+        if self._initial and not clusters:
+            clusters = [InitialCluster(self._initial)]
+        for model, loss, samples, version, shared in clusters:
+            if shared and fleet.spec.has_shared_models:  # The next cluster takes it over.
+                fleet.set_shared(0, shared, shared.labels)
+            if model is None:
+                continue
             moments = scaling.moments_of(fleet.spec, model.scaling, 1000)
             cluster = fleet.add_cluster(model, moments, loss)
             cluster.samples, cluster.version = samples, version - 1

@@ -18,6 +18,9 @@ log = logging.getLogger(__name__)
 _MEMORIES = 3
 """Earlier labels count for at most this many times those that the members remember. So a mature
 cluster has a generation once nearly all that they remember is new."""
+_LEAST_SHARE = 0.3
+"""After a warm start or restarts, the members remember few labels. They refit a model only once
+they have this share of those that it rests on."""
 
 
 class _Terms(shared_model.Recipe):
@@ -26,10 +29,10 @@ class _Terms(shared_model.Recipe):
 
 
 class _Arrivals(NamedTuple):
-    """When the `new` labels of a subject were `first` found to be enough, and `last` changed."""
+    """The `new` labels of a subject have come until `last`, `since` the end of the earlier ones."""
 
     new: int
-    first: float
+    since: float
     last: float
 
 
@@ -45,13 +48,15 @@ class Solver:
             return None
         groups = [group for group in groups if group.new >= shared_model.fewest_labels(data)]
         new, record = sum(group.new for group in groups), fleet.records(SHARED).get(str(cluster))
-        earlier = min(record.labels if record else 0, _MEMORIES * sum(g.total for g in groups))
+        previous, total = fleet.shared_model(cluster), sum(group.total for group in groups)
+        if previous and total < min(_LEAST_SHARE * previous.labels, shared_model.MEMORY):
+            return None
+        earlier = min(record.labels if record else 0, _MEMORIES * total)
         due = shared_model.due(data, new, earlier + new, idle=self._idle(subject))
         if not (due and (scaling := self._scaling(cluster))):
             return None
         last_group = fleet.records(SUM_COUNTER).get("group", {"last": 0})["last"]
         seed, fewest = fleet.state.epoch << 53 | last_group, min(group.new for group in groups)
-        previous = fleet.shared_model(cluster)
         recipe = shared_model.make_recipe(fleet.spec, previous, scaling, seed, fewest)
         return Recipe(
             length=recipe.length,
@@ -65,7 +70,8 @@ class Solver:
         """Sums on a model that a rollback or a merge has replaced meanwhile are dropped."""
         fleet, terms = self._fleet, recipe.read(_Terms)
         cluster = subject.cluster or min(fleet.state.clusters, default=0)
-        self._arrivals.pop(subject, None)
+        if seen := self._arrivals.get(subject):
+            self._arrivals[subject] = _Arrivals(0, seen.last, seen.last)
         if terms.follows != self._serial(cluster):
             return
         if model := shared_model.solve(terms, [one.numbers for one in sums]):
@@ -81,7 +87,7 @@ class Solver:
 
     def _scaling(self, cluster: int) -> Scaling | None:
         live = self._fleet.state.clusters.get(cluster)
-        return live.model.scaling if live else None
+        return live.model.scaling if live else self._fleet.spec.model.fixed
 
     def _idle(self, subject: Subject) -> bool:
         """Whether no label has come for twice as long as they had been coming.
@@ -92,5 +98,5 @@ class Solver:
         new = sum(samples.new for samples in self._news.by_subject.get(subject, {}).values())
         seen = self._arrivals.get(subject)
         if seen is None or seen.new != new or seen.last > now:
-            seen = self._arrivals[subject] = _Arrivals(new, seen.first if seen else now, now)
-        return not fleet.lately(seen.last) and now - seen.last > 2 * (seen.last - seen.first)
+            seen = self._arrivals[subject] = _Arrivals(new, seen.since if seen else now, now)
+        return not fleet.lately(seen.last) and now - seen.last > 2 * (seen.last - seen.since)

@@ -10,6 +10,7 @@ from driftbus_coordinator.aggregation.pending_update import PendingUpdate
 from driftbus_coordinator.core.token_bucket import TokenBucket
 from driftbus_shared.member_state import MemberEvent, MemberState, Patience
 from driftbus_shared.model import Model
+from driftbus_shared.shared_model import SharedModel
 from driftbus_shared.spec import Scaling
 from driftbus_shared.sums import Sums
 
@@ -137,12 +138,16 @@ class Cluster:
 
 
 class InitialCluster(NamedTuple):
-    """One that was trained before the fleet began. Devices judge its maturity by its `version`."""
+    """One that was trained before the fleet began. Devices judge its maturity by its `version`.
 
-    model: Model
+    Without a `model`, it founds nothing, and its `shared` model is that of cluster 0.
+    """
+
+    model: Model | None
     loss: float | None = None
     samples: int = 0
     version: int = 0
+    shared: SharedModel | None = None
 
 
 @dataclass(slots=True)

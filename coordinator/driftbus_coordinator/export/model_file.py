@@ -1,26 +1,31 @@
 """A model in a safetensors file: what `driftbus export` writes and `initial_model` names.
 
 The tensors are the model's weights. The metadata's `driftbus` entry is JSON with all else that it
-takes to use them: the columns, the activation and the scaling.
+takes to use them: the columns, the activation and the scaling. It also holds the cluster's
+shared model, so the tensors stay those of the network. A fleet without clusters has no network.
 """
 
 import json
 from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
-from pydantic import ValidationError
+from pydantic import BeforeValidator, PlainSerializer, ValidationError
 
+from driftbus_coordinator.core.state import InitialCluster
 from driftbus_shared.config import Frozen, check_format, explain
 from driftbus_shared.errors import UserError
 from driftbus_shared.files import write_atomically
 from driftbus_shared.messages import Count, Loss
 from driftbus_shared.model import Model, Weights, model_problem
 from driftbus_shared.scaling import starting_scaling
+from driftbus_shared.shared_model import SharedModel
 from driftbus_shared.spec import DataSpec, FleetSpec, ModelInput, Scaling
 
-FORMAT = 1
+FORMAT = 2
+"""A file without a shared model is still written as format 1."""
 KEY = "driftbus"
 
 
@@ -37,6 +42,19 @@ class Training(Frozen):
     loss: Loss | None = None
 
 
+def _from_lists(fields: object) -> object:
+    if not isinstance(fields, dict):
+        return fields
+    try:
+        return {k: np.array(v, "f4") if isinstance(v, list) else v for k, v in fields.items()}
+    except TypeError:
+        raise ValueError("expected lists of numbers") from None
+
+
+def _to_lists(model: SharedModel) -> dict[str, Any]:
+    return {name: one.tolist() if isinstance(one, np.ndarray) else one for name, one in model}
+
+
 class Description(Frozen):
     format: int
     data: DataSpec
@@ -47,14 +65,19 @@ class Description(Frozen):
     training: Training | None = None
     inputs: tuple[str, ...] = ()
     """How to compute each of the model's inputs, in order."""
+    shared: (
+        Annotated[SharedModel, BeforeValidator(_from_lists), PlainSerializer(_to_lists)] | None
+    ) = None
 
 
-def describe(spec: FleetSpec, model: Model, origin: Provenance | None = None) -> Description:
+def describe(
+    spec: FleetSpec, model: Model | SharedModel, origin: Provenance | None = None
+) -> Description:
     activation = None if spec.model.tensors else spec.model.activation
     return Description(
-        format=FORMAT,
+        format=1,
         data=spec.data,
-        activation=activation,
+        activation=activation if isinstance(model, Model) else None,
         scaling=model.scaling,
         origin=origin,
         inputs=tuple(map(_formula, spec.data.layout)),
@@ -80,12 +103,16 @@ def _formula(one: ModelInput) -> str:
 def write_model(
     path: Path,
     spec: FleetSpec,
-    model: Model,
+    model: Model | None,
     origin: Provenance | None = None,
     training: Training | None = None,
+    shared: SharedModel | None = None,
 ) -> None:
-    tensors = {name: np.ascontiguousarray(t, np.float32) for name, t in model.weights.items()}
-    description = describe(spec, model, origin).model_copy(update={"training": training})
+    described, weights = model or shared, model.weights if model else {}
+    assert described
+    tensors = {name: np.ascontiguousarray(t, np.float32) for name, t in weights.items()}
+    more = {"training": training, "shared": shared, "format": FORMAT if shared else 1}
+    description = describe(spec, described, origin).model_copy(update=more)
     metadata = {KEY: description.model_dump_json()}
     write_whole(path, safetensors.numpy.save(tensors, metadata))
 
@@ -105,7 +132,12 @@ def read_model(path: Path, spec: FleetSpec) -> Model:
     """
     weights, text = _open(path)
     if text is not None:
-        scaling = _scaling(path, spec, text)
+        scaling = _description(path, spec, text).scaling
+        if spec.model.scaling != "auto" and scaling != starting_scaling(spec):
+            raise UserError(
+                f"{path} has its own scaling, which differs from model.scaling ="
+                f' "{spec.model.scaling}" in this fleet. Set it to "auto" to use the file\'s'
+            )
     elif spec.model.scaling != "auto":
         scaling = starting_scaling(spec)
     else:
@@ -124,13 +156,23 @@ def read_model(path: Path, spec: FleetSpec) -> Model:
     return model
 
 
-def read_training(path: Path) -> tuple[Training, int]:
-    """What a file that `read_model` accepts says of its training, and the version that it was."""
-    _, text = _open(path)
+def read_cluster(path: Path, spec: FleetSpec) -> InitialCluster:
+    """All that `path` holds, which must fit `spec`."""
+    model, (_, text) = None if only_shared(path) else read_model(path, spec), _open(path)
     if text is None:
-        return Training(), 0
-    described = Description.model_validate_json(text)
-    return described.training or Training(), described.origin.version if described.origin else 0
+        return InitialCluster(model)
+    described = _description(path, spec, text)
+    if not (model or described.shared):
+        raise UserError(f"{path} holds no model")
+    training, origin = described.training or Training(), described.origin
+    version = origin.version if origin else 0
+    return InitialCluster(model, training.loss, training.samples, version, described.shared)
+
+
+def only_shared(path: Path) -> bool:
+    """Whether it is from a fleet that had no cluster."""
+    weights, text = _open(path)
+    return text is not None and not weights
 
 
 def _open(path: Path) -> tuple[Weights, str | None]:
@@ -153,8 +195,8 @@ def _open(path: Path) -> tuple[Weights, str | None]:
     return {name: tensor for name, tensor in weights.items() if tensor.size}, text
 
 
-def _scaling(path: Path, spec: FleetSpec, text: str) -> Scaling:
-    """The file's scaling, once its description is found to agree with the spec."""
+def _description(path: Path, spec: FleetSpec, text: str) -> Description:
+    """Once it is found to agree with the spec."""
     try:
         values = json.loads(text)
         check_format(values, path, FORMAT)
@@ -174,12 +216,9 @@ def _scaling(path: Path, spec: FleetSpec, text: str) -> Scaling:
         if there != here:
             there, here = (json.dumps(value, ensure_ascii=False) for value in (there, here))
             raise UserError(f"{path}: {key} is {there} there, but {here} in this fleet")
-    if spec.model.scaling != "auto" and described.scaling != starting_scaling(spec):
-        raise UserError(
-            f'{path} has its own scaling, which differs from model.scaling = "{spec.model.scaling}"'
-            ' in this fleet. Set it to "auto" to use the file\'s'
-        )
-    return described.scaling
+    if described.shared and not described.shared.fits(spec.data):
+        raise UserError(f"{path} has damaged metadata: its shared model does not fit its columns")
+    return described
 
 
 def _derived(data: DataSpec) -> list[str]:

@@ -1,4 +1,4 @@
-"""The built-in MLP as an ONNX graph that goes from raw units to a prediction."""
+"""The built-in MLP, or a shared model, as an ONNX graph from raw units to a prediction."""
 
 import json
 from pathlib import Path
@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from driftbus_coordinator.export.model_file import KEY, Provenance, describe, write_whole
-from driftbus_shared.model import Model
-from driftbus_shared.spec import FleetSpec
+from driftbus_shared.model import Array, Model
+from driftbus_shared.shared_model import SharedModel
+from driftbus_shared.spec import FleetSpec, Scaling
 
 _OPSET, _IR_VERSION = 13, 7
 """Old enough for the runtimes that devices have. The library would write its own newest."""
@@ -30,10 +31,13 @@ class _Graph:
         return name
 
 
-def write_onnx(path: Path, spec: FleetSpec, model: Model, origin: Provenance | None = None) -> None:
+def write_onnx(
+    path: Path, spec: FleetSpec, model: Model | SharedModel, origin: Provenance | None = None
+) -> None:
     data, graph = spec.data, _Graph()
     outputs: list[tuple[str, int, list[str | int]]]
-    out = _layers(graph, spec, model, _scaled(graph, model))
+    x = _scaled(graph, model.scaling)
+    out = _layers(graph, spec, model, x) if isinstance(model, Model) else _scores(graph, model, x)
     if data.task == "regression":
         value = graph.node("Cast", out, to=TensorProto.DOUBLE)
         value = graph.node("Mul", value, graph.constant("target_scale", model.scaling.target_scale))
@@ -69,15 +73,24 @@ def write_onnx(path: Path, spec: FleetSpec, model: Model, origin: Provenance | N
     write_whole(path, document.SerializeToString())
 
 
-def _scaled(graph: _Graph, model: Model) -> str:
+def _scaled(graph: _Graph, scaling: Scaling) -> str:
     """In double precision: an odometer's or a clock's reading has more digits than float32."""
-    scaling = model.scaling
     x = graph.node("Sub", "x", graph.constant("mean", scaling.mean))
     x = graph.node("Div", x, graph.constant("scale", scaling.scale))
     x = graph.node("Cast", x, to=TensorProto.FLOAT)
     x = graph.node("Where", graph.node("IsNaN", x), graph.constant("missing", 0, np.float32), x)
     low = graph.constant("low", -scaling.limit, np.float32)
     return graph.node("Clip", x, low, graph.constant("high", scaling.limit, np.float32))
+
+
+def _scores(graph: _Graph, model: SharedModel, x: str) -> str:
+    def affine(name: str, tensor: Array) -> str:
+        slopes = graph.constant(name, tensor[:-1], np.float32)
+        return graph.node("Gemm", x, slopes, graph.constant(f"{name}_bias", tensor[-1], np.float32))
+
+    units = graph.node("Tanh", affine("units", model.units))
+    weights = graph.constant("weights", model.weights, np.float32)
+    return graph.node("Gemm", units, weights, affine("linear", model.linear))
 
 
 def _layers(graph: _Graph, spec: FleetSpec, model: Model, x: str) -> str:

@@ -86,6 +86,7 @@ def describe_fleet(service: CoordinatorService) -> dict[str, Any]:
         "refused": dict(sorted(core.refused.counts.items())),
         "failed": core.failed.counts.total(),
         "open_findings": count_findings(fleet).total(),
+        "shared_labels": _shared_labels(fleet, 0),
     }
 
 
@@ -97,7 +98,13 @@ def describe_cluster(cluster: Cluster, fleet: Fleet) -> dict[str, Any]:
         "samples": cluster.samples,
         "name": fleet.cluster_name(cluster.id),
         "alert": flagged(fleet, cluster.id),
+        "shared_labels": _shared_labels(fleet, cluster.id),
     }
+
+
+def _shared_labels(fleet: Fleet, cluster: int) -> int | None:
+    model = fleet.shared_model(cluster)
+    return model.labels if model else None
 
 
 def describe_device(device: DeviceRecord, fleet: Fleet) -> dict[str, Any]:

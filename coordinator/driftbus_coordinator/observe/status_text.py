@@ -47,6 +47,7 @@ def lines(status: Json, everyone: bool) -> Iterator[str]:
     if status["target"]:
         yield ""
         yield from _clusters(status) if status["clusters"] else ["Clusters: none"]
+        yield from _shared_models(status)
     devices = [*status["devices"], *status["unseen"]]
     needing = {item["device"] for item in status["attention"] if item["level"] == "open"}
     shown = devices if everyone else sorted(devices, key=lambda d: _urgency(d, needing))[:SHOWN]
@@ -175,6 +176,14 @@ def _clusters(status: Json) -> Iterator[str]:
     ]
     headings = ["cluster", "version", "loss", "samples", "online", "name", "members"]
     return table(headings, ">>>>><<", rows)
+
+
+def _shared_models(status: Json) -> Iterator[str]:
+    if labels := status["shared_labels"]:
+        yield f"Shared model: from {labels:,} labels of the whole fleet"
+    elif solved := [cluster for cluster in status["clusters"] if cluster["shared_labels"]]:
+        each = (f"cluster {one['id']} from {one['shared_labels']:,} labels" for one in solved)
+        yield f"Shared model: {', '.join(each)}"
 
 
 def _devices(status: Json, devices: list[Json]) -> Iterator[str]:

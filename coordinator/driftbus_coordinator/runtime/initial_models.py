@@ -4,9 +4,10 @@ cluster."""
 import contextlib
 from pathlib import Path
 
+from driftbus_coordinator.core.records import SHARED
 from driftbus_coordinator.core.settings import CoordinatorSettings
 from driftbus_coordinator.core.state import InitialCluster
-from driftbus_coordinator.export.model_file import read_model, read_training
+from driftbus_coordinator.export.model_file import only_shared, read_cluster, read_model
 from driftbus_coordinator.storage.store import Store
 from driftbus_shared import migration
 from driftbus_shared.errors import UserError
@@ -16,7 +17,7 @@ from driftbus_shared.spec import FleetSpec
 
 def initial_model(path: Path | None, spec: FleetSpec, store: Store) -> Model | None:
     """The file may date from a spec that the store has had before, and is then converted too."""
-    if path is None or path.is_dir():
+    if path is None or path.is_dir() or only_shared(path):
         return None
     try:
         return read_model(path, spec)
@@ -33,11 +34,18 @@ def initial_model(path: Path | None, spec: FleetSpec, store: Store) -> Model | N
 def initial_clusters(
     settings: CoordinatorSettings, spec: FleetSpec, store: Store
 ) -> list[InitialCluster]:
-    """Only a fleet that has never had a cluster reads the folder."""
+    """For a fleet that has never had a cluster. It keeps a shared model that it already has."""
     folder = settings.initial_model
-    if folder is None or not folder.is_dir() or store.has_had_clusters():
+    if folder is None or store.has_had_clusters():
         return []
-    files = model_files(folder)
+    files = model_files(folder) if folder.is_dir() else [folder]
+    if files and all(map(only_shared, files)):
+        return [] if store.records(SHARED) else [read_cluster(files[-1], spec)]
+    if not folder.is_dir():
+        with contextlib.suppress(UserError):  # `initial_model` converts it, or says what is wrong.
+            one = read_cluster(folder, spec)
+            return [InitialCluster(one.model, shared=one.shared)]
+        return []
     if not files:
         raise UserError(f"coordinator.initial_model: {folder} has no .safetensors file")
     traits = spec.policy.traits
@@ -50,14 +58,9 @@ def initial_clusters(
                 f"coordinator.initial_model: each model in {folder} starts a cluster. There "
                 f"are {len(files)}, and {whose} {limit or 'none'}. Name one file, or remove some"
             )
-    return [_cluster(file, spec) for file in files]
+    return [read_cluster(file, spec) for file in files]
 
 
 def model_files(folder: Path) -> list[Path]:
     """In the order in which they become clusters: cluster-9 comes before cluster-10."""
     return sorted(folder.glob("[!.]*.safetensors"), key=lambda file: (len(file.name), file.name))
-
-
-def _cluster(file: Path, spec: FleetSpec) -> InitialCluster:
-    model, (training, version) = read_model(file, spec), read_training(file)
-    return InitialCluster(model, training.loss, training.samples, version)

@@ -165,6 +165,8 @@ class Simulation:
         self.coordinator.flush()
         fleet = self.coordinator.core.fleet
         self.record.clusters = list(fleet.state.clusters)
+        ids = (0, *fleet.state.clusters)
+        self.record.shared = {id: model for id in ids if (model := fleet.shared_model(id))}
         self.record.unjudged = {n: own for n in self.players if (own := unjudged(fleet, n))}
         for player in self.players.values():
             player.take_evidence(last=True)  # A silence is found after the device's last row.

@@ -17,7 +17,7 @@ def write_toml(path: Path, **values: object) -> None:
 
 
 def write_fleet(folder: Path, spec: FleetSpec, record: Record) -> None:
-    """`fleet.toml`, and the last model of each cluster that was live at the end."""
+    """`fleet.toml`, and the last models of each cluster that was live at the end."""
     models = folder / MODELS
     for old in models.glob("cluster-*.safetensors"):
         old.unlink()
@@ -26,15 +26,17 @@ def write_fleet(folder: Path, spec: FleetSpec, record: Record) -> None:
     for event in record.events:
         if event["type"] == "aggregation":
             samples[event["cluster"]] += sum(part["count"] for part in event["contributions"])
-    for cluster, version in newest.items():
+    clusters = newest.keys() | record.shared.keys()
+    for cluster in clusters:
         models.mkdir(exist_ok=True)
-        origin = Provenance(fleet=spec.fleet, cluster=cluster, version=version.version)
-        training = Training(samples=samples[cluster], loss=version.loss)
+        last, shared = newest.get(cluster), record.shared.get(cluster)
+        origin = Provenance(fleet=spec.fleet, cluster=cluster, version=last.version if last else 0)
+        training = Training(samples=samples[cluster], loss=last.loss if last else None)
         file = models / f"cluster-{cluster}.safetensors"
-        write_model(file, spec, version.model, origin, training)
+        write_model(file, spec, last.model if last else None, origin, training, shared)
     values = spec.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
     if len(newest) == 1 and not spec.policy.traits.curated:  # Every new device is put in it.
         values["coordinator"] = {"initial_model": f"{MODELS}/{file.name}"}
-    elif newest:
+    elif clusters:
         values["coordinator"] = {"initial_model": MODELS}
     write_toml(folder / "fleet.toml", **values)

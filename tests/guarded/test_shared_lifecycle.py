@@ -1,0 +1,221 @@
+"""A cluster's shared model on the coordinator, and its way to the devices."""
+
+import numpy as np
+import pytest
+
+from driftbus_coordinator.core.records import SHARED
+from driftbus_coordinator.operations import quarantine
+from driftbus_shared.shared_model import MEMORY
+from tests.guarded.shared_kit import (
+    DATA,
+    PROBE,
+    SharingFleet,
+    answers,
+    error,
+    spec_with,
+    truth,
+)
+from tests.protocol.kit import Hub, make_spec
+
+
+def serial(fleet, cluster=1):
+    return fleet.hub.core.fleet.records(SHARED)[str(cluster)].serial
+
+
+def next_version(fleet):
+    cluster = fleet.hub.state.clusters[1]
+    fleet.hub.core.fleet.add_version(cluster, cluster.model, "round", {})
+    fleet.carry()
+    return cluster.version
+
+
+def roll_back(fleet, version):
+    cluster = fleet.hub.state.clusters[1]
+    fleet.hub.core.lifecycle.roll_back(cluster, version, cluster.model, None)
+    fleet.carry()
+
+
+def test_generations_come_as_labels_grow_and_when_they_stop():
+    fleet = SharingFleet()
+    fleet.give(7)
+    fleet.wait(600, step=10)
+    assert fleet.solved() is None
+    fleet.give(1)
+    assert fleet.solved().labels == 32
+    fleet.give(92)
+    fleet.give(20)
+    assert fleet.solved().labels == 400
+    fleet.give(15)
+    assert fleet.solved().labels == 540
+    fleet.give(15)
+    assert fleet.solved().labels == 540
+    fleet.wait(120, step=10)
+    assert fleet.solved().labels == 600 and error(fleet.solved()) < 0.2
+
+
+def test_a_mature_cluster_has_a_generation_only_once_its_memory_is_mostly_new():
+    fleet = SharingFleet(3)
+    for _ in range(8):
+        fleet.give(MEMORY)
+    before = fleet.count("reveal")
+    for _ in range(20):
+        fleet.wait(100, step=10)
+        fleet.give(MEMORY // 10 + 1)
+    assert fleet.count("reveal") - before == 2 * 3
+
+
+def test_only_devices_that_serve_it_get_it_and_each_gets_it_once():
+    fleet = SharingFleet()
+    fleet.start("borrower")
+    assert fleet.served("d0") is None and fleet.served("borrower") is None
+    fleet.give(20)
+    fleet.wait(200, step=10)
+    assert fleet.count("shared") == fleet.count("fetch_shared") == 2
+    assert answers(fleet.served("borrower")) == answers(fleet.solved())
+    fleet.start("borrower", fleet.agents["borrower"].checkpoint())
+    assert answers(fleet.served("borrower")) == answers(fleet.solved())
+    assert fleet.count("shared") == 2
+
+
+@pytest.mark.parametrize("kind", ["catalog", "fetch_shared", "shared"])
+def test_a_loss_is_repaired_and_a_late_copy_changes_nothing(kind):
+    fleet = SharingFleet()
+    fleet.hold = lambda publication: publication.topic.endswith(f"/{kind}")
+    fleet.give(20)
+    assert fleet.served("d0") is None
+    fleet.hold = lambda publication: False
+    fleet.wait(4 * fleet.hub.spec.rounds.heartbeat)
+    assert fleet.served("d0").labels == 80
+    fleet.give(40)
+    fleet.release()
+    assert fleet.served("d0").labels == 240
+
+
+def test_a_fleet_without_clusters_has_one_that_passes_to_the_first():
+    fleet = SharingFleet(cluster=0)
+    fleet.give(10)
+    first = answers(fleet.served("d0", 0))
+    assert not fleet.hub.state.clusters and not fleet.agents["d0"].membership.cache.clusters
+    fleet.found("founder"), fleet.found("another")
+    assert fleet.served("d0", 0) is None and fleet.served("d0", 2) is None
+    assert answers(fleet.served("d0", 1)) == first and fleet.count("shared") == 1
+    fleet.give(50)  # They still name cluster 0, which is no longer one concept.
+    assert fleet.solved(0) is None and answers(fleet.solved(1)) == first
+
+
+def test_a_generation_that_is_open_at_the_first_founding_is_not_lost():
+    fleet = SharingFleet(cluster=0)
+    fleet.hold = lambda publication: publication.topic.endswith("/reveal")
+    fleet.give(10)
+    fleet.found("founder")
+    fleet.release()
+    assert fleet.solved(0) is None and fleet.solved(1).labels == 40
+
+
+def test_two_members_in_a_larger_fleet_sum_nothing_and_get_no_other_cluster_s_model():
+    fleet = SharingFleet(5)
+    fleet.found("another")
+    fleet.labels["d3"].cluster = fleet.labels["d4"].cluster = 2
+    fleet.give(100)
+    fleet.wait(2000, step=20)
+    assert fleet.solved(1).labels == 300 and fleet.served("d3", 2) is None
+    assert not [p for p in fleet.sent if "/d3/part" in p.topic]
+
+
+def test_a_rollback_restores_the_model_from_before_that_version():
+    fleet = SharingFleet()
+    fleet.give(30)
+    good, version = answers(fleet.served("d0")), next_version(fleet)
+    fleet.give(30, rule=lambda x: -truth(x))
+    later, spoiled = next_version(fleet), answers(fleet.served("d0"))
+    roll_back(fleet, version)
+    assert answers(fleet.served("d0")) == good != spoiled
+    roll_back(fleet, later)
+    assert answers(fleet.served("d0")) == spoiled
+    roll_back(fleet, 0)
+    assert fleet.served("d0") is None
+
+
+def test_a_generation_that_a_rollback_overtakes_is_dropped():
+    fleet = SharingFleet()
+    fleet.hold = lambda publication: publication.topic.endswith("/reveal")
+    fleet.give(30)
+    roll_back(fleet, 0)
+    assert fleet.held
+    fleet.release()
+    assert fleet.solved() is None
+    fleet.give(10)
+    assert fleet.solved().labels == 160
+
+
+@pytest.mark.parametrize("solved", [(1, 2), (1,)])
+def test_a_merge_keeps_the_survivor_s_model_or_else_the_other(solved):
+    fleet = SharingFleet(6)
+    hub = fleet.hub
+    fleet.found("another")
+    for name in ("d3", "d4", "d5"):
+        fleet.labels[name].cluster = 2
+    fleet.give(20, *(name for name, labels in fleet.labels.items() if labels.cluster in solved))
+    expected = answers(fleet.served("d0", solved[-1]))
+    hub.core.lifecycle._remove(hub.state.clusters[1], into=hub.state.clusters[2])
+    assert fleet.served("d0", 1) is None and answers(fleet.served("d0", 2)) == expected
+    assert list(hub.core.fleet.records(SHARED)) == ["2"]
+
+
+def test_a_pruned_cluster_s_model_goes_with_it():
+    fleet = SharingFleet(hub=Hub(spec_with(), max_clusters=1))
+    fleet.give(20)
+    assert fleet.served("d0")
+    fleet.founder.drift()
+    fleet.found("another")
+    assert fleet.hub.events("pruned") and not fleet.hub.store.records(SHARED)
+    assert fleet.served("d0", 1) is None and fleet.served("d0", 2) is None
+
+
+def test_a_quarantined_member_is_left_out_and_its_harm_is_mended_soon():
+    fleet = SharingFleet()
+    fleet.give(200, "d0", rule=lambda x: 5 - 3 * truth(x))
+    fleet.give(200, "d1", "d2", "d3")
+    spoiled = error(fleet.solved())
+    fleet.hub.state.devices["d0"].borrowed = 1
+    quarantine.run(fleet.hub, "d0", None, undo=False)
+    fleet.give(25)
+    assert fleet.solved().labels == 3 * 225 and error(fleet.solved()) < spoiled / 2
+
+
+def test_a_few_labels_do_not_refit_a_model_that_rests_on_many():
+    fleet = SharingFleet()
+    fleet.give(500)
+    fleet.give(10, memory=10)  # As after a restart of every device.
+    fleet.wait(600, step=10)
+    assert fleet.solved().labels == 2000
+
+
+def test_a_changed_spec_converts_it_alike_on_both_sides():
+    def spec(*features):
+        data = DATA | {"features": features}
+        return make_spec(data=data, policy={"name": "guarded"}, model={"hidden": [4]})
+
+    fleet = SharingFleet(hub=Hub(spec("a", "b")))
+    fleet.give(50)
+    before, checkpoint = answers(fleet.served("d0")), fleet.agents["d0"].checkpoint()
+    fleet.hub.spec = spec("c", "b", "a")
+    fleet.hub.restart()
+    del fleet.labels["d0"]
+    fleet.start("d0", checkpoint)
+    x = np.c_[np.full(len(PROBE), 7.0), PROBE[:, ::-1]]
+    assert answers(fleet.solved(), x) == pytest.approx(before, abs=1e-5)
+    assert answers(fleet.served("d0"), x) == answers(fleet.solved(), x)
+    assert fleet.count("shared") == 1
+
+
+@pytest.mark.parametrize(
+    "change", [{"data": DATA | {"target": "z"}}, {"policy": {"name": "retrain"}}]
+)
+def test_it_does_not_outlive_its_target_or_its_policy(change):
+    fleet = SharingFleet(cluster=0)
+    fleet.give(10)
+    assert fleet.solved(0)
+    fleet.hub.spec = make_spec(**fleet.hub.spec.model_dump(exclude_none=True) | change)
+    fleet.hub.restart()
+    assert fleet.solved(0) is None and not fleet.hub.store.records(SHARED)
