@@ -24,7 +24,7 @@ MAX_SUBJECTS = 16
 
 T = TypeVar("T", bound=BaseModel)
 _Count = Annotated[int, Field(ge=0, lt=2**53)]
-Kind: TypeAlias = Literal["model", "scaling", "normal"]
+Kind: TypeAlias = Literal["model", "scaling", "target", "normal"]
 
 
 class BadInvitation(ValueError):
@@ -99,6 +99,12 @@ class Addend(NamedTuple):
     numbers: Array | Sequence[Fraction]
     samples: Samples
     mark: int
+
+
+def renewable(samples: Samples) -> bool:
+    """Whether figures over a device's whole life have changed enough to go into another sum. If
+    only one member's had, the difference of the two sums would be that member's."""
+    return samples.new >= max(2, min(samples.total / 8, 64))
 
 
 def enough_alone(samples: Samples) -> bool:

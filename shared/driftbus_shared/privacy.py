@@ -13,6 +13,7 @@ from driftbus_shared.sums import LARGEST, Sums
 
 _STEPS_PER_SPREAD = 4
 _STEPS_PER_SIZE = 8
+_SPREAD_NOISE = 0.05
 
 
 def coarse(value: float) -> float:
@@ -99,10 +100,17 @@ def _power_of_two(at_most: Array) -> Array:
     return np.asarray(np.exp2(np.floor(np.log2(at_most))))
 
 
-def blur_sums(exact: Sums) -> Sums:
-    """With means and spreads rounded by `blur`. Columns that vary keep their correlations."""
+def blur_sums(exact: Sums, noise: np.random.Generator | None = None) -> Sums:
+    """With means and spreads rounded by `blur`. Columns that vary keep their correlations.
+
+    For a sum, they get as much `noise` instead. Round figures could be told apart in it.
+    """
     was = np.sqrt(exact.variance)
     mean, spread = blur(exact.mean, was)
+    if noise:
+        shift, gain = noise.uniform(-0.5, 0.5, (2, len(was)))
+        mean = np.where(spread > 0, exact.mean + shift * was / _STEPS_PER_SPREAD, mean)
+        spread = np.where(spread > 0, was * (1 + gain * _SPREAD_NOISE), 0.0)
     blurred = Sums.from_variance(exact.columns, exact.count, mean, spread**2)
     if not exact.products:
         return blurred

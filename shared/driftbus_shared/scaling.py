@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from driftbus_shared.masked_sums import Kind
 from driftbus_shared.model import Array, Model, Weights, subtract
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec, Scaling
 from driftbus_shared.sums import LARGEST, Sums
@@ -14,6 +15,7 @@ NO_SPREAD = 1e-9
 WILD = 20.0
 """A value is wild if it lies this many times its column's usual range outside that range."""
 
+TARGET = "target"
 _MAX_GAIN = 1.5
 
 
@@ -23,7 +25,14 @@ def columns(spec: FleetSpec) -> tuple[str, ...]:
     An input has the same name under every spec, and no two can have the same.
     """
     inputs = tuple(ascii(tuple(one)) for one in spec.data.layout)
-    return (*inputs, "target") if spec.data.task == "regression" else inputs
+    return (*inputs, TARGET) if spec.data.task == "regression" else inputs
+
+
+def columns_by_kind(spec: FleetSpec) -> dict[Kind, tuple[str, ...]]:
+    """Those of each masked sum. The target has its own, since its floor counts labels."""
+    names, inputs = columns(spec), spec.data.inputs
+    kinds: dict[Kind, tuple[str, ...]] = {"scaling": names[:inputs], "target": names[inputs:]}
+    return {kind: own for kind, own in kinds.items() if own and spec.has_clusters}
 
 
 def width(spec: FleetSpec) -> int:
@@ -32,23 +41,30 @@ def width(spec: FleetSpec) -> int:
 
 
 def measure(spec: FleetSpec, x: Array, y: Array, unread: Sequence[int] = ()) -> Sums:
+    """Of samples, `without_wild` values. The inputs in `unread` hold no readings."""
+    rows = np.column_stack([x, y]) if spec.data.task == "regression" else np.array(x, np.float64)
+    rows[:, list(unread)] = np.nan
+    return without_wild(columns(spec), rows)
+
+
+def without_wild(names: Sequence[str], rows: Array) -> Sums:
     """A wild value counts as if it lay 20 times its column's usual range outside that range.
 
     Of `MIN_SAMPLES` or more, each extreme counts as its neighbour, so a lone value leaves no trace.
-    The inputs in `unread` hold no readings, and are unmeasured.
+    NaN is a missing cell.
     """
-    values = np.vstack([x.T, y]) if spec.data.task == "regression" else x.T
-    values = np.minimum(np.maximum(values, -LARGEST / 2, order="C"), LARGEST / 2)
-    if (count := len(x)) >= 4:
-        values.sort()
-        if count >= MIN_SAMPLES:
-            values[:, 0], values[:, -1] = values[:, 1], values[:, -2]
-        outer = max(1, count // 20)
-        low, high = values[:, outer, None], values[:, -1 - outer, None]
+    values = np.sort(rows.clip(-LARGEST / 2, LARGEST / 2), axis=0)
+    count, each = (values == values).sum(0), np.arange(len(names))
+
+    def extremes(without: Array) -> tuple[Array, Array]:
+        return values[without, each], values[count - 1 - without, each]
+
+    if len(values) >= 4:
+        least, most = extremes((count >= MIN_SAMPLES).astype(int))
+        low, high = extremes(np.maximum(count // 20, 1) * (count >= 4))
         margin = np.where(high > low, WILD * (high - low), np.inf)
-        values = np.minimum(np.maximum(values, low - margin), high + margin)
-    values[list(unread)] = np.nan
-    return Sums.of(columns(spec), values.T)
+        values = values.clip(np.maximum(least, low - margin), np.minimum(most, high + margin))
+    return Sums.of(names, values)
 
 
 def starting_scaling(spec: FleetSpec) -> Scaling:

@@ -18,6 +18,7 @@ from driftbus_coordinator.core.evidence_fetches import EvidenceFetches
 from driftbus_coordinator.core.findings import Findings
 from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.fleet_normal import FleetNormal
+from driftbus_coordinator.core.fleet_scaling import FleetScaling
 from driftbus_coordinator.core.lifecycle import Lifecycle
 from driftbus_coordinator.core.masked_sums import MaskedSums
 from driftbus_coordinator.core.membership import FleetMembership
@@ -84,6 +85,8 @@ class Coordinator:
         self.findings = Findings(fleet)
         self.sums = MaskedSums(fleet, self._random)
         self.sums.summations["model"] = Solver(fleet, self.sums.news)
+        scaling = FleetScaling(fleet, self.sums.news)
+        self.sums.summations |= dict.fromkeys(scaling.kinds, scaling)
         self._normal = FleetNormal(fleet)
         self._rounds = Rounds(fleet, publisher, self.lifecycle)
         self._membership = FleetMembership(fleet, publisher, self.lifecycle, self._initial)

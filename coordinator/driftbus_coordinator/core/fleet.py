@@ -10,6 +10,7 @@ from driftbus_coordinator.core.records import (
     NAMES,
     QUARANTINED,
     ROLLBACKS,
+    SCALING,
     SHARED,
     ClusterName,
     R,
@@ -24,7 +25,7 @@ from driftbus_shared import messages as m
 from driftbus_shared.codec import BadMessage
 from driftbus_shared.model import Model, for_wire
 from driftbus_shared.shared_model import SharedModel
-from driftbus_shared.spec import FleetSpec
+from driftbus_shared.spec import FleetSpec, Scaling
 from driftbus_shared.sums import Sums
 from driftbus_shared.topics import Publication, Topics
 
@@ -67,6 +68,12 @@ class Fleet:
     def quarantined(self, name: str) -> bool:
         """Whether the operator keeps this device's work out of all rounds."""
         return name in self.records(QUARANTINED)
+
+    @property
+    def scaling(self) -> Scaling | None:
+        """The fleet's, once a sum has given one under the present spec."""
+        record = self.records(SCALING).get("fleet")
+        return record.scaling if record and record.layout == self.layout else None
 
     def cluster_name(self, cluster: int | None) -> str | None:
         record = self.records(NAMES).get(str(cluster))

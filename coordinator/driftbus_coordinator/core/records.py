@@ -16,6 +16,8 @@ from driftbus_shared import codec
 from driftbus_shared.finding_events import FindingEvent
 from driftbus_shared.findings import Finding, Normal, Numbered, Symptom, Unjudged
 from driftbus_shared.shared_model import SharedModel
+from driftbus_shared.spec import Scaling
+from driftbus_shared.sums import Sums
 from driftbus_shared.verdicts import Word
 
 R = TypeVar("R")
@@ -62,6 +64,40 @@ class DeviceFindings(BaseModel):
 class DeviceNormals(BaseModel):
     rows: int
     normals: list[Normal]
+
+
+class PastSum(BaseModel):
+    """An opened sum of figures over its `members`' whole lives. Those that are `current` have been
+    in no later one."""
+
+    members: list[str]
+    current: list[str]
+
+    @property
+    def share(self) -> float:
+        return len(self.current) / len(self.members)
+
+
+class ScalingSum(PastSum):
+    rows: int
+    sums: Sums
+
+
+class ScalingPool(BaseModel):
+    """`pooled` counts devices. `bounds` has the reach, widest and wide of each column that has any.
+    While it is `unsettled`, they are on the move. `inherited` is from clusters older than it."""
+
+    layout: int
+    pooled: Sums
+    history: list[ScalingSum] = []
+    inherited: Sums | None = None
+    bounds: dict[str, list[float]] = {}
+    unsettled: bool = False
+
+
+class FleetScalingRecord(BaseModel):
+    layout: int
+    scaling: Scaling
 
 
 class DeviceNumbers(BaseModel):
@@ -286,6 +322,8 @@ SUM_SUBJECTS = Table[SumSubject]("sum subject")  # By subject.
 SUM_GROUPS = Table[SumGroup]("sum group", "since")  # By id, while their generation is open.
 SUM_COUNTER = Table[dict[str, int]]("sum counter")  # Under "group", the `last` id.
 # Of the fleet.
+SCALING_POOLS = Table[ScalingPool]("scaling pool", from_json=ScalingPool.model_validate)  # By kind.
+SCALING = Table[FleetScalingRecord]("scaling", from_json=FleetScalingRecord.model_validate)
 UNDONE_VERDICTS = Table[Judgement]("undone verdict", "time", _judgement)  # By id.
 FORMER_SPECS = Table[dict[str, Any]]("former spec")  # A `FleetSpec`, by its data's fingerprint.
 OUTAGES = Table[Outage]("outage", "since")  # Under "broker", while that is lost.

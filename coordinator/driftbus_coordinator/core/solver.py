@@ -87,7 +87,8 @@ class Solver:
 
     def _scaling(self, cluster: int) -> Scaling | None:
         live = self._fleet.state.clusters.get(cluster)
-        return live.model.scaling if live else self._fleet.spec.model.fixed
+        other = live.model.scaling if live else self._fleet.spec.model.fixed
+        return self._fleet.scaling or other
 
     def _idle(self, subject: Subject) -> bool:
         """Whether no label has come for twice as long as they had been coming.

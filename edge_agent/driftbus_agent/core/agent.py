@@ -68,7 +68,10 @@ class Agent:
         if backend and spec.data.target:
             state = saved.task.converted(saved.data, spec) if saved.task else None
             parts = spec, backend, self.outbox, self.hello
-            self.task = Task(*parts, seed=seed, rows=self.rows, state=state, policy=policy)
+            self.task = Task(
+                *parts, seed=seed, rows=self.rows, state=state, policy=policy, random=random
+            )
+            self.sums.summands |= dict.fromkeys(self.task.statistics.kinds, self.task.statistics)
         self._membership = self.task.membership if self.task else None
         self._reporter = Reporter(spec, self.monitor, self.outbox)
         self.evidence = EvidenceExchange(self.outbox)

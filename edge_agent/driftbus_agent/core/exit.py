@@ -6,13 +6,17 @@ is in none. docs/privacy.md says what can still be inferred.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from driftbus_agent.core.recent_loss import RecentLoss
 from driftbus_shared import messages as m
 from driftbus_shared import privacy
 from driftbus_shared.findings import Finding, Normal
+from driftbus_shared.masked_sums import Recipe
+from driftbus_shared.masks import Random
 from driftbus_shared.model import Array
 from driftbus_shared.spec import MIN_SAMPLES, Task
 from driftbus_shared.sums import Sums
@@ -92,6 +96,19 @@ class Exit:
         else:  # A heartbeat's loss already leaves out the labels that stood still.
             withhold = self.recent.labels_still and kind is not m.Heartbeat
         return {name: _released(name, value, withhold) for name, value in fields.items()}
+
+
+def release_statistics(
+    exact: Sequence[Sums], recipe: Recipe, random: Random
+) -> tuple[list[Sums], float]:
+    """Means and spreads as they may go into a masked sum, and the device's secret weight in it.
+
+    They are blurred even so, since the other members' figures may be known, or be missing.
+    """
+    if recipe.alone:
+        return [privacy.blur_sums(one.weighted(one.count >= MIN_SAMPLES)) for one in exact], 1.0
+    noise = np.random.default_rng(list(random(16)))
+    return [privacy.blur_sums(one, noise) for one in exact], noise.uniform(0.5, 1.5)
 
 
 def _released(name: str, value: Any, withhold: bool) -> Any:

@@ -11,6 +11,7 @@ from driftbus_agent.core.error_reporter import ErrorReporter, ErrorState
 from driftbus_agent.core.interval import Interval
 from driftbus_agent.core.membership import DeviceMembership
 from driftbus_agent.core.outbox import Outbox
+from driftbus_agent.core.scaling_summand import ScalingSummand
 from driftbus_agent.features.model_input import InputBuilder
 from driftbus_agent.features.timeline import Step
 from driftbus_agent.learning.learners import Backend
@@ -18,6 +19,7 @@ from driftbus_agent.learning.samples import Sample
 from driftbus_agent.monitor.monitor import Row
 from driftbus_agent.policies import Membership, Policy, PolicyHooks, load_policy
 from driftbus_shared import messages as m
+from driftbus_shared.masks import Random
 from driftbus_shared.model import Array
 from driftbus_shared.outputs import answer
 from driftbus_shared.spec import FleetSpec
@@ -64,6 +66,7 @@ class Task:
         rows: int,
         state: TaskState | None,
         policy: Callable[[Membership], Policy] | None,
+        random: Random,
     ) -> None:
         self._spec, self._data, self._outbox = spec, spec.data, outbox
         rng = np.random.default_rng(seed)
@@ -71,6 +74,7 @@ class Task:
         if state:
             self.membership.resume(state)
             outbox.exit.recent.resume(state.block)
+        self.statistics = ScalingSummand(spec, outbox, random, state.statistics if state else {})
         errors = state.errors if state else ErrorState()
         self.errors = ErrorReporter(outbox, spec.rounds.heartbeat, errors)
         self._last_label = state.last_label if state else None
@@ -92,10 +96,13 @@ class Task:
         membership = self.membership
         x = self._inputs.build(values, row.when.time, step)
         output, memo = self._policy.predict(x)
+        unread = []
         if self._first_row is not None:
             unread = self._inputs.unread()
             membership.unread |= dict.fromkeys(unread, range(self._first_row, row.when.row + 1))
             self._first_row = self._first_row if unread else None
+        if not row.blank:
+            self.statistics.add_row(x, [*unread, *self._inputs_of(row.failed)])
         cluster = version = width = None
         adapting = self._shares
         if served := membership.base or membership.borrowed:
@@ -121,13 +128,11 @@ class Task:
             self.errors.add(block, rereading=rereading)
         if (index := made.index) > self._last_labelled:
             self._last_label, self._last_labelled = float(y), index
-        inputs = (
-            (at for at, one in enumerate(data.layout) if one.column in failed) if failed else ()
-        )
-        sample = Sample(index, made.x, y, tuple(inputs))
+        sample = Sample(index, made.x, y, self._inputs_of(failed))
         if data.target in failed and self._shares:
             self._hooks.adapt(sample, made.memo)
             return
+        self.statistics.add_label(y)
         self._policy.learn(sample, made.memo)
         if rounds := self.membership.rounds:
             rounds.labelled = self._outbox.now
@@ -172,6 +177,7 @@ class Task:
             shared=tuple(cache.shared.values()),
             personal=self._hooks.state(),
             lifetimes=[pair for pair in membership.lifetimes.items() if pair[0] in cache.clusters],
+            statistics=self.statistics.state(),
             inputs=self._inputs.state(),
             interval=self._interval and self._interval.state(),
             labels=self._labels,
@@ -180,6 +186,10 @@ class Task:
             block=self._outbox.exit.recent.state(),
             errors=self.errors.state(),
         )
+
+    def _inputs_of(self, columns: Collection[str]) -> tuple[int, ...]:
+        layout = self._data.layout if columns else ()
+        return tuple(at for at, one in enumerate(layout) if one.column in columns)
 
     def _usual_inputs(self) -> Sequence[float]:
         membership = self.membership

@@ -1,0 +1,170 @@
+"""The fleet's scaling, from the masked sums "scaling", of the inputs, and "target".
+
+It is renewed when the rows have grown by half, when members' spreads have, and at once while its
+bounds are on the move. `scaling_sum.py` has the numbers, and `scaling_bounds.py` their limits.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from driftbus_coordinator.aggregation.scaling_bounds import next_bounds
+from driftbus_coordinator.core import sum_history
+from driftbus_coordinator.core.fleet import Fleet
+from driftbus_coordinator.core.records import (
+    SCALING,
+    SCALING_POOLS,
+    FleetScalingRecord,
+    ScalingPool,
+    ScalingSum,
+)
+from driftbus_coordinator.core.sum_news import SumNews
+from driftbus_coordinator.core.summation import Group, OpenedSum
+from driftbus_shared import scaling, scaling_sum
+from driftbus_shared.masked_sums import MIN_MEMBERS, Kind, Recipe, Subject
+from driftbus_shared.scaling_sum import Bounds, Terms, Votes
+from driftbus_shared.spec import MIN_SAMPLES
+from driftbus_shared.sums import Sums
+
+_SUMS_KEPT = 32
+_INHERITED_ROWS = 1000
+"""The scaling of clusters that were there before any sum counts as a device, and fades once the
+fleet has had so many rows."""
+_SHRUNK = 0.75
+
+
+class FleetScaling:
+    def __init__(self, fleet: Fleet, news: SumNews) -> None:
+        self._fleet, self._news = fleet, news
+        self._columns = scaling.columns_by_kind(fleet.spec)
+
+    @property
+    def kinds(self) -> list[Kind]:
+        return list(self._columns)
+
+    def plan(self, subject: Subject, groups: Sequence[Group]) -> Recipe | None:
+        fleet, pool = self._fleet, self._pool(subject.kind)
+        if not (groups := sum_history.ready(groups)):
+            return None
+        alone = len(groups[0].members) == 1
+        lone_target = subject.kind == "scaling" and not alone and self._few_have_labels()
+        columns = self._columns[subject.kind] + (scaling.TARGET,) * lone_target
+        members = [samples for group in groups for samples in group.members.values()]
+        changed = sum(2 * samples.new >= samples.total for samples in members)
+        if not (
+            pool.unsettled
+            or pool.layout != fleet.layout
+            or (lone_target and not fleet.scaling)
+            or 5 * changed > len(members)
+            or (changed and not set(columns) <= pool.bounds.keys())
+            or sum_history.outdated(fleet, pool.history, groups)
+        ):
+            return None
+        # A lone device's figures can be seen, so they are bounded here.
+        bounds = scaling_sum.unbounded(np.zeros(len(columns))) if alone else _bounds(pool, columns)
+        return scaling_sum.recipe(Terms(bounds=bounds, lone_target=lone_target))
+
+    def take(self, subject: Subject, recipe: Recipe, sums: Sequence[OpenedSum]) -> None:
+        fleet, pool, terms = self._fleet, self._pool(subject.kind), recipe.read(Terms)
+        columns = self._columns[subject.kind] + (scaling.TARGET,) * terms.lone_target
+        opened = [scaling_sum.opened(columns, one.exact, terms.bounds) for one in sums]
+        new = [
+            ScalingSum(members=[*one.members], current=[*one.members], rows=one.total, sums=figures)
+            for one, (figures, _) in zip(sums, opened, strict=True)
+        ]
+        known = {name for one in pool.history for name in one.members}
+        pool = pool.model_copy(
+            update={
+                "layout": fleet.layout,
+                "history": sum_history.extended(fleet, pool.history, new, _SUMS_KEPT),
+                "inherited": pool.inherited if pool.history else self._inherited(),
+            }
+        )
+        if recipe.alone:
+            if any(one.members[0] not in known for one in new):  # Of two, neither is the odd one.
+                pool.bounds = {}
+            pool = self._settled_alone(pool, columns)
+        else:
+            pool = _renewed(pool, columns, Votes(*np.sum([v for _, v in opened], 0)), len(new))
+        fleet.put(SCALING_POOLS, subject.kind, pool)
+        self._publish()
+
+    def _pool(self, kind: Kind) -> ScalingPool:
+        """Without clusters a spec may change in any way, so its names may mean other things."""
+        fleet = self._fleet
+        pool = fleet.records(SCALING_POOLS).get(kind)
+        fits = pool and (pool.layout == fleet.layout or fleet.state.clusters)
+        return pool if pool and fits else ScalingPool(layout=fleet.layout, pooled=Sums.of((), []))
+
+    def _few_have_labels(self) -> bool:
+        labelled = self._news.by_subject.get(Subject("target"), {})
+        if len(labelled) > 2 * MIN_MEMBERS:
+            return False
+        own = self._news.holders(Subject("target")).values()
+        few = sum(samples.total > 1 for samples in own) < MIN_MEMBERS
+        return few and any(samples.total >= MIN_SAMPLES for samples in own)
+
+    def _inherited(self) -> Sums | None:
+        fleet = self._fleet
+        if fleet.scaling or fleet.spec.model.scaling == "off":
+            return None
+        clusters = fleet.state.clusters.values()
+        each = [scaling.moments_of(fleet.spec, cluster.model.scaling, 1) for cluster in clusters]
+        return sum(each[1:], each[0]).at_most(1) if each else None
+
+    def _settled_alone(self, pool: ScalingPool, columns: tuple[str, ...]) -> ScalingPool:
+        for _ in range(_SUMS_KEPT):
+            bounds = _bounds(pool, columns)
+            votes = [scaling_sum.bounded(s.sums.select(columns), bounds)[1] for s in pool.history]
+            if not (pool := _renewed(pool, columns, Votes(*np.sum(votes, 0)), 0)).unsettled:
+                break
+        return pool
+
+    def _publish(self) -> None:
+        """A change that is not worth a model's conversion is not made."""
+        fleet, columns = self._fleet, scaling.columns(self._fleet.spec)
+        pooled = Sums.of(columns, [])
+        for kind in reversed(self._columns):
+            pooled += self._pool(kind).pooled.select(columns).weighted(pooled.count == 0)
+        inputs = self._pool("scaling")
+        has_target = fleet.spec.data.task != "regression" or pooled.count[-1] > 0
+        if not (inputs.history and inputs.layout == fleet.layout and has_target):
+            return
+        wanted = scaling.scaling_for(fleet.spec, pooled)
+        if fleet.scaling is None or scaling.outdated(fleet.scaling, wanted):
+            fleet.put(SCALING, "fleet", FleetScalingRecord(layout=fleet.layout, scaling=wanted))
+
+
+def _bounds(pool: ScalingPool, columns: tuple[str, ...]) -> Bounds:
+    endless = (math.inf,) * 3
+    reach, widest, wide = np.transpose([pool.bounds.get(name, endless) for name in columns])
+    return Bounds(centre=pool.pooled.select(columns).mean, reach=reach, widest=widest, wide=wide)
+
+
+def _renewed(pool: ScalingPool, columns: tuple[str, ...], votes: Votes, held: int) -> ScalingPool:
+    """The members of the `held` newest sums have kept to the bounds. The others are held here."""
+    before, was = _bounds(pool, columns), pool.pooled.select(columns)
+    pooled, older = Sums.of(columns, []), pool.history[: len(pool.history) - held]
+    for one in pool.history[len(older) :]:
+        pooled += one.sums.select(columns)
+    rows = sum(one.rows for one in pool.history)
+    weighted = [(one.sums, one.share) for one in older]
+    if pool.inherited:
+        weighted.append((pool.inherited, min(_INHERITED_ROWS / rows, 1) ** 2))
+    for sums, share in weighted:
+        sums = sums.select(columns)
+        as_group = before.model_copy(update={"widest": before.unit})
+        bounds = before if sums.count.max() <= 1 else as_group
+        pooled += scaling_sum.bounded(sums, bounds)[0].weighted(share * sums.count)
+    pooled += was.weighted(pooled.count == 0)
+    bounds, widened, narrowed = next_bounds(pooled, before, votes)
+    shrinking = (pooled.variance < _SHRUNK**2 * was.variance) & (votes.beyond > 0)
+    limits = np.transpose([bounds.reach, bounds.widest, bounds.wide]).tolist()
+    return pool.model_copy(
+        update={
+            "pooled": pooled + pool.pooled.weighted(~np.isin(pool.pooled.columns, columns)),
+            "bounds": {c: own for c, own in zip(columns, limits, strict=True) if own[0] < math.inf},
+            "unsettled": bool((widened | shrinking | (narrowed & (not pool.unsettled))).any()),
+        }
+    )

@@ -1,0 +1,133 @@
+"""The device's part in the fleet's scaling: each input's mean and spread, and the target's.
+
+The figures cover the device's whole life. Those of each stretch would trace a slow column, such as
+a battery's charge.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from driftbus_agent.core.exit import release_statistics
+from driftbus_agent.core.outbox import Outbox
+from driftbus_shared import privacy, scaling, scaling_sum
+from driftbus_shared.config import Frozen
+from driftbus_shared.masked_sums import Addend, Kind, Recipe, Samples, Subject, renewable
+from driftbus_shared.masks import Random
+from driftbus_shared.model import Array
+from driftbus_shared.spec import MIN_SAMPLES, FleetSpec
+from driftbus_shared.sums import Sums
+
+_BLOCK = 128
+"""Rows that are measured together, among which a wild value stands out."""
+_WIDER = 1.5
+
+
+class Statistics(Frozen):
+    """`total` covers so many `rows`. `summed` is what it was at the last sum of the coordinator
+    `epoch`, which had the first `spent` rows."""
+
+    total: Sums
+    summed: Sums
+    rows: int = 0
+    spent: int = 0
+    epoch: int = 0
+
+
+class _Columns:
+    def __init__(self, names: tuple[str, ...], saved: Statistics | None) -> None:
+        empty = Sums.of(names, [])
+        saved = saved or Statistics(total=empty, summed=empty)
+        self._total, self._summed = saved.total.select(names), saved.summed.select(names)
+        self.rows, self._spent, self._epoch = saved.rows, saved.spent, saved.epoch
+        self._block: list[Sequence[float] | Array] = []
+        self._widened = False
+
+    def add(self, row: Sequence[float] | Array) -> None:
+        self.rows += 1
+        self._block.append(row)
+        if len(self._block) >= _BLOCK:
+            self._total, self._block = self.total, []
+            now, before = (_spreads(sums) for sums in (self._total, self._summed))
+            begun = (self._total.count > 0) & (self._summed.count == 0)
+            self._widened = bool(((now > _WIDER * before) | begun).any())
+
+    @property
+    def total(self) -> Sums:
+        if not self._block:
+            return self._total
+        return self._total + scaling.without_wild(self._total.columns, np.array(self._block))
+
+    def samples(self, epoch: int) -> Samples:
+        """Once a spread has grown by half, the past says no more than the new rows do."""
+        new = self.rows - (self._spent if epoch == self._epoch else 0)
+        return Samples(new, min(self.rows, 2 * new) if self._widened and new else self.rows)
+
+    def spend(self, rows: int, epoch: int) -> None:
+        self._spent, self._epoch = min(rows, self.rows), epoch
+        self._summed, self._widened = self.total, False
+
+    def state(self) -> Statistics:
+        marks = {"rows": self.rows, "spent": self._spent, "epoch": self._epoch}
+        return Statistics(total=self.total, summed=self._summed, **marks)
+
+
+class ScalingSummand:
+    """Rows count for the inputs whether they get a label or not."""
+
+    def __init__(
+        self, spec: FleetSpec, outbox: Outbox, random: Random, saved: dict[Kind, Statistics]
+    ) -> None:
+        self._outbox, self._random = outbox, random
+        self._optional = np.array([one.column in spec.data.optional for one in spec.data.layout])
+        self._columns = {
+            kind: _Columns(names, saved.get(kind))
+            for kind, names in scaling.columns_by_kind(spec).items()
+        }
+
+    @property
+    def kinds(self) -> list[Kind]:
+        return list(self._columns)
+
+    def add_row(self, x: Array, unsound: Sequence[int]) -> None:
+        """The inputs in `unsound` hold stand-ins, and are left out."""
+        if unsound:
+            x = x.copy()
+            x[list(unsound)] = np.nan
+        if columns := self._columns.get("scaling"):
+            columns.add(x)
+
+    def add_label(self, y: float) -> None:
+        if columns := self._columns.get("target"):
+            columns.add((y,))
+
+    def news(self) -> dict[Subject, Samples]:
+        epoch = self._outbox.epoch
+        return {Subject(kind): one.samples(epoch) for kind, one in self._columns.items()}
+
+    def numbers(self, subject: Subject, recipe: Recipe) -> Addend | None:
+        """The floor of 30 is the sum's. It is the device's own for a column that the other members
+        may lack."""
+        columns, terms = self._columns[subject.kind], recipe.read(scaling_sum.Terms)
+        samples, own = columns.samples(self._outbox.epoch), columns.total
+        common = own.count >= max(columns.rows / 2, 2)
+        if subject.kind == "scaling":
+            common &= ~self._optional
+        if terms.lone_target and "target" in self._columns:
+            own, common = own + self._columns["target"].total, np.append(common, False)
+        if not renewable(samples) or len(own.columns) != len(terms.bounds.centre):
+            return None
+        own = own.weighted(common | (own.count >= MIN_SAMPLES))
+        (released,), weight = release_statistics([own], recipe, self._random)
+        return Addend(scaling_sum.numbers(released, terms.bounds, weight), samples, columns.rows)
+
+    def spent(self, subject: Subject, mark: int) -> None:
+        self._columns[subject.kind].spend(mark, self._outbox.epoch)
+
+    def state(self) -> dict[Kind, Statistics]:
+        return {kind: one.state() for kind, one in self._columns.items()}
+
+
+def _spreads(sums: Sums) -> Array:
+    spread = np.sqrt(sums.variance)
+    return np.where(privacy.still(sums.mean, spread), 0.0, spread)
