@@ -50,7 +50,7 @@ def fixed_point(numbers: Array | Sequence[Fraction], recipe: Recipe) -> bytes:
         raise ValueError(f"expected {recipe.length} finite numbers")
     if recipe.bits <= 64:
         steps = np.rint(np.ldexp(doubles.clip(-bound, bound), _places(recipe)))
-        return steps.astype(f"<i{recipe.bits // 8}").tobytes()
+        return bytes(steps.astype(f"<i{recipe.bits // 8}").tobytes())
     exact = doubles.tolist() if isinstance(numbers, np.ndarray) else numbers
     scale = Fraction(2) ** _places(recipe)
     integers = [round(Fraction(min(max(x, -bound), bound)) * scale) for x in exact]

@@ -8,7 +8,7 @@ from tests.protocol.kit import Hub, Wire
 SUBJECT = Subject("model", 0)
 
 
-class Counter:
+class SampleCounter:
     """Device number n has its total at place n of the vector."""
 
     def __init__(self, place):
@@ -51,7 +51,7 @@ class CountingFleet(Wire):
     """Real agents named d0, d1 and so on. `sent` is all that was delivered to either side."""
 
     def __init__(self, devices, **options):
-        self.counters = {f"d{n}": Counter(n) for n in range(devices)}
+        self.counters = {f"d{n}": SampleCounter(n) for n in range(devices)}
         self.sent = []
         super().__init__(CountingHub(**options), *self.counters)
 

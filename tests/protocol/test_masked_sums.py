@@ -15,12 +15,16 @@ from driftbus_coordinator.core.records import (
 from driftbus_coordinator.observe.status_text import _waiting_sum
 from driftbus_coordinator.observe.waiting_sums import waiting_sums
 from driftbus_coordinator.storage import backup
+from driftbus_lab.fleet.bus import Line
+from driftbus_lab.fleet.memory import MemoryFleet
+from driftbus_lab.scenarios import build
 from driftbus_shared import codec, masks
 from driftbus_shared import messages as m
 from driftbus_shared.masked_sums import MAX_PART, Recipe, Samples
 from driftbus_shared.topics import Publication
 from tests.protocol.kit import SPEC, TOPICS, Puppet, make_spec, read
-from tests.protocol.sums_kit import SUBJECT, CountingFleet, CountingHub
+from tests.protocol.sums_kit import SUBJECT, Collector, CountingFleet, CountingHub, SampleCounter
+from tests.small_scenario import small
 
 
 def ending(*ends):
@@ -321,3 +325,25 @@ def test_a_huge_fleet_is_invited_a_few_groups_at_a_time():
     assert 512 <= len(read(hub.wait(0.25), m.Invitation)) < 512 + 64
     called = {p.topic for p in hub.wait(6) if p.topic.endswith("/reminder")}
     assert len(called) == 1100
+
+
+def test_a_slow_line_carries_one_copy_of_an_invitation_and_of_a_part():
+    schedule = {"staggered": {"devices": 3, "order": ["A"]}}
+    plan, _ = build(small(samples=100, schedule=schedule), policy="local")
+    fleet, sent, collector = MemoryFleet(plan, connect=False), Counter(), Collector()
+    collector.plan = lambda *_: Recipe(length=2500, bits=32, bound=1e4, terms=bytes(5000))
+    fleet.simulation.coordinator.core.sums.summations = {"model": collector}
+    for place, (name, player) in enumerate(fleet.simulation.players.items()):
+        counter = SampleCounter(place)
+        counter.total, player.agent.sums.summands = 10, {"model": counter}
+        fleet.bus.lines[name] = Line(2000 if place else 64_000, 0.6)
+
+    def publish(sender, publication, carry=fleet.publish):
+        sent[publication.topic.rpartition("/")[2]] += 1
+        carry(sender, publication)
+
+    fleet.publish = publish
+    fleet.connect_all()
+    while fleet.simulation.now < 100:
+        fleet.step(samples=False)
+    assert (sent["invitation"], sent["part"], len(collector.generations)) == (3, 3, 1)

@@ -207,7 +207,7 @@ class SumClient:
             self._hold(held.model_copy(update={"revealed": True}))
         fields = {"subject": subject, "group": held.group, "part": held.part, "seed": held.seed}
         samples = self._note_told(subject)
-        self._outbox.send(self._outbox.make(m.Reveal, samples=samples, **fields))
+        self._outbox.send(self._outbox.make(m.Reveal, None, samples=samples, **fields))
 
     def _hold(self, part: HeldPart) -> None:
         self._parts.pop(part.subject, None)
