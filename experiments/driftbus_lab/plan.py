@@ -76,7 +76,8 @@ class Record:
 
     Bytes are topics plus payloads, as all devices together sent and received them. `unjudged` has
     the columns that each device could not judge at the end, if that is known. `evidence` has the
-    readings around each finding that a device opened. `shared` has the last shared models.
+    readings around each finding that a device opened. `uninformed` counts the answers that no
+    label stood behind. `shared` has the last shared models.
     """
 
     traces: dict[str, Trace]
@@ -87,6 +88,7 @@ class Record:
     bytes_down: int = 0
     unjudged: dict[str, dict[str, Unjudged]] | None = None
     evidence: list[Excerpt] = field(default_factory=list)
+    uninformed: int = 0
     shared: dict[int, SharedModel] = field(default_factory=dict)
 
 

@@ -81,6 +81,11 @@ def replay(request: Request, common: Common, options: ReplayOptions) -> None:
         click.echo(f"{textwrap.fill(comparison.verdict, 100)}\n")
     else:
         click.echo(measures.headline_text(written))
+    if record.uninformed:
+        click.echo(
+            f"Uninformed answers: {record.uninformed:,}, given before a device had a label or a "
+            "model from the fleet. They are scored too."
+        )
     click.echo(overview(written).text())
     if logs.rejected:
         click.echo(f"Rejected rows: {logs.rejected:,}, see {folder / 'rejected.txt'}")

@@ -53,7 +53,9 @@ async def test_a_file_is_predicted_then_learned(tmp_path):
         "upper",
         "borrowed",
         "cluster_name",
+        "uninformed",
     ]
+    assert [answer["uninformed"] for answer in answers] == [True] + [False] * 1499
     assert sum(last["probabilities"].values()) == pytest.approx(1)
     assert last["probabilities"][last["prediction"]] > 0.5
 

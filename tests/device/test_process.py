@@ -38,7 +38,7 @@ def test_it_answers_line_by_line_with_the_broker_down(tmp_path, processes):
     rest = {"probabilities": None, "cluster": None, "version": None, "adapting": True}
     assert answer.pop("time") == pytest.approx(time.time(), abs=PATIENCE)
     rest |= {"lower": None, "upper": None, "borrowed": False, "cluster_name": None}
-    assert answer == {"id": "17", **rest}
+    assert answer == {"id": "17", "uninformed": True, **rest}
     say(agent, 'nonsense\n{"id": 17, "label": 4.5}\n')
     agent.popen.stdin.close()
     assert agent.wait() == 0

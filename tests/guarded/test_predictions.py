@@ -1,6 +1,7 @@
 """What is served when labels are late, sparse, absent or wild."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -27,6 +28,21 @@ def traces(*streams, spec=SPEC, **labels):
 
 def error(trace, start=0):
     return np.nanmean(abs(trace.label - trace.prediction)[start:])
+
+
+def test_a_device_without_labels_is_uninformed_until_the_fleet_has_a_model():
+    streams = {f"d{n}": Stream(*machine(n, 400)) for n in range(2)}
+    fleet = MemoryFleet(Plan(SPEC, streams, unlabelled=frozenset(["d1"])))
+    record = fleet.run()
+    teacher, pupil = (np.flatnonzero(p.uninformed) for p in fleet.simulation.players.values())
+    assert list(teacher) == [0] and 30 <= len(pupil) == pupil[-1] + 1 < 200
+
+    alone = Plan(choose(SPEC, "local"), streams, unlabelled=frozenset(["d1"]))
+    assert run_fleet(alone, "memory").uninformed == 1 + 400
+    fleet = MemoryFleet(replace(alone, initial=record.versions[-1].model))
+    restarted = fleet.simulation.new_agent("d1", fleet.simulation.players["d1"].agent.checkpoint())
+    assert not restarted.observe(streams["d1"].x[0].tolist()).uninformed
+    assert fleet.run().uninformed == 0
 
 
 @pytest.mark.parametrize("delay", [0, 10, 1000])

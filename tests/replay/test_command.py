@@ -47,6 +47,14 @@ def test_a_fleet_learns_from_logs_over_mqtt(tmp_path):
     assert {row["device"] for row in rows} == {"truck-0", "truck-1"}
 
 
+def test_answers_before_the_first_label_are_counted_and_scored(tmp_path):
+    log = write(tmp_path / "truck.csv", truck(0, 400))
+    output, summary, _ = replay(
+        tmp_path / "run", log, "--target", "fuel", "--label-delay", 50, *QUICK
+    )
+    assert "Uninformed answers: 51," in output and summary["rows"] == 400
+
+
 def test_bad_rows_are_counted_and_bad_values_do_no_harm(tmp_path):
     arguments = ("--target", "fuel", "--policy", "global", *QUICK)
     clean = truck(0, 2500)

@@ -35,6 +35,7 @@ class TaskState(Frozen):
     activation: str
     cluster: Count | None = None
     live: Model
+    has_initial: bool = False
     catalog: Catalog
     library: tuple[Annotated[Version, BeforeValidator(_with_layout)], ...] = ()
     shared: tuple[SharedVersion, ...] = ()

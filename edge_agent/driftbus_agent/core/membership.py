@@ -43,6 +43,8 @@ class DeviceMembership:
         self.cache = ModelCache()
         self.cluster: int | None = None
         self.borrowed: m.Version | None = None
+        self.has_initial = False
+        """Whether the device was given a model to start from, in a fleet that shares nothing."""
         self.holding = False
         self.dependence = 1.0
         self.watched: Sequence[int] = ()
@@ -66,6 +68,12 @@ class DeviceMembership:
         """The cluster whose shared model the policy serves."""
         self._shared_asked: int | None = None
         """The serial that it has asked for since its last heartbeat."""
+
+    @property
+    def informed(self) -> bool:
+        """Whether a model that was learned elsewhere is served."""
+        shared = self._shared_of in self.cache.shared
+        return bool(self.base or self.borrowed or shared or self.has_initial)
 
     @property
     def live(self) -> Trainer:
@@ -155,6 +163,7 @@ class DeviceMembership:
     # What the bus does
 
     def resume(self, checkpoint: TaskState) -> None:
+        self.has_initial = checkpoint.has_initial
         self._take_catalog(checkpoint.catalog)
         for version in checkpoint.library:
             self.cache.take_version(version)
@@ -283,6 +292,7 @@ class DeviceMembership:
         if answer.initial:
             self._replace_live(Trainer(self.spec, self.backend, self.rng, answer.initial))
             self.live.set_free()
+            self.has_initial = True
 
     # How the standing changes
 

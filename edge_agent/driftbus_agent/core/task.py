@@ -32,7 +32,7 @@ class Prediction:
     `value` is in the terms of `Sample.y`, and `output` is as the learners give it. In regression,
     `width` reaches to either end of its interval. `memo` is the policy's own note on how it got
     there, and `labels` is how many the device had learned by then. `last_label` is that of the
-    newest row among them.
+    newest row among them. It is `uninformed` if no label, here or elsewhere, stands behind it.
     """
 
     row: Row
@@ -46,6 +46,7 @@ class Prediction:
     memo: object
     labels: int
     last_label: float | None = None
+    uninformed: bool = False
 
     @property
     def index(self) -> int:
@@ -112,7 +113,7 @@ class Task:
             held = membership.cache.models.get(cluster or 0)
             width = self._interval.width(held.loss if held else None)
         value = answer(self._data.task, output)
-        known = self._labels, self._last_label
+        known = self._labels, self._last_label, not (self._labels or membership.informed)
         return Prediction(row, x, value, output, width, cluster, version, adapting, memo, *known)
 
     def learn(self, made: Prediction, y: float, failed: Collection[str], rereading: bool) -> None:
@@ -166,6 +167,7 @@ class Task:
             activation=self._spec.model.activation,
             cluster=membership.cluster,
             live=membership.live.learner.model(),
+            has_initial=membership.has_initial,
             catalog=m.Catalog(
                 epoch=self._outbox.epoch,
                 serial=cache.serial,

@@ -20,6 +20,9 @@ class Answer:
     nine times in ten; they are None until the device or its cluster has had a label. `borrowed`
     says that the device serves `cluster` without being a member, as one with no labels does.
 
+    `uninformed` says that the prediction means nothing: the device has had no label, and has no
+    model from the fleet.
+
     In a fleet without a target, an answer only confirms the sample: it has its `id` and `time`.
     """
 
@@ -34,6 +37,7 @@ class Answer:
     upper: float | None = None
     borrowed: bool = False
     cluster_name: str | None = None
+    uninformed: bool = False
 
 
 def answer_for(id_: str, predicted: str | float, made: Prediction, agent: Agent) -> Answer:
@@ -55,6 +59,7 @@ def answer_for(id_: str, predicted: str | float, made: Prediction, agent: Agent)
         None if width is None else made.value + width,
         made.cluster is not None and made.cluster != agent.cluster,
         agent.membership.names.get(made.cluster or 0),
+        made.uninformed,
     )
 
 

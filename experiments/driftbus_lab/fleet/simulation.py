@@ -31,6 +31,7 @@ class Player:
         predictions = np.full(count, 0.0 if agent.task else np.nan)
         self.trace = Trace(labels.label, predictions, np.full(count, NO_CLUSTER), stream.time)
         self._widths = np.full(count, np.nan)
+        self.uninformed = np.zeros(count, bool)
         if agent.spec.data.task == "regression":
             self.trace = self.trace._replace(width=self._widths)
         times = clock(stream)
@@ -48,7 +49,7 @@ class Player:
         """Play the agent's next row. One that resumed from a checkpoint goes back there."""
         trace, labels, waiting, index = self.trace, self._labels, self._waiting, self.agent.rows
         if made := self.agent.observe(*row(self._stream, index)):
-            trace.prediction[index] = made.value
+            trace.prediction[index], self.uninformed[index] = made.value, made.uninformed
             trace.cluster[index] = NO_CLUSTER if made.cluster is None else made.cluster
             if made.width is not None:
                 self._widths[index] = made.width
@@ -171,6 +172,7 @@ class Simulation:
         for player in self.players.values():
             player.take_evidence(last=True)  # A silence is found after the device's last row.
         self.record.evidence = [one for p in self.players.values() for one in p.evidence.values()]
+        self.record.uninformed = sum(int(p.uninformed.sum()) for p in self.players.values())
         self.store.close()
         return self.record
 
