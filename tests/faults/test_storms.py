@@ -10,12 +10,14 @@ from click.testing import CliRunner
 from driftbus_agent.core.membership import DeviceMembership
 from driftbus_agent.core.outbox import Outbox
 from driftbus_agent.core.rewinding import Rewinder
+from driftbus_agent.core.scaling_summand import ScalingSummand
 from driftbus_agent.learning.model_cache import ModelCache
 from driftbus_agent.monitor.silence import Silence
 from driftbus_coordinator.core import contributions, findings, rounds
 from driftbus_coordinator.core.clock_setting import ClockSetting
 from driftbus_coordinator.core.effects import Effects
 from driftbus_coordinator.core.fleet import Fleet
+from driftbus_coordinator.core.sum_news import SumNews
 from driftbus_coordinator.core.verdicts import Verdicts
 from driftbus_lab.bench.faults import invariants
 from driftbus_lab.bench.faults.liars import LIES, LyingFleet
@@ -25,6 +27,7 @@ from driftbus_lab.cli import main
 from driftbus_lab.fleet.bus import Bus, Faults
 from driftbus_lab.fleet.memory import MemoryFleet
 from driftbus_lab.scenarios import build
+from driftbus_shared import masks
 from driftbus_shared.topics import Publication
 from tests.small_scenario import small
 
@@ -54,6 +57,10 @@ def believe_any_time(silence, now, gap=Silence.gap):
     return max(gap(silence, now), now.time - last.time if now.time and last else 0.0)
 
 
+def own_mask_only(vector, recipe, seed, private, keys, invitation, masked=masks.masked):
+    return masked(vector, recipe, seed, private, [masks.public_key(private)], invitation)
+
+
 GUARDS = {
     invariants.ONCE: {
         contributions.counted_before: lambda device, update: False,
@@ -76,6 +83,9 @@ GUARDS = {
     invariants.SILENCE: {Silence.gap: believe_any_time},
     invariants.SPEC: {Fleet.resend_spec: lambda fleet, device: None},
     invariants.VERDICTS: {Verdicts.send: lambda verdicts, device, held: None},
+    invariants.THREE: {SumNews.few_devices: lambda news: True},
+    invariants.LABEL_ONCE: {ScalingSummand.spent: lambda summand, subject, mark: None},
+    invariants.HIDDEN: {masks.masked: own_mask_only},
     invariants.CONVERGENCE: {ModelCache.clear: lambda cache: None},
 }
 

@@ -32,6 +32,9 @@ CLOCK = "a clock that is set costs no device and no mute"
 SILENCE = "an input that stops is noticed, whatever times it gave"
 SPEC = "every device follows the spec, and keeps its count and findings"
 VERDICTS = "every device ends with the coordinator's list of verdicts"
+THREE = "no opened sum has fewer than three members or 30 new samples"
+LABEL_ONCE = "no opened sum counts a label twice"
+HIDDEN = "a member that vanishes reveals no part"
 INVARIANTS = (
     ONCE,
     SAME_CLUSTER,
@@ -48,6 +51,9 @@ INVARIANTS = (
     SILENCE,
     SPEC,
     VERDICTS,
+    THREE,
+    LABEL_ONCE,
+    HIDDEN,
     CONVERGENCE,
 )
 
@@ -259,6 +265,8 @@ class Invariants:
                     return Broken(CONVERGENCE, f"{name} lacks the current model")
                 if cluster.round:
                     return Broken(CONVERGENCE, f"cluster {cluster.id} is in a round")
+        if subjects := self._simulation.coordinator.core.sums.generations:
+            return Broken(CONVERGENCE, f"the masked sum {min(subjects)} is still open")
         return None
 
     def _on_finding(self, event: Event) -> None:

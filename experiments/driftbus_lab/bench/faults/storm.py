@@ -14,12 +14,20 @@ import numpy as np
 from driftbus_agent.core.agent import Agent
 from driftbus_agent.core.checkpoint import Checkpoint
 from driftbus_coordinator.alerts import handling
-from driftbus_coordinator.core.records import OPEN_FINDINGS, QUARANTINED, VERDICTS, Remark
+from driftbus_coordinator.core.records import (
+    ENROLMENTS,
+    OPEN_FINDINGS,
+    QUARANTINED,
+    VERDICTS,
+    Enrolment,
+    Remark,
+)
 from driftbus_coordinator.storage import backup, carried_records
 from driftbus_coordinator.storage.sqlite import Sqlite
 from driftbus_coordinator.storage.store import Store
 from driftbus_lab.bench.faults.invariants import CONVERGENCE, MUTE, Broken, Invariants, Mishap
 from driftbus_lab.bench.faults.storm_player import NOW, SPARE_FEATURES, WILD_TIMES, StormPlayer
+from driftbus_lab.bench.faults.sum_invariants import SumInvariants
 from driftbus_lab.fleet.bus import Faults, Line
 from driftbus_lab.fleet.memory import COORDINATOR, MemoryFleet
 from driftbus_lab.plan import Plan
@@ -112,6 +120,10 @@ class Storm(MemoryFleet):
             MUTE,
             None,
         )
+        fleet = simulation.coordinator.core.fleet
+        for name in self.players:  # So the fleet has three devices before all have been heard.
+            fleet.put(ENROLMENTS, name, Enrolment(state="enrolled", time=fleet.now))
+        self.sums = SumInvariants(self.players)
         self.invariants = Invariants(simulation, self.players)
         self.simulation.listeners.append(self.invariants.on_stored)
         for name in self.simulation.players:
@@ -157,11 +169,13 @@ class Storm(MemoryFleet):
 
     def flush_agent(self, agent: Agent) -> None:
         self.invariants.check_agent(agent)
+        self.sums.from_device(agent)
         super().flush_agent(agent)
 
     def publish(self, sender: str, publication: Publication) -> None:
         if sender == COORDINATOR:
             self.invariants.from_coordinator(publication)
+            self.sums.from_coordinator(publication)
         else:
             agent, unconfirmed = self.simulation.players[sender].agent, self.bus.unconfirmed(sender)
             self.invariants.from_device(agent, publication, unconfirmed or 0)
