@@ -91,6 +91,21 @@ def round_still_labels(labels: Array, value: float, under: Scaling) -> Array:
     return np.where(np.abs(labels - at) <= scaling.WILD * jitter(at), _rounded(at, step), labels)
 
 
+def round_still_columns(table: Array, mean: Array, scale: Array) -> Array:
+    """With each column that stands still no finer than a scaling's `mean` and `scale` give it.
+
+    A mask does not hide what the members have in common, such as the place of their depot. The
+    outer twentieth of a column's values at each end may lie anywhere, and stays as it is.
+    """
+    outer = len(table) // 20
+    inner = np.sort(table.clip(-LARGEST, LARGEST), axis=0)[outer : len(table) - outer]
+    at = inner.mean(axis=0)
+    never_moved = (scale == np.where(mean, np.abs(mean), 1.0)) | still(mean, scale)
+    step = np.where(never_moved, still_step(at), scale / _STEPS_PER_SPREAD)
+    stands = still(at, inner.std(axis=0)) & (np.abs(table - at) <= scaling.WILD * jitter(at))
+    return np.where(stands, _rounded(at, step), table)
+
+
 def _rounded(values: Array, at_most: Array) -> Array:
     step = _power_of_two(at_most)
     return np.asarray(np.round(values / step) * step + 0.0)  # The sum makes -0.0 into 0.0.

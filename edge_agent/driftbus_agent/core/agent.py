@@ -11,6 +11,7 @@ from collections.abc import Callable
 from driftbus_agent.core.checkpoint import Checkpoint
 from driftbus_agent.core.evidence_exchange import EvidenceExchange
 from driftbus_agent.core.membership import DeviceMembership
+from driftbus_agent.core.model_summand import ModelSummand
 from driftbus_agent.core.outbox import Outbox
 from driftbus_agent.core.rewinding import Rewinder
 from driftbus_agent.core.sum_client import SumClient
@@ -72,6 +73,8 @@ class Agent:
                 *parts, seed=seed, rows=self.rows, state=state, policy=policy, random=random
             )
             self.sums.summands |= dict.fromkeys(self.task.statistics.kinds, self.task.statistics)
+            if spec.has_shared_models:
+                self.sums.summands["model"] = ModelSummand(self.task.membership)
         self._membership = self.task.membership if self.task else None
         self._reporter = Reporter(spec, self.monitor, self.outbox)
         self.evidence = EvidenceExchange(self.outbox)

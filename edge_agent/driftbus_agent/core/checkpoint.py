@@ -13,6 +13,7 @@ from driftbus_agent.core.scaling_summand import Statistics
 from driftbus_agent.core.sum_client import SumState
 from driftbus_agent.features.model_input import InputState
 from driftbus_agent.features.timeline import TimelineState
+from driftbus_agent.learning.label_memory import LabelState
 from driftbus_agent.monitor.monitor import MonitorState
 from driftbus_agent.policies import PolicyState
 from driftbus_shared import migration, shared_model
@@ -29,8 +30,8 @@ def _with_layout(version: object) -> object:
 
 
 class TaskState(Frozen):
-    """It holds no samples, and only the last few labels: replay memory and drift statistics fill
-    again within a round or two."""
+    """It holds only the last few `samples`: replay memory and drift statistics fill again within
+    a round or two."""
 
     activation: str
     cluster: Count | None = None
@@ -39,6 +40,7 @@ class TaskState(Frozen):
     catalog: Catalog
     library: tuple[Annotated[Version, BeforeValidator(_with_layout)], ...] = ()
     shared: tuple[SharedVersion, ...] = ()
+    samples: LabelState = Field(default_factory=LabelState)
     personal: PolicyState = Field(default_factory=dict)
     lifetimes: tuple[tuple[Count, Lifetime], ...] | None = None
     """By cluster. None up to release 0.2.0."""
@@ -67,6 +69,8 @@ class TaskState(Frozen):
         )
         last = migration.convert_label(self.last_label, old, spec.data)
         changes = {"live": convert(self.live), "library": library, "last_label": last}
+        if migration.needed(old, spec.data):
+            changes["samples"] = self.samples.model_copy(update={"rows": b""})
         return self.model_copy(update=changes | {"shared": shared})
 
 

@@ -14,6 +14,7 @@ from driftbus_agent.core.lifetime import Lifetime
 from driftbus_agent.core.outbox import Outbox
 from driftbus_agent.core.pending_work import PendingWork, Work
 from driftbus_agent.core.round_client import RoundClient
+from driftbus_agent.learning.label_memory import LabelMemory
 from driftbus_agent.learning.learners import Backend
 from driftbus_agent.learning.model_cache import ModelCache
 from driftbus_agent.learning.samples import Sample
@@ -53,6 +54,7 @@ class DeviceMembership:
         """What the operator calls the clusters."""
         self.unread: dict[int, range] = {}
         """For each input that began without a reading, the samples that lacked one."""
+        self.labels = LabelMemory(spec.data.inputs, self._unread_at)
         self.lifetimes: dict[int, Lifetime] = {}
         self._outbox, self._hello = outbox, hello
         self.rounds: RoundClient | None = None
@@ -103,7 +105,7 @@ class DeviceMembership:
         live = self.pending.live
         for sample in samples:
             if self.unread:
-                live.lacks([at for at, n in self.unread.items() if sample.index in n], sample.x)
+                live.lacks(self._unread_at(sample.index), sample.x)
             live.add(sample)
         self.pending.add(samples)
         if self.rounds:
@@ -169,6 +171,7 @@ class DeviceMembership:
             self.cache.take_version(version)
         for shared in checkpoint.shared:
             self.cache.take_shared(shared)
+        self.labels.resume(checkpoint.samples)
         self.lifetimes, model = dict(checkpoint.lifetimes or ()), checkpoint.live
         exact = checkpoint.lifetimes is None and checkpoint.cluster is None
         if exact and self.live.shared and self.spec.model.scaling == "auto":
@@ -320,6 +323,9 @@ class DeviceMembership:
             self.names = dict(catalog.names)
         self.cache.take_catalog(catalog)
 
+    def _unread_at(self, index: int) -> list[int]:
+        return [at for at, rows in self.unread.items() if index in rows]
+
     def _fetch_shared(self) -> None:
         cluster, outbox = self._shared_of, self._outbox
         if cluster is None or not (outbox.welcomed and self.cache.lacks_shared(cluster)):
@@ -365,7 +371,7 @@ class DeviceMembership:
         self.rounds = RoundClient(
             self.spec, self.backend, self._outbox, self.pending, base, self._scoring, self.lifetimes
         )
-        self.cluster, self._unheard = base.cluster, None
+        self.cluster, self._unheard, self.labels.apart = base.cluster, None, False
         self.cache.revision += 1
         return self.rounds
 

@@ -177,6 +177,7 @@ class Task:
             ),
             library=tuple(cache.models.values()),
             shared=tuple(cache.shared.values()),
+            samples=membership.labels.state(),
             personal=self._hooks.state(),
             lifetimes=[pair for pair in membership.lifetimes.items() if pair[0] in cache.clusters],
             statistics=self.statistics.state(),

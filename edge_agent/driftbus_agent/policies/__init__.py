@@ -5,6 +5,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
+from driftbus_agent.learning.label_memory import LabelMemory
 from driftbus_agent.learning.learners import Backend
 from driftbus_agent.learning.model_cache import ModelCache
 from driftbus_agent.learning.samples import Sample
@@ -66,6 +67,8 @@ class Membership(Protocol):
     cache: ModelCache
     cluster: int | None
 
+    labels: LabelMemory
+    """What the shared model is summed from. Only `guarded` has that model."""
     borrowed: Version | None
     """Set it to the model that is served while the device is in no cluster, if there is one."""
     holding: bool

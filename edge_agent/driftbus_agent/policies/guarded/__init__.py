@@ -31,11 +31,17 @@ class Guarded(PolicyHooks):
         self._catch_up()
         output = self._predictor.learn(sample, memo)
         phase, base = self._phase, self._membership.base
+        labels = self._membership.labels
+        labels.add(sample)
         if isinstance(phase, Probation):
             phase.add(sample)
+            if not labels.apart:
+                labels.release()
             self._review_probation(phase, sample.index)
         elif base and output is not None and (alarm := phase.update(sample, base, output)):
             self._leave(alarm, sample.index)
+        else:
+            labels.release(but=phase.held)
         self._predictor.rehearse()
 
     def adapt(self, sample: Sample, memo: object) -> None:
@@ -62,17 +68,21 @@ class Guarded(PolicyHooks):
         self._revision = membership.cache.revision
         if membership.base and isinstance(self._phase, Probation):
             held = self._verdict.samples if isinstance(self._verdict, Join) else []
+            membership.labels.release(but=len(held))
             won = isinstance(self._verdict, Found) and self._phase.window.long_enough
             self._phase = DriftTest(membership, held, self._phase.window if won else None)
         elif not membership.base and isinstance(self._phase, DriftTest):
             self._begin_probation(None)
         membership.watched = self._to_watch()
+        self._predictor.ranking = self._ranking
         self._predictor.follow()
 
     def _leave(self, alarm: Alarm, index: int) -> None:
         """After a change the live model knows the wrong concept, so a fresh one takes its place."""
         membership = self._membership
         membership.alarm(index, alarm.reason)
+        membership.labels.apart = True
+        membership.labels.keep_newest(len(alarm.since_change))
         if alarm.window is None:
             membership.start_over()
         membership.refresh()
@@ -89,10 +99,16 @@ class Guarded(PolicyHooks):
         second_review = self._fetched and membership.can_found
         if not (probation.review_due or second_review):
             return
-        verdict = probation.review()
+        before, verdict = probation.length, probation.review()
+        if (
+            kept := len(verdict.samples) if isinstance(verdict, Join) else probation.length
+        ) < before:
+            membership.labels.keep_newest(kept)
         if probation.ranking != self._ranking:
             self._ranking = probation.ranking
             membership.cache.revision += 1
+        if isinstance(verdict, Found) and probation.ranking:
+            membership.labels.apart = True
         self._fetched = isinstance(verdict, Found)
         if verdict is None:
             return

@@ -74,6 +74,11 @@ class DriftTest:
             if membership.base and len(window.y) >= MIN_SAMPLES:
                 self._review(membership.base)
 
+    @property
+    def held(self) -> int:
+        """How many of the newest samples have yet to be released."""
+        return len(self._held)
+
     def update(self, sample: Sample, base: Version, output: Array) -> Alarm | None:
         """`output` is that of `base`, the cluster's model."""
         self._held.append(sample)

@@ -70,6 +70,11 @@ class Probation:
     def review_due(self) -> bool:
         return self._seen >= MIN_SAMPLES and len(self.window.fresh) * _GROWTH >= len(self._samples)
 
+    @property
+    def length(self) -> int:
+        """How many of the newest samples it takes to be of one concept."""
+        return len(self._samples)
+
     def add(self, sample: Sample) -> None:
         self._seen += 1
         self._samples.append(sample)

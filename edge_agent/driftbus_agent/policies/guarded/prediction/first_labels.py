@@ -5,6 +5,7 @@ Williams, "Gaussian Processes for Machine Learning", 2006). Rows without labels 
 """
 
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
@@ -17,7 +18,7 @@ LABELS = 128
 _ROWS = 256
 _WIDTH = 1.5
 """Of the bump, in standard deviations of the inputs."""
-_NOISE = 0.05
+_NOISE, _RESIDUAL_NOISE = 0.05, 0.2
 _FARTHEST = 4.0
 _REFIT_GROWTH = 16
 
@@ -30,9 +31,16 @@ class FirstLabels:
         self._x: list[Array] = []
         self._y: list[float] = []
         self._due = 1
+        self._corrected: Callable[[Array], Array] | None = None
 
     def see(self, x: Array) -> None:
         self._rows.append(x)
+
+    def correct(self, model: Callable[[Array], Array] | None) -> None:
+        """From now on, predict the residuals of `model`. With None, predict the labels."""
+        self._corrected = model
+        if self._y:
+            self._fit()
 
     def predict(self, x: Array) -> float:
         """There must have been a label."""
@@ -53,8 +61,14 @@ class FirstLabels:
         self._mean, self._scale = np.array(found.mean), np.array(found.scale)
         self._known = self._scaled(np.array(self._x))
         self._halves = np.square(self._known).sum(axis=1) / 2
-        self._level = float(y.mean())
-        gram = self._kernel(self._known) + _NOISE * np.eye(len(y))
+        self._level, noise = float(y.mean()), _NOISE
+        if self._corrected:
+            y, self._level, noise = (
+                y - self._corrected(np.array(self._x))[:, 0],
+                0.0,
+                _RESIDUAL_NOISE,
+            )
+        gram = self._kernel(self._known) + noise * np.eye(len(y))
         self._weights = np.linalg.solve(gram, y - self._level)
 
     def _scaled(self, x: Array) -> Array:

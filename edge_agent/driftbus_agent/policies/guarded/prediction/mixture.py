@@ -31,6 +31,12 @@ class Mixture:
         rest = (1 - weight) / max(len(self.names) - 1, 1)
         self.weights = [weight if one == name else rest for one in self.names]
 
+    def raise_weight(self, name: int, least: float) -> None:
+        """Give one expert at least this weight. The others keep their proportions."""
+        if (now := self.weight(name)) < least:
+            rest, weights = (1 - least) / (1 - now), zip(self.names, self.weights, strict=True)
+            self.weights = [least if one == name else weight * rest for one, weight in weights]
+
     def update(self, names: Sequence[int], likelihoods: list[float], delay: int) -> None:
         """`likelihoods` are those of what `names` really predicted, `delay` labels ago.
 

@@ -4,12 +4,16 @@
 2. The live model, which learns the samples that the drift test has released.
 3. The personal model, which learns every sample at once and is never shared. Until the device
    first has a cluster, it is the live model.
-4. In regression, a model of the first labels.
+4. The shared model of the device's cluster, or of the one that suits it best so far.
+5. In regression, that model with a correction from the device's first labels.
 
 Each is judged by what it really predicted, so labels may be late, sparse or absent.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
+
+import numpy as np
 
 from driftbus_agent.learning.samples import Sample
 from driftbus_agent.policies import Membership, PolicyState
@@ -18,10 +22,11 @@ from driftbus_agent.policies.guarded.prediction.borrowing import TRAINED_VERSION
 from driftbus_agent.policies.guarded.prediction.classes import ClassBlend
 from driftbus_agent.policies.guarded.prediction.values import ValueBlend
 from driftbus_shared.model import Array
+from driftbus_shared.shared_model import SharedModel
 from driftbus_shared.spec import MIN_SAMPLES
 
-LIVE, PERSONAL, FIRST_LABELS = -1, -2, -3
-"""The names of the device's own models. A cluster's model is known by the cluster's id."""
+LIVE, PERSONAL, FIRST_LABELS, SHARED = -1, -2, -3, -4
+"""A cluster's network is known by the cluster's id."""
 
 _EXTRA_STEPS, _MOST_EXTRA_STEPS = 2.0, 16.0
 """Extra training steps for each row while a model is new, and at most for each label."""
@@ -29,6 +34,10 @@ _EXTRA_STEPS_UNTIL = 1500
 """The extra steps fall to none by this many labels."""
 _LEADER_WEIGHT = 0.9
 """At the first label, the model that is expected to be best gets this weight."""
+_NEW_WEIGHT, _NEW_LABELS = 0.5, 30
+"""A new shared model gets at least this weight, and half of it on a device with so many labels."""
+_NETWORK_WEIGHT = 0.3
+"""Without labels, a trained network gets this weight beside the shared model."""
 _DROP_WEIGHT = 0.01
 """Once it learns no more, the first labels' model is dropped when its weight falls to this."""
 
@@ -46,7 +55,11 @@ class Predictor:
     def __init__(self, membership: Membership) -> None:
         spec = membership.spec
         without, self._regression = spec.policy.guarded.without, spec.data.task == "regression"
+        self.ranking: list[int] = []
+        """The clusters by how they suit the device's labels, if those have been reviewed."""
         self._membership = membership
+        self._shared: SharedModel | None = None
+        self._predict_shared: Callable[[Array], Array] | None = None
         self._live = self._personal = membership.live
         self._borrowing = Borrowing(membership)
         self._first = first_labels.FirstLabels(spec) if self._regression else None
@@ -61,23 +74,32 @@ class Predictor:
         """Take up the present models."""
         membership, mixture = self._membership, self._blend.models
         unlabelled = not (self._labels or membership.base)
-        if unlabelled:
+        if self._borrows:
             self._borrowing.review()
-        renewed = self._choose_networks()
-        names = self._networks + (FIRST_LABELS,) * bool(self._first and self._first.count)
+        renewed, newly_shared = self._choose_networks(), self._choose_shared()
+        names = self._networks + (SHARED,) * bool(self._shared)
+        names += (FIRST_LABELS,) * bool(self._first and self._first.count)
         mixture.choose(names, LIVE if renewed else None)
         membership.borrowed = membership.cache.models.get(names[0]) if unlabelled else None
         if not (self._mixes or membership.borrowed):
             mixture.set_weight(LIVE, 1.0)
         elif self._labels == self._labels_before:
             mixture.set_weight(names[0] if membership.base or unlabelled else LIVE, 1.0)
+            if self._shared and (
+                unlabelled or not membership.base or self._labels < first_labels.LABELS
+            ):
+                served = membership.base or membership.borrowed
+                trained = served is not None and served.version >= TRAINED_VERSION
+                mixture.raise_weight(SHARED, 1 - _NETWORK_WEIGHT * trained)
+        elif newly_shared:
+            mixture.raise_weight(SHARED, _NEW_WEIGHT / (1 + self._labels / _NEW_LABELS))
         self._newest = None
 
     def predict(self, x: Array) -> tuple[Array, Memo]:
         self._rows += 1
         if self._first and self._first.count < first_labels.LABELS:
             self._first.see(x)
-        if not (self._labels or self._membership.base) and self._borrowing.see(x):
+        if self._borrows and self._borrowing.see(x):
             self.follow()
         outputs = self._outputs(x)
         served, details = self._blend.serve(outputs)
@@ -138,6 +160,27 @@ class Predictor:
         if self._labels:
             self._first = None
 
+    @property
+    def _borrows(self) -> bool:
+        """Whether the device has too few labels to choose a cluster by."""
+        return self._labels < MIN_SAMPLES and not self._membership.base
+
+    def _choose_shared(self) -> bool:
+        """Says whether it is another one than before."""
+        membership = self._membership
+        if not membership.spec.has_shared_models:
+            return False
+        live = membership.cache.clusters
+        liked = (membership.cluster, *self.ranking, self._borrowing.cluster, *live)
+        membership.labels.guest_of = cluster = next((c for c in liked if c in live), None) or 0
+        shared = membership.shared_model(cluster)
+        if shared is self._shared:
+            return False
+        self._shared, self._predict_shared = shared, shared and shared.predictor()
+        if self._first:
+            self._first.correct(self._predict_shared)
+        return shared is not None
+
     def _choose_networks(self) -> bool:
         """Says whether the live model is a new challenger.
 
@@ -172,16 +215,26 @@ class Predictor:
     def _outputs(self, x: Array) -> Any:
         outputs = self._panel.predict(x)
         self._output: Array = outputs[0]
+        shared = self._predict_shared(x) if self._predict_shared else None
         if not self._regression:
-            return outputs
-        values = outputs.ravel().tolist()
-        return [*values, self._first.predict(x)] if self._first and self._first.count else values
+            return outputs if shared is None else np.concatenate([outputs, shared[None]])
+        values, level = outputs.ravel().tolist(), 0.0
+        if shared is not None:
+            values.append(level := shared.item())
+        if self._first and self._first.count:
+            values.append(level + self._first.predict(x))
+        return values
 
     def _take_first_label(self) -> None:
         """Lead with the cluster's model if it has had enough rounds, else with the device's own."""
         membership, mixture = self._membership, self._blend.models
         served = membership.base or membership.borrowed
         self.follow()
+        if self._shared and self._mixes and self._labels < first_labels.LABELS:
+            mixture.set_weight(SHARED, _LEADER_WEIGHT)
+            if self._first:
+                mixture.raise_weight(FIRST_LABELS, _NEW_WEIGHT)
+            return
         if served and (served.version >= TRAINED_VERSION or not self._first):
             leader = served.cluster
         else:

@@ -115,7 +115,7 @@ class ValueBlend:
 
     def _mixed(self, outputs: list[float]) -> float:
         """Even the least weight would let one wild model spoil it, so all stay near the leader."""
-        weights, reach = self.models.weights, WILD * self._usual
+        weights, reach = self.models.weights, WILD * self._usual if self._count else math.inf
         leader = outputs[weights.index(max(weights))]
         low, high = leader - reach, leader + reach
         near = [low if value < low else high if value > high else value for value in outputs]
