@@ -111,6 +111,8 @@ class FleetMembership:
         device.uncounted_since = beat.uncounted and round(fleet.now - beat.uncounted, 3)
         if fleet.quarantined(device.name):
             fleet.spend(device, beat.rows)
+            if fleet.spec.has_shared_models:  # It forgets its labels, which a later sum would have.
+                fleet.reply(device.name, beat, m.Refusal, reason="quarantined", detail=QUARANTINED)
         cluster = fleet.resolve(device.cluster)
         if beat.catalog < fleet.state.serial:
             fleet.send(device.name, fleet.catalog())

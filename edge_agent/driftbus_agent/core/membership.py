@@ -236,7 +236,7 @@ class DeviceMembership:
         self._fetch_shared()
 
     def on_version(self, version: m.Version) -> None:
-        self.cache.take_version(version)
+        self._take_version(version)
         if self.rounds and version.cluster == self.cluster:
             self.rounds.advance(version)
         self._end_fetch()
@@ -266,7 +266,9 @@ class DeviceMembership:
                 self.refresh(only=self.cluster)
 
     def on_refusal(self, refusal: m.Refusal) -> None:
-        if refusal.reason == "invalid" and (question := self._outbox.question(refusal.seq)):
+        if refusal.reason == "quarantined":
+            self.labels.keep_newest(0)
+        elif refusal.reason == "invalid" and (question := self._outbox.question(refusal.seq)):
             self._outbox.settle(refusal.seq)
             if isinstance(question, m.Found):  # Offering the same model again would fail again.
                 self.start_over()
@@ -276,7 +278,7 @@ class DeviceMembership:
     def on_assignment(self, answer: m.Assignment, question: m.Up) -> None:
         self._take_catalog(answer.catalog)
         if answer.current:
-            self.cache.take_version(answer.current)
+            self._take_version(answer.current)
         if answer.seq == self._final:
             self._obey(answer, question)
         self._note_spent(answer.spent)
@@ -317,6 +319,14 @@ class DeviceMembership:
             if answer.founded and alone.was_sent(answer.seq):  # Others have built on it meanwhile.
                 alone.settle(counted=True)
                 self.pending.learn_again(alone)
+
+    def _take_version(self, version: m.Version) -> None:
+        """After a rollback, the next sum must not bring back the labels that were undone."""
+        held = self.cache.models.get(version.cluster)
+        ours = version.cluster == (self.cluster or self.labels.guest_of)
+        if ours and held and held.version < (version.rolled_back or 0):
+            self.labels.keep_newest(0)
+        self.cache.take_version(version)
 
     def _take_catalog(self, catalog: m.Catalog) -> None:
         if catalog.serial >= self.cache.serial:
