@@ -273,8 +273,8 @@ class Health(Up):
     `signs` are what the device shows at present on less evidence than a finding needs. An `idle`
     device's input has ended or stopped, so it has no vote in a poll. `notes` are repeated until
     answered, like closed findings. `unjudged` is complete in every report.
-    Each time its `normal_rows` have doubled, it gives its `normals`. `fleet_normal` and `verdicts`
-    are the serials of those that it holds. The first is None while it wants no normal.
+    `fleet_normal` and `verdicts` are the serials of those that it holds. The first is None while it
+    wants no normal.
     """
 
     kind = "health"
@@ -285,8 +285,6 @@ class Health(Up):
     idle: bool = False
     notes: Findings = ()
     unjudged: UnjudgedColumns = Field(default_factory=dict)
-    normals: Normals = ()
-    normal_rows: Count = 0
     fleet_normal: Count | None = None
     verdicts: Count = 0
 

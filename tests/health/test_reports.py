@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from driftbus_shared import messages as m
-from driftbus_shared.findings import Finding, Moment, Normal, Symptom
-from driftbus_shared.sums import Sums
+from driftbus_shared.findings import Finding, Moment, Symptom
 from tests.protocol.kit import SPEC, Hub, Puppet, Wire, make_spec, read
 
 
@@ -124,40 +123,3 @@ def test_findings_that_came_one_by_one_are_not_the_fleets():
         hub.wait(60, *puppets)
     assert told(hub) == [("open", name, "missing", "a") for name in "abcd"]
     assert hub.events("finding")[-1]["peers"] == {"polled": 3, "showing": [*"abc"]}
-
-
-def normal_of(columns, spread=1.0, seed=0):
-    rows = np.random.default_rng(seed).normal(10, spread, (500, len(columns)))
-    return Normal(relations=Sums.of(columns, rows, products=True), peaks=Sums.of([], []))
-
-
-def pool_for(hub, name):
-    return read(Puppet(hub, name).send(m.Health, fleet_normal=0), m.FleetNormal)
-
-
-def test_what_is_normal_is_pooled_from_two_devices_on_and_sent_to_those_that_lack_it():
-    hub = Hub()
-    Puppet(hub, "x").send(m.Health, normals=[normal_of("ab")], normal_rows=500)
-    assert not pool_for(hub, "new")
-    Puppet(hub, "y").send(m.Health, normals=[normal_of("ab", seed=1)], normal_rows=500)
-    hub.restart()
-    (pool,) = pool_for(hub, "new")
-    assert pool.normals[0].relations.count.tolist() == [1000, 1000]
-    assert pool.normals[0].levels.mean == pytest.approx([10, 10], abs=0.2)
-    assert not read(Puppet(hub, "z").send(m.Heartbeat, fleet_normal=pool.serial), m.FleetNormal)
-
-
-def test_a_broken_member_widens_the_pool_only_so_far():
-    hub = Hub()
-    for seed, spread in enumerate([1, 1, 1, 20_000]):
-        normal = normal_of("ab", spread, seed)
-        Puppet(hub, f"d{seed}").send(m.Health, normals=[normal], normal_rows=500 * 2**seed)
-    (pool,) = pool_for(hub, "new")
-    assert pool.normals[0].relations.variance ** 0.5 == pytest.approx([2.2, 2.2], abs=0.2)
-
-
-def test_columns_that_a_device_chose_reach_no_peer():
-    hub = Hub()
-    for name in "xy":
-        Puppet(hub, name).send(m.Health, normals=[normal_of(["a", "call 555"])], normal_rows=500)
-    assert not pool_for(hub, "new")

@@ -133,10 +133,13 @@ def test_normals_wait_until_a_rewind_is_answered():
     wire.carry()
     wire.feed(300)
     assert read(wire.held, m.Hello)[0].rewind
-    assert agent.monitor.offer(agent.outbox.epoch)[1] and not agent.monitor.fleet_normal
+    summand, held = agent.sums.summands["normal"], image.monitor.fleet.serial
+    assert agent.monitor.normal_rows(agent.outbox.epoch).new and agent.monitor.fleet_normal == held
+    assert [samples.total for samples in summand.news().values()] == [0]
     wire.release()
     wire.feed(2)
-    assert not agent.monitor.offer(agent.outbox.epoch)[1] and agent.monitor.fleet_normal
+    assert all(samples.total for samples in summand.news().values())
+    assert agent.monitor.fleet_normal != held
 
 
 def test_a_report_that_was_long_on_the_line_is_given_time_for_its_answer():

@@ -79,7 +79,7 @@ async def test_no_traffic_holds_a_constant_reading_or_a_telling_label(broker, po
     assert kinds >= {"heartbeat", "found", "update", "stable", "health"}
     assert "drift" in kinds or policy == "retrain"
     reports = [msgpack.unpackb(p.payload) for p in heard if p.topic.endswith("/parked/health")]
-    assert any(r["normals"] for r in reports) and any(r["findings"] for r in reports)
+    assert any(r["findings"] for r in reports) and "part" in kinds
     print(f"\n{len(heard)} messages, {sum(len(p.payload) for p in heard):,} bytes")
     assert not leaks(heard, [LATITUDE, *LABELS.values()])
 

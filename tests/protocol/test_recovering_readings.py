@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from driftbus_agent.learning.learners import load_backend
+from driftbus_shared import masks, normal_sum
 from driftbus_shared import messages as m
 from driftbus_shared.sums import LARGEST
 from tests.protocol.kit import Hub, Wire, make_spec, read
@@ -16,14 +17,30 @@ REGRESSION = {"features": ["a", "b"], "target": "y", "task": "regression"}
 
 
 def tapped(policy, *names, **changes):
-    """A wire, and the list that fills with all that its devices send."""
+    """A wire, and the list that fills with all that its devices send or are invited to."""
     wire, sent = Wire(Hub(make_spec(policy={"name": policy}, **changes)), *names), []
-    wire.hold = lambda publication: "/up/" in publication.topic and sent.append(publication)
+    wire.hold = lambda p: ("/up/" in p.topic or "/invitation" in p.topic) and sent.append(p)
     return wire, sent
 
 
+def lone_parts(sent, kind):
+    """The recipe, samples and numbers of each part. Nothing hides them in a fleet of one or two."""
+    recipes = {one.group: one.recipe for one in read(sent, m.Invitation)}
+    seeds = {one.group: one.seed for one in read(sent, m.Reveal)}
+    for part in read(sent, m.Part):
+        if part.subject.kind == kind and part.group in seeds:
+            recipe = recipes[part.group]
+            vector = masks.without_own_mask(part.numbers, seeds[part.group], recipe)
+            yield recipe, part.samples, masks.fractions(vector, recipe)
+
+
 def normals_in(sent):
-    return [normal.relations for report in read(sent, m.Health) for normal in report.normals]
+    """The device's own means and spreads."""
+    found = []
+    for recipe, _, numbers in lone_parts(sent, "normal"):
+        (opened,) = normal_sum.opened(np.array(numbers, float), recipe.read(normal_sum.Terms), 1)
+        found.append(opened.normal.relations.model_copy(update={"mean": opened.normal.levels.mean}))
+    return found
 
 
 def figures(sent, column):
@@ -130,9 +147,8 @@ def test_what_is_normal_is_sent_only_when_its_rows_have_doubled():
     for _ in range(8):
         wire.feed(700)
         wire.start("bus", wire.agents["bus"].checkpoint())
-    rows = [report.normal_rows for report in read(sent, m.Health) if report.normals]
-    assert [count.bit_length() for count in rows] == sorted({count.bit_length() for count in rows})
-    assert len(rows) > 2
+    rows = [samples.total for _, samples, _ in lone_parts(sent, "normal")]
+    assert len(rows) > 2 and all(new >= 2 * old for old, new in itertools.pairwise(rows))
 
 
 def test_what_is_normal_does_not_close_in_on_a_long_stop():
@@ -147,7 +163,8 @@ def test_what_is_normal_does_not_close_in_on_a_long_stop():
             wire.feed(1, "nobody")
             wire.hub.now += 10
     means = [normal.mean[1] for normal in normals_in(sent)]
-    assert len(means) > 5 and max(means) < 86
+    rows = [samples.total for _, samples, _ in lone_parts(sent, "normal")]
+    assert max(rows) > 32_000 and max(means) < 86
 
 
 def test_a_checkpoint_of_an_earlier_release_does_not_found_with_its_exact_scaling():

@@ -10,9 +10,7 @@ from driftbus_shared.findings import (
     CURVE_POINTS,
     LONGEST_VALUE,
     MAX_FINDINGS,
-    MAX_NORMALS,
     MAX_UNJUDGED,
-    MAX_WIDTH,
     PATTERN_COLUMNS,
 )
 from driftbus_shared.model import Model, model_problem, weights_problem
@@ -29,14 +27,12 @@ _LARGEST_CUSTOM = 1e18
 def largest_message(spec: FleetSpec) -> int:
     """Twice the bytes of a founding in single precision, which leaves room for later fields, and
     those of a full report: the column and rival of each finding and note, the patterns and curves,
-    the signs, the unjudged columns, the notes' values, with up to four bytes to a character, and
-    the normals."""
+    the signs, the unjudged columns, and the notes' values, with up to four bytes to a character."""
     tensors = sum(len(name) + 64 + 4 * math.prod(shape) for name, shape in spec.shapes.items())
     longest = max(len(name.encode()) for name in spec.data.columns)
     names = ((5 + PATTERN_COLUMNS) * MAX_FINDINGS + MAX_UNJUDGED) * longest
     names += MAX_FINDINGS * (4 * LONGEST_VALUE + 10 * (CURVE_POINTS + 2 * PATTERN_COLUMNS))
-    normals = min(len(spec.data.columns), MAX_NORMALS * MAX_WIDTH) * (1024 + longest)
-    return min(2 * (tensors + 36 * scaling.width(spec) + 32_768) + names + normals, MAX_PAYLOAD)
+    return min(2 * (tensors + 36 * scaling.width(spec) + 32_768) + names, MAX_PAYLOAD)
 
 
 def problem(spec: FleetSpec, message: m.Up) -> str | None:

@@ -87,7 +87,7 @@ class Coordinator:
         self.sums.summations["model"] = Solver(fleet, self.sums.news)
         scaling = FleetScaling(fleet, self.sums.news)
         self.sums.summations |= dict.fromkeys(scaling.kinds, scaling)
-        self._normal = FleetNormal(fleet)
+        self._normal = self.sums.summations["normal"] = FleetNormal(fleet)
         self._rounds = Rounds(fleet, publisher, self.lifecycle)
         self._membership = FleetMembership(fleet, publisher, self.lifecycle, self._initial)
 
@@ -241,7 +241,6 @@ class Coordinator:
             case m.Health():
                 self.findings.on_report(device, message)
                 self.findings.verdicts.send(device, message.verdicts)
-                self._normal.take(device, message.normals, message.normal_rows)
                 self._normal.send(device, message.fleet_normal)
             case m.News():
                 self.sums.on_news(device, message)

@@ -26,7 +26,6 @@ from driftbus_coordinator.core.like_cluster import like_cluster
 from driftbus_coordinator.core.notes import Notes
 from driftbus_coordinator.core.records import (
     HEALTH,
-    NORMALS,
     NOTED,
     NUMBERS,
     OPEN_FINDINGS,
@@ -388,7 +387,6 @@ class Findings:
             fleet.drop(HEALTH, name)
             fleet.drop(NOTED, name)
             fleet.drop(NUMBERS, name)
-            fleet.drop(NORMALS, name)
         for name, own in self._by_device.items():
             for entry in [e for e in own.entries if e.finding.symptom.column not in self._columns]:
                 self._close(name, entry, self._present(name))

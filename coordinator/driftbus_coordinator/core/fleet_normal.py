@@ -1,101 +1,114 @@
 """Pooling what devices have found to be normal, and sending that to each device that lacks it.
 
-The pool has the relations of the columns within a device, the peaks of their statistics, and how
-the devices' means differ. It is renewed when the rows behind it have changed by 30%.
+The pool comes from masked sums: see `normal_sum.py`. It is renewed when the rows behind it have
+grown by half, and at once while its references are on the move.
 """
 
-from collections import defaultdict
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from driftbus_coordinator.core import sum_history
 from driftbus_coordinator.core.fleet import Fleet
-from driftbus_coordinator.core.records import NORMALS, QUARANTINED, DeviceNormals
+from driftbus_coordinator.core.records import NORMAL_POOL, NormalPool, NormalSum
 from driftbus_coordinator.core.state import DeviceRecord
+from driftbus_coordinator.core.summation import Group, OpenedSum
 from driftbus_shared import messages as m
-from driftbus_shared.findings import MAX_NORMALS, Normal
+from driftbus_shared import normal_sum
+from driftbus_shared.findings import Normal
+from driftbus_shared.masked_sums import MIN_MEMBERS, Recipe, Subject
 from driftbus_shared.model import Array
-from driftbus_shared.sums import Sums
+from driftbus_shared.normal_sum import GroupTerms, Terms
 
-_DEVICES = 64
-"""Of a larger fleet, those with the most rows stand for all."""
+_SUMS_KEPT = 4
+"""Of a large fleet, the groups that were summed last stand for all."""
 _ROWS = 4096
 """No device weighs more, so that an old one does not drown out the rest."""
-_GROWTH = 1.3
-_OUTLIER = 4.0
-"""A device's figure counts as at most this many times the median, so a broken one blinds nobody."""
+_LEAD = 2
+"""Nor more than so many times the third of its group, or the sum would be nearly its own."""
+_MOVED = math.log(2)
 
 
 class FleetNormal:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self._message: m.FleetNormal | None = None
-        self._rows, self._groups, self._left_out = 0, set[object](), set[str]()
-        self._stale = True
+        self._groups = normal_sum.column_groups(fleet.spec.data.columns)
+        self._message = self._pooled()
 
-    def take(self, device: DeviceRecord, normals: Sequence[Normal], rows: int) -> None:
-        """A device's words reach its peers, so it may name only the spec's columns."""
-        fleet, columns = self._fleet, set(self._fleet.spec.data.columns)
-        normals = [one for one in normals if columns.issuperset(one.relations.columns)]
-        if normals:
-            fleet.put(NORMALS, device.name, DeviceNormals(rows=rows, normals=normals))
-            if len(records := fleet.records(NORMALS)) > _DEVICES:
-                fleet.drop(NORMALS, min(records, key=lambda name: records[name].rows))
-            self._stale = True
+    def plan(self, subject: Subject, groups: Sequence[Group]) -> Recipe | None:
+        pool, groups = self._pool(), sum_history.ready(groups)
+        if not (
+            groups and (pool.unsettled or sum_history.outdated(self._fleet, pool.sums, groups))
+        ):
+            return None
+        totals = [sorted(samples.total for samples in group.members.values()) for group in groups]
+        thirds = [own[-MIN_MEMBERS] for own in totals if len(own) >= MIN_MEMBERS]
+        pairs = zip(self._groups, self._references(pool.sums), strict=True)
+        terms = Terms(
+            groups=[GroupTerms(columns=columns, references=logs) for columns, logs in pairs],
+            rows=min(_LEAD * min(thirds, default=_ROWS), _ROWS),
+        )
+        return normal_sum.recipe(terms)
+
+    def take(self, subject: Subject, recipe: Recipe, sums: Sequence[OpenedSum]) -> None:
+        fleet, pool, terms = self._fleet, self._pool(), recipe.read(Terms)
+        if [group.columns for group in terms.groups] != self._groups:
+            return
+        new = [
+            NormalSum(
+                members=[*one.members],
+                current=[*one.members],
+                groups=normal_sum.opened(one.numbers, terms, _rows_of_each(one, terms)),
+            )
+            for one in sums[-_SUMS_KEPT:]
+        ]
+        history = sum_history.extended(fleet, pool.sums, new, _SUMS_KEPT)
+        before, now = (np.concatenate(self._references(s)) for s in (pool.sums, history))
+        unsettled = bool(((now == now) & ~(np.abs(now - before) <= _MOVED)).any())
+        renewed = NormalPool(serial=recipe.seed + 1, sums=history, unsettled=unsettled)
+        fleet.put(NORMAL_POOL, "fleet", renewed)
+        self._message = self._pooled()
+        for name in sorted({name for one in new for name in one.members}):
+            if (device := fleet.state.devices.get(name)) and device.reachable and not device.slow:
+                self.send(device, 0)
 
     def send(self, device: DeviceRecord, held: int | None) -> None:
         """Unless the device holds the present one, or wants none now."""
-        fleet = self._fleet
-        left_out = fleet.records(QUARANTINED).keys() & fleet.records(NORMALS).keys()
-        if self._stale or left_out != self._left_out:
-            self._renew(left_out)
         if self._message and held not in (None, self._message.serial):
-            fleet.send_large(device, self._message, self._message.serial)
+            self._fleet.send_large(device, self._message, self._message.serial)
 
-    def _renew(self, left_out: set[str]) -> None:
-        records = [r for name, r in self._fleet.records(NORMALS).items() if name not in left_out]
-        alike = defaultdict(list)
-        for normal in (normal for record in records for normal in record.normals):
-            alike[normal.relations.columns, len(normal.peaks.columns)].append(normal)
-        groups = {key: normals for key, normals in alike.items() if len(normals) > 1}
-        rows, self._stale = sum(record.rows for record in records) % 2**52, False
-        same = groups.keys() == self._groups and left_out == self._left_out
-        if not (same and self._rows / _GROWTH < rows < self._rows * _GROWTH):
-            self._rows, self._groups, self._left_out = rows, set(groups), left_out
-            pools = list(map(_pool, sorted(groups.values(), key=len, reverse=True)[:MAX_NORMALS]))
-            message = m.FleetNormal(epoch=self._fleet.state.epoch, serial=rows + 1, normals=pools)
-            self._message = message if pools else None
+    def _pool(self) -> NormalPool:
+        """Empty if the columns have changed. Devices keep the one that they hold meanwhile."""
+        pool = self._fleet.records(NORMAL_POOL).get("fleet")
+        groups = [group.normal.relations.columns for group in pool.sums[0].groups] if pool else []
+        return pool if pool and groups == self._groups else NormalPool()
 
+    def _references(self, sums: Sequence[NormalSum]) -> list[Array]:
+        references = []
+        for at, columns in enumerate(self._groups):
+            sizes = logs = np.zeros(normal_sum.references_of(len(columns)))
+            for one in sums:
+                sizes = sizes + one.share * one.groups[at].sizes
+                logs = logs + one.share * one.groups[at].logs
+            references.append(logs / np.where(sizes > 0, sizes, np.nan))
+        return references
 
-def _pool(normals: list[Normal]) -> Normal:
-    """A device on which a column has never moved says nothing of how far it does."""
-    relations = [one.relations.at_most(_ROWS) for one in normals]
-    peaks = [one.peaks.at_most(_ROWS) for one in normals]
-    within = [
-        one.model_copy(
-            update={"mean": 0 * one.mean, "scatter": one.scatter * np.outer(by, by)}
-        ).weighted(one.variance > 0)
-        for one, by in zip(
-            relations, _shrinking([one.variance**0.5 for one in relations]), strict=True
-        )
-    ]
-    bounded = [
-        Sums.from_variance(one.columns, one.count, one.mean * by, one.variance * by**2)
-        for one, by in zip(
-            peaks, _shrinking([abs(one.mean) + one.variance**0.5 for one in peaks]), strict=True
-        )
-    ]
-    means = [np.where(one.count > 0, one.mean, np.nan) for one in relations]
-    return Normal(
-        relations=sum(within[1:], within[0]),
-        peaks=sum(bounded[1:], bounded[0]),
-        levels=Sums.of(relations[0].columns, means, products=True),
-    )
+    def _pooled(self) -> m.FleetNormal | None:
+        """One device alone has no peers to learn from."""
+        pool, normals = self._pool(), []
+        if sum(len(one.current) for one in pool.sums) < 2:
+            return None
+        for at in range(len(self._groups)):
+            fields = {}
+            for name in Normal.model_fields:
+                each = [getattr(s.groups[at].normal, name).weighted(s.share) for s in pool.sums]
+                fields[name] = sum(each[1:], each[0])
+            normals.append(Normal(**fields))
+        return m.FleetNormal(epoch=self._fleet.state.epoch, serial=pool.serial, normals=normals)
 
 
-def _shrinking(figures: Sequence[Array]) -> Array:
-    """For each device and column, the factor that keeps its figure near those above 0."""
-    values = np.array(figures)
-    ordered, positive = np.sort(np.where(values > 0, values, np.inf), axis=0), (values > 0).sum(0)
-    median = ordered[np.maximum(positive - 1, 0) // 2, np.arange(values.shape[1])]
-    return np.asarray(np.minimum(_OUTLIER * median / np.where(values > 0, values, 1.0), 1.0))
+def _rows_of_each(group: Group, terms: Terms) -> float:
+    """The members' weights were evened out, but their figures rest on all of their rows."""
+    totals = [samples.total for samples in group.members.values()]
+    return sum(min(n, _ROWS) for n in totals) / sum(min(n / terms.rows, 1) for n in totals)

@@ -14,7 +14,8 @@ from typing_extensions import TypedDict
 from driftbus_coordinator.core.effects import Event
 from driftbus_shared import codec
 from driftbus_shared.finding_events import FindingEvent
-from driftbus_shared.findings import Finding, Normal, Numbered, Symptom, Unjudged
+from driftbus_shared.findings import Finding, Numbered, Symptom, Unjudged
+from driftbus_shared.normal_sum import Opened
 from driftbus_shared.shared_model import SharedModel
 from driftbus_shared.spec import Scaling
 from driftbus_shared.sums import Sums
@@ -61,11 +62,6 @@ class DeviceFindings(BaseModel):
         return [e for e in entries if e["number"] is not None or not e["finding"].get("faint")]
 
 
-class DeviceNormals(BaseModel):
-    rows: int
-    normals: list[Normal]
-
-
 class PastSum(BaseModel):
     """An opened sum of figures over its `members`' whole lives. Those that are `current` have been
     in no later one."""
@@ -76,6 +72,18 @@ class PastSum(BaseModel):
     @property
     def share(self) -> float:
         return len(self.current) / len(self.members)
+
+
+class NormalSum(PastSum):
+    groups: list[Opened]
+
+
+class NormalPool(BaseModel):
+    """While it is `unsettled`, its references are on the move."""
+
+    serial: int = 0
+    sums: list[NormalSum] = []
+    unsettled: bool = False
 
 
 class ScalingSum(PastSum):
@@ -301,7 +309,6 @@ class SumGroup(TypedDict):
 # By device.
 SUM_NEWS = Table[DeviceNews]("sum news", "time")
 HEALTH = Table[DeviceFindings]("health", from_json=DeviceFindings.model_validate)
-NORMALS = Table[DeviceNormals]("normals", from_json=DeviceNormals.model_validate)
 NUMBERS = Table[DeviceNumbers]("numbers", from_json=DeviceNumbers.model_validate)
 NOTED = Table[Noted]("noted")
 QUARANTINED = Table[Remark]("quarantine", "time")
@@ -322,6 +329,7 @@ SUM_SUBJECTS = Table[SumSubject]("sum subject")  # By subject.
 SUM_GROUPS = Table[SumGroup]("sum group", "since")  # By id, while their generation is open.
 SUM_COUNTER = Table[dict[str, int]]("sum counter")  # Under "group", the `last` id.
 # Of the fleet.
+NORMAL_POOL = Table[NormalPool]("normal pool", from_json=NormalPool.model_validate)
 SCALING_POOLS = Table[ScalingPool]("scaling pool", from_json=ScalingPool.model_validate)  # By kind.
 SCALING = Table[FleetScalingRecord]("scaling", from_json=FleetScalingRecord.model_validate)
 UNDONE_VERDICTS = Table[Judgement]("undone verdict", "time", _judgement)  # By id.

@@ -12,6 +12,7 @@ from driftbus_agent.core.checkpoint import Checkpoint
 from driftbus_agent.core.evidence_exchange import EvidenceExchange
 from driftbus_agent.core.membership import DeviceMembership
 from driftbus_agent.core.model_summand import ModelSummand
+from driftbus_agent.core.normal_summand import NormalSummand
 from driftbus_agent.core.outbox import Outbox
 from driftbus_agent.core.rewinding import Rewinder
 from driftbus_agent.core.sum_client import SumClient
@@ -77,6 +78,8 @@ class Agent:
                 self.sums.summands["model"] = ModelSummand(self.task.membership)
         self._membership = self.task.membership if self.task else None
         self._reporter = Reporter(spec, self.monitor, self.outbox)
+        if spec.policy.traits.shares:
+            self.sums.summands["normal"] = NormalSummand(self.monitor, self.outbox, random)
         self.evidence = EvidenceExchange(self.outbox)
         self.rewinder = Rewinder(
             self.outbox, self.hello, self._membership, self.monitor.journal, self.rows

@@ -14,7 +14,7 @@ import numpy as np
 from driftbus_agent.core.recent_loss import RecentLoss
 from driftbus_shared import messages as m
 from driftbus_shared import privacy
-from driftbus_shared.findings import Finding, Normal
+from driftbus_shared.findings import Finding
 from driftbus_shared.masked_sums import Recipe
 from driftbus_shared.masks import Random
 from driftbus_shared.model import Array
@@ -69,7 +69,7 @@ UNCHANGED = {
     "Update": {"cluster", "round", "base", "delta"},
     "Model": {"weights"},
     "Scaling": {"mean", "scale", "target_mean", "target_scale", "limit"},
-    "Health": {"normal_rows", "fleet_normal", "verdicts"},
+    "Health": {"fleet_normal", "verdicts"},
 }
 
 SHARED_BY_CHOICE = {"EvidencePart": {"readings"}}
@@ -115,8 +115,6 @@ def _released(name: str, value: Any, withhold: bool) -> Any:
     match name, value:
         case _, Sums():
             return privacy.blur_sums(value.weighted(value.count >= MIN_SAMPLES))
-        case _, Normal():
-            return Normal(**{key: _released(key, part, withhold) for key, part in value})
         case _, m.Reason():
             figures = {key: privacy.coarse(figure) for key, figure in value.values.items()}
             finite = {key: figure for key, figure in figures.items() if math.isfinite(figure)}
@@ -130,7 +128,7 @@ def _released(name: str, value: Any, withhold: bool) -> Any:
             return privacy.coarse_finding(value)
         case "loss", _ if value is not None:
             return privacy.coarse(value) if value <= m.MAX_LOSS and not withhold else None
-        case _, [Sums() | m.Score() | m.Period() | Finding() | Normal(), *_]:
+        case _, [Sums() | m.Score() | m.Period() | Finding(), *_]:
             items = (_released(name, item, withhold) for item in value)
             return [item for item in items if item is not None]
     return value

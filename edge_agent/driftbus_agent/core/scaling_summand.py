@@ -12,7 +12,15 @@ from driftbus_agent.core.exit import release_statistics
 from driftbus_agent.core.outbox import Outbox
 from driftbus_shared import privacy, scaling, scaling_sum
 from driftbus_shared.config import Frozen
-from driftbus_shared.masked_sums import Addend, Kind, Recipe, Samples, Subject, renewable
+from driftbus_shared.masked_sums import (
+    Addend,
+    BadInvitation,
+    Kind,
+    Recipe,
+    Samples,
+    Subject,
+    renewable,
+)
 from driftbus_shared.masks import Random
 from driftbus_shared.model import Array
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec
@@ -115,7 +123,9 @@ class ScalingSummand:
             common &= ~self._optional
         if terms.lone_target and "target" in self._columns:
             own, common = own + self._columns["target"].total, np.append(common, False)
-        if not renewable(samples) or len(own.columns) != len(terms.bounds.centre):
+        if any(np.shape(bound) != own.count.shape for _, bound in terms.bounds):
+            raise BadInvitation("its bounds are for other columns")
+        if not renewable(samples):
             return None
         own = own.weighted(common | (own.count >= MIN_SAMPLES))
         (released,), weight = release_statistics([own], recipe, self._random)

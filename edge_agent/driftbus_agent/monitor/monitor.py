@@ -31,6 +31,7 @@ from driftbus_shared.findings import (
     Symptom,
     Unjudged,
 )
+from driftbus_shared.masked_sums import Samples
 from driftbus_shared.messages import FleetNormal, VerdictList
 from driftbus_shared.spec import FleetSpec, HealthSpec
 from driftbus_shared.verdicts import Verdict
@@ -40,7 +41,7 @@ from driftbus_shared.verdicts import Verdict
 class MonitorState:
     """The monitor's part of a checkpoint. It is keyed by names, so it fits any later spec.
 
-    `offered` is the epoch of the coordinator that has the device's normal, and its rows then.
+    `offered` is the epoch of the coordinator that last summed the device's normal, and its rows.
     """
 
     clock: float = 0.0
@@ -111,7 +112,7 @@ class Monitor:
         self._after_gap: list[int] = []
         self._newest = [state.columns[name].last or 0.0 for name in data.sources]
         self._faults: list[tuple[int, str, Group]] = []
-        self._progress: tuple[object, ...] = ()
+        self._progress: dict[str, Unjudged] | None = None
         if state.fleet:
             self.take_fleet_normal(state.fleet)
         if state.verdicts:
@@ -273,17 +274,18 @@ class Monitor:
         state.replaced[:] = [one for one in state.replaced if one.id in listed or not one.done]
         self.adopt([])
 
-    def offer(self, epoch: int) -> tuple[int, list[Normal]]:
-        """Its rows and its normal, if they have doubled since this coordinator last got them.
-        More often, the offers would trace the columns."""
-        rows, (known_to, offered) = self._groups[0][0].learning.rows, self._state.offered
-        if rows < p.FIRST_ROWS or (epoch == known_to and rows.bit_length() <= offered.bit_length()):
-            return 0, []
-        return rows, [group.learning.for_fleet() for group, _ in self._groups[:MAX_NORMALS]]
+    def normal_rows(self, epoch: int) -> Samples:
+        """The rows behind its `normals`. New ones are in no sum of this coordinator."""
+        rows, (known_to, summed) = self._groups[0][0].learning.rows, self._state.offered
+        if rows < p.FIRST_ROWS:
+            return Samples(0, 0)
+        return Samples(max(rows - summed, 0) if epoch == known_to else rows, rows)
 
-    def offer_delivered(self, rows: int, epoch: int) -> None:
-        if rows:
-            self._state.offered = epoch, rows
+    def normals(self) -> list[Normal]:
+        return [group.learning.for_fleet() for group, _ in self._groups[:MAX_NORMALS]]
+
+    def normal_summed(self, rows: int, epoch: int) -> None:
+        self._state.offered = epoch, rows
 
     def signs(self) -> list[Symptom]:
         """What shows at present, on less evidence than a finding needs."""
@@ -374,6 +376,6 @@ class Monitor:
             for group, _ in self._groups
             if symptom.column and symptom.column in group.columns and not symptom.trend
         ]
-        if (progress := (learning.rows.bit_length(), self.unjudged())) != self._progress:
+        if (progress := self.unjudged()) != self._progress:
             self._progress = progress
             self.journal.revision += 1

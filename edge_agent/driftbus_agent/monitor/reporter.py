@@ -36,8 +36,6 @@ class _Page(NamedTuple):
     findings: list[Finding]
     more: bool
     notes: list[Finding]
-    offer: int
-    """The rows behind the normals that it offered, or 0."""
 
 
 class Reporter:
@@ -94,7 +92,6 @@ class Reporter:
 
     def _on_answer(self, page: _Page) -> None:
         self._monitor.journal.delivered(page.findings, page.notes)
-        self._monitor.offer_delivered(page.offer, self._outbox.epoch)
         self._due = 0.0
         if not page.more:
             self._delivered, self._after = max(self._delivered, page.revision), None
@@ -103,14 +100,10 @@ class Reporter:
 
     def _send(self, **fields: Any) -> None:
         monitor = self._monitor
-        offers = self._shares and not self._outbox.rewinding
-        rows, normals = monitor.offer(self._outbox.epoch) if offers else (0, [])
         journal, after = self._monitor.journal, self._after
         revision = self._first_page_revision if after else journal.revision
         waiting = journal.unreported(after)
-        page = _Page(
-            revision, waiting[:MAX_FINDINGS], len(waiting) > MAX_FINDINGS, journal.notes, rows
-        )
+        page = _Page(revision, waiting[:MAX_FINDINGS], len(waiting) > MAX_FINDINGS, journal.notes)
         report = self._outbox.make(
             m.Health,
             findings=[aged(finding, monitor.clock) for finding in page.findings],
@@ -118,8 +111,6 @@ class Reporter:
             unjudged=dict(list(monitor.unjudged().items())[:MAX_UNJUDGED]),
             after=after,
             more=page.more,
-            normals=normals,
-            normal_rows=rows,
             fleet_normal=self.fleet_normal,
             verdicts=monitor.verdicts,
             **fields,
