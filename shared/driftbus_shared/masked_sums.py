@@ -4,6 +4,7 @@ The coordinator sees only the sum of a group's vectors. Each *subject* has one s
 *generations*. A generation has one public recipe, and a device is in at most one of its groups.
 """
 
+import zlib
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Annotated, Literal, NamedTuple, Self, TypeAlias, TypeVar
@@ -21,6 +22,9 @@ MAX_PART = 2**20
 """Bytes of numbers in one part, and of terms in one recipe."""
 MAX_SUBJECTS = 16
 """For one device at a time."""
+
+_LARGEST_TERMS = 4 * MAX_PART
+"""Once they are unpacked."""
 
 T = TypeVar("T", bound=BaseModel)
 _Count = Annotated[int, Field(ge=0, lt=2**53)]
@@ -79,14 +83,15 @@ class Recipe(Frozen):
     def read(self, kind: type[T]) -> T:
         """The `terms`, as they were given to `pack_terms`."""
         try:
-            return kind.model_validate(msgpack.unpackb(self.terms))
-        except (ValueError, msgpack.UnpackException):
+            packed = zlib.decompressobj().decompress(self.terms, _LARGEST_TERMS)
+            return kind.model_validate(msgpack.unpackb(packed))
+        except (ValueError, zlib.error, msgpack.UnpackException):
             raise BadInvitation(f"its terms are no {kind.__name__}") from None
 
 
 def pack_terms(terms: BaseModel) -> bytes:
-    packed: bytes = msgpack.packb(terms.model_dump(exclude_none=True))
-    return packed
+    """Compressed, since they are most of a sum's traffic, and a model's hold many zeros."""
+    return zlib.compress(msgpack.packb(terms.model_dump(exclude_none=True)))
 
 
 class Addend(NamedTuple):

@@ -7,7 +7,8 @@ import pytest
 
 from driftbus_coordinator.core.sum_news import form_groups
 from driftbus_shared import masks
-from driftbus_shared.masked_sums import Recipe, Samples
+from driftbus_shared.config import Frozen
+from driftbus_shared.masked_sums import MAX_PART, BadInvitation, Recipe, Samples, pack_terms
 
 
 def parts_of(vectors, recipe, invitation=b"one"):
@@ -59,6 +60,20 @@ def test_with_every_seed_known_any_part_or_pair_of_parts_is_still_noise():
 def test_numbers_that_do_not_fit_the_recipe_are_refused(numbers):
     with pytest.raises(ValueError, match="expected 2 finite numbers"):
         masks.fixed_point(np.array(numbers), Recipe(length=2, bits=32, bound=1.0))
+
+
+def test_terms_come_back_and_damaged_or_oversized_ones_are_a_bad_invitation():
+    class Terms(Frozen):
+        text: str
+
+    def read(terms):
+        return Recipe(length=1, bits=32, bound=1.0, terms=terms).read(Terms)
+
+    packed = pack_terms(Terms(text="a" * 1000))
+    assert len(packed) < 100 and read(packed).text == "a" * 1000
+    for terms in (b"", b"nonsense", packed[:12], pack_terms(Terms(text="a" * 5 * MAX_PART))):
+        with pytest.raises(BadInvitation):
+            read(terms)
 
 
 @pytest.mark.parametrize("seed", range(40))
