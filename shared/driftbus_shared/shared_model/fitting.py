@@ -50,12 +50,21 @@ def numbers(recipe: Recipe, x: Array, y: Array) -> Array:
     base, scaling = recipe.base, recipe.base.scaling
     mean, scale = np.array(scaling.mean), np.array(scaling.scale)
     x = privacy.round_still_columns(np.where(np.isnan(x), mean, x), mean, scale)
-    reach = scaling.limit * scale
-    terms = base.terms((x - mean).clip(-reach, reach) / scale)
-    residuals, weights, pulls = _linearised(base, terms @ base.coefficients, y)
-    features = (terms @ recipe.directions).clip(-_LIMIT, _LIMIT)
+    if base.task == "regression":
+        target = np.array([[scaling.target_mean], [scaling.target_scale]])
+        y = privacy.round_still_columns(y[:, None], *target)[:, 0]
+    features, sizes, weights, pulls = factors(recipe, x, y)
     gram = (features.T * weights @ features)[np.triu_indices(recipe.features)]
-    return np.concatenate([[len(y), residuals.sum()], gram, features.T @ pulls], axis=None)
+    return np.concatenate([[len(y), sizes.sum()], gram, features.T @ pulls], axis=None)
+
+
+def factors(recipe: Recipe, x: Array, y: Array) -> tuple[Array, Array, Array, Array]:
+    """Each sample's features, followed by what `_linearised` gives."""
+    base, scaling = recipe.base, recipe.base.scaling
+    reach = scaling.limit * np.array(scaling.scale)
+    terms = base.terms((x - scaling.mean).clip(-reach, reach) / scaling.scale)
+    features = (terms @ recipe.directions).clip(-_LIMIT, _LIMIT)
+    return features, *_linearised(base, terms @ base.coefficients, y)
 
 
 def solve(recipe: Recipe, sums: Sequence[Array]) -> SharedModel | None:
@@ -83,7 +92,8 @@ def solve(recipe: Recipe, sums: Sequence[Array]) -> SharedModel | None:
 def _linearised(model: SharedModel, scores: Array, y: Array) -> tuple[Array, Array, Array]:
     """Each sample's size of residual, its weight in the Gram matrix, and its pull on the scores."""
     if model.task == "regression":
-        residuals = _without_offset(_scaled_labels(model, y) - scores, model).clip(-_LIMIT, _LIMIT)
+        labels = (y[:, None] - model.scaling.target_mean) / model.scaling.target_scale
+        residuals = _without_offset(labels - scores, model).clip(-_LIMIT, _LIMIT)
         sizes = np.abs(residuals[:, 0])
         weights = 1 / np.maximum(sizes / model.error, 1)
         return sizes, weights, residuals * weights[:, None]
@@ -93,11 +103,6 @@ def _linearised(model: SharedModel, scores: Array, y: Array) -> tuple[Array, Arr
     sizes = np.abs(residuals).max(axis=1)
     curvature = np.maximum((chances * (1 - chances)).max(axis=1), _LEAST_CURVATURE)
     return sizes, np.maximum(curvature, sizes / 4), residuals
-
-
-def _scaled_labels(model: SharedModel, y: Array) -> Array:
-    mean, scale = np.array([model.scaling.target_mean]), np.array([model.scaling.target_scale])
-    return np.asarray((privacy.round_still_columns(y[:, None], mean, scale) - mean) / scale)
 
 
 def _without_offset(residuals: Array, model: SharedModel) -> Array:
