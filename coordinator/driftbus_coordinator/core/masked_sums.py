@@ -402,6 +402,15 @@ class MaskedSums:
             self._next_plan[subject] = fleet.now + fleet.spec.rounds.retry
         elif self._wanted(subject):
             self.summations[subject.kind].take(subject, generation.recipe, sums)
+            if subject.kind != "model":
+                self._start_first_models()
+
+    def _start_first_models(self) -> None:
+        """They may have waited for a scaling, and until then devices answer blindly."""
+        for subject in self.subjects():
+            if subject.kind == "model" and str(subject) not in self._fleet.records(SUM_SUBJECTS):
+                self._next_plan.pop(subject, None)
+                self.advance(subject)
 
     def _failures(self, subject: Subject) -> int:
         record = self._fleet.records(SUM_SUBJECTS).get(str(subject))

@@ -51,5 +51,4 @@ class ModelSummand:
         return max(self._memory.spent, mark if other != subject else 0)
 
     def _samples(self, subject: Subject) -> Samples:
-        total = self._memory.total
-        return Samples(min(max(self._memory.usable - self._spent(subject), 0), total), total)
+        return self._memory.samples(self._spent(subject))

@@ -1,14 +1,16 @@
 """The labelled samples since the device's last drift, from which its shared model is summed."""
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Sequence
-from itertools import islice
+from operator import itemgetter
 
 import numpy as np
 from pydantic import Field
 
 from driftbus_agent.learning.samples import Sample
 from driftbus_shared.config import Frozen
+from driftbus_shared.masked_sums import Samples
 from driftbus_shared.model import Array
 from driftbus_shared.shared_model import MEMORY
 
@@ -16,6 +18,10 @@ _MOST_VALUES = 2**18
 """In memory, so a model with many inputs has fewer samples."""
 _SAVED_VALUES = 1024
 """In a checkpoint. So a device whose labels are rare collects them over several runs."""
+_SPARSEST = 1 / 8
+"""The share of its older samples that a full memory keeps, at least."""
+_GOLDEN = 0.6180339887
+"""Its multiples pick samples evenly, and in step with no cycle of the readings."""
 
 
 class LabelState(Frozen):
@@ -30,7 +36,8 @@ class LabelState(Frozen):
 class LabelMemory:
     """Samples are numbered as their labels come. The policy says which may be summed, and where.
 
-    One with a failed sensor takes up no room, and is in no sum.
+    One with a failed sensor is left out. A full memory keeps its newest quarter whole and thins out
+    the rest, since a model that is refitted to the latest stretch alone forgets the others.
     """
 
     def __init__(self, inputs: int, unread: Callable[[int], Sequence[int]]) -> None:
@@ -45,14 +52,16 @@ class LabelMemory:
         """The samples below this number may be summed."""
         self._count = 0
         self._width, self._unread = inputs + 1, unread
-        self._samples: deque[Sample] = deque(maxlen=min(MEMORY, _MOST_VALUES // self._width))
+        self._room, self._share = min(MEMORY, _MOST_VALUES // self._width), 1.0
+        self._samples: list[tuple[int, Sample]] = []
+        """Each with its number."""
         self._sound: deque[int] = deque(maxlen=MEMORY)
         """For each of the latest labels, how many sound samples had come before it."""
 
-    @property
-    def total(self) -> int:
-        """The usable samples that it still has."""
-        return max(len(self._samples) - (self._count - self.usable), 0)
+    def samples(self, spent: int) -> Samples:
+        """The usable ones that it still has. Those from the number `spent` on are new."""
+        total = self._place(self.usable)
+        return Samples(max(total - self._place(spent), 0), total)
 
     def add(self, sample: Sample) -> None:
         self._sound.append(self._count)
@@ -61,8 +70,10 @@ class LabelMemory:
         if unread := list(self._unread(sample.index)):
             sample = Sample(sample.index, sample.x.copy(), sample.y)
             sample.x[unread] = np.nan
-        self._samples.append(sample)
+        self._samples.append((self._count, sample))
         self._count += 1
+        if len(self._samples) > self._room:
+            self._thin()
 
     def release(self, but: int = 0) -> None:
         """All may be summed from now on, `but` so many of the newest labels."""
@@ -71,13 +82,13 @@ class LabelMemory:
     def keep_newest(self, labels: int) -> None:
         """The earlier ones may be of another concept."""
         if labels <= len(self._sound):
-            for _ in range(len(self._samples) - (self._count - self._number_of(labels))):
-                self._samples.popleft()
+            del self._samples[: self._place(self._number_of(labels))]
+            self._share = 1.0
 
     def table(self, most: int = MEMORY) -> Array:
         """A row of inputs and the label for each of the newest usable samples."""
-        total = self.total
-        chosen = list(islice(self._samples, max(total - most, 0), total))
+        total = self._place(self.usable)
+        chosen = [sample for _, sample in self._samples[max(total - most, 0) : total]]
         x = np.array([one.x for one in chosen]).reshape(len(chosen), self._width - 1)
         return np.column_stack([x, [one.y for one in chosen]])
 
@@ -89,8 +100,20 @@ class LabelMemory:
         self._count = self.usable = state.usable
         self.spent, self.apart = state.spent, state.apart
         rows = np.frombuffer(state.rows, "<f8").reshape(-1, self._width)
-        self._samples.extend(Sample(-1, row[:-1], float(row[-1])) for row in rows)
         self._sound.extend(range(self._count - len(rows), self._count))
+        saved = (Sample(-1, row[:-1], float(row[-1])) for row in rows)
+        self._samples = list(zip(self._sound, saved, strict=True))
+
+    def _thin(self) -> None:
+        newest = self._count - self._room // 4
+        self._share = max(0.75 * self._share, _SPARSEST)
+        kept = [
+            (n, one) for n, one in self._samples if n >= newest or n * _GOLDEN % 1 < self._share
+        ]
+        self._samples = kept[-(self._room * 7 // 8) :]
+
+    def _place(self, number: int) -> int:
+        return bisect_left(self._samples, number, key=itemgetter(0))
 
     def _number_of(self, age: int) -> int:
         """Where the newest `age` labels begin."""
