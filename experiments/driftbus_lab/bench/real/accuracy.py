@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from operator import le
 from statistics import geometric_mean
 
 import joblib
@@ -12,7 +13,15 @@ from driftbus_lab.bench.real.conditions import Condition, Result
 from driftbus_lab.bench.real.datasets import REGRESSION, Setting
 from driftbus_lab.compare.names import ALONE, CENTRAL, DAY_EARLIER, LAST_LABEL, PERSISTENCE
 
-_OVER_CENTRAL = {c.PROMPT: 1.10, c.LATE: 1.20, c.SPARSE: 1.15, c.UNLABELLED: 1.20}
+_OVER_CENTRAL = {
+    c.PROMPT: (0.93, 1.10),
+    c.LATE: (0.98, 1.20),
+    c.SPARSE: (0.96, 1.15),
+    c.UNLABELLED: (1.12, 1.20),
+}
+"""The targets over all labels, and over those that came once one could have been known."""
+_OVER_ALONE = (0.90, 0.90)
+_MOST_WRONG = {"har_rfid": 0.14}
 _BASELINES = ("global", "local", LAST_LABEL)
 _CLASSES = {"har_rfid": c.LATE, "insects": c.PROMPT}
 _FORECAST = "load_covid"
@@ -33,6 +42,9 @@ def check(
         if result:
             results[name, condition] = result
             _report(f"{name}, {condition.title}", condition, result, card)
+        if result and condition == _CLASSES.get(name) and (most := _MOST_WRONG.get(name)):
+            wrong = result.ours.all
+            card.add(f"{name}: wrong answers", f"{wrong:.1%}", f"<= {most:.0%}", wrong <= most)
     if "compare" in parts and (sets := [name for name in names if name in REGRESSION]):
         _means(results, sets, card)
 
@@ -77,9 +89,10 @@ def _report(title: str, condition: Condition, result: Result, card: Scorecard) -
 def _means(results: Results, names: list[str], card: Scorecard) -> None:
     """Each target must hold both ways: over all labels, and once one could have been known."""
     aims = [(condition, CENTRAL, most) for condition, most in _OVER_CENTRAL.items()]
-    for condition, rival, most in [*aims, (c.SPARSE, ALONE, 0.9)]:
+    for condition, rival, most in [*aims, (c.SPARSE, ALONE, _OVER_ALONE)]:
         found = [results[name, condition] for name in names if (name, condition) in results]
         if found:
             both = [geometric_mean(r.ours[i] / r.rivals[rival][i] for r in found) for i in (0, 1)]
             measured = "{:.2f} ({:.2f})".format(*both)
-            card.add(f"{condition.title}: over {rival}", measured, f"<= {most}", max(both) <= most)
+            target, met = "<= {:.2f} ({:.2f})".format(*most), all(map(le, both, most))
+            card.add(f"{condition.title}: over {rival}", measured, target, met)
