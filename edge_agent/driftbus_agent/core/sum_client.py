@@ -106,15 +106,18 @@ class SumClient:
 
     def receive(self, message: m.Message) -> None:
         """Only messages of the device's epoch."""
+        outbox = self._outbox
         if self._epoch != message.epoch:
             self._epoch, self._parts, self._answered = message.epoch, {}, {}
-            self._outbox.withdraw(m.News, m.Part)
+            outbox.withdraw(m.News, m.Part)
         match message:
             case m.Assignment(welcome=True):  # The coordinator may have forgotten the device.
                 self._told = None
             case m.Refusal(reason="invalid"):
-                if isinstance(self._outbox.question(message.seq), m.News | m.Part):
-                    self._outbox.settle(message.seq)
+                if isinstance(outbox.question(message.seq), m.News | m.Part):
+                    outbox.settle(message.seq)
+            case m.Invitation() | m.Reminder() if outbox.rewinding or not outbox.welcomed:
+                pass  # A part would hold up the rewind on a slow line. The reminder comes again.
             case m.Invitation():
                 try:
                     self._on_invitation(message)
