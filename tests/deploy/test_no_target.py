@@ -45,7 +45,8 @@ async def test_from_init_to_a_webhook(server, page):
     await expect(page.locator("#devices")).to_contain_text("monitoring")
     assert not re.search("(?i)cluster|error|adapting", await visible_text(page))
     await page.locator("#devices").get_by_text("pump").click()
-    await expect(page.locator("#findings")).to_contain_text("x1")
+    await expect(page.locator("#sensors")).to_contain_text("x1")
+    await expect(page.locator("#attention")).to_contain_text("x1 gives no readings")
     assert not re.search("(?i)cluster|error|predict", await visible_text(page))
     assert (agent.stop(), serve.stop()) == (0, 0)
     assert "Traceback" not in agent.log + serve.log

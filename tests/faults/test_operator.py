@@ -132,7 +132,7 @@ def sql(statement):
         (lambda site: site.backup.write_bytes(b""), "not a backup"),
         (lambda site: site.backup.write_text("a,b\n" * 999), "not a backup"),
         (lambda site: site.backup.write_bytes(site.backup.read_bytes()[:9000]), "damaged"),
-        (sql("PRAGMA user_version = 3"), "schema version 3"),
+        (sql("PRAGMA user_version = 4"), "schema version 4"),
         (sql("DELETE FROM versions"), "damaged"),
         (sql("DROP TABLE fleet"), "damaged"),
         (lambda site: write_toml(site.config, SPEC | {"fleet": "mill"}), "of the fleet mill"),

@@ -106,10 +106,10 @@ def test_with_a_full_disk_nothing_unstored_is_published(path):
 
 def test_a_newer_schema_is_refused_and_left_alone(path):
     with contextlib.closing(Store(path)) as store:
-        assert store.db.execute("PRAGMA user_version").fetchone() == (2,)
-        store.db.execute("PRAGMA user_version = 3")
+        assert store.db.execute("PRAGMA user_version").fetchone() == (3,)
+        store.db.execute("PRAGMA user_version = 4")
     before = path.read_bytes()
-    with pytest.raises(UserError, match=r"schema version 3.* Upgrade"):
+    with pytest.raises(UserError, match=r"schema version 4.* Upgrade"):
         Store(path)
     assert path.read_bytes() == before
 
