@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
+from driftbus_agent.monitor.monitor import Monitor
 from driftbus_agent.monitor.statistics import NAMES, STEP
 from driftbus_coordinator.core.records import QUARANTINED
 from driftbus_shared import codec, normal_sum
 from driftbus_shared import messages as m
 from driftbus_shared.masked_sums import BadInvitation
-from tests.protocol.kit import Puppet, read
+from tests.protocol.kit import Puppet, make_spec, read
 from tests.protocol.test_fleet_scaling import Fleet
 
 MONITORED = {"data": {"features": ["a", "b"]}, "model": {}, "policy": {}}
@@ -36,6 +37,15 @@ def test_it_is_pooled_from_two_devices_on_and_sent_to_those_that_lack_it(size):
     assert not read(
         Puppet(fleet.hub, "z").send(m.Heartbeat, fleet_normal=pool.serial), m.FleetNormal
     )
+
+
+def test_a_row_whose_label_comes_late_counts_as_one_sample():
+    monitor, rng, waiting = Monitor(make_spec()), np.random.default_rng(0), []
+    for index in range(400):
+        waiting.append(monitor.observe(index, rng.normal(size=2).tolist(), None))
+        if len(waiting) > 5:
+            monitor.label(waiting.pop(0), float(rng.integers(2)))
+    assert 200 < monitor.normal_rows(1).total <= 400
 
 
 def test_one_device_is_sent_no_pool():

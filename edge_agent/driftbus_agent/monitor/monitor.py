@@ -42,6 +42,7 @@ class MonitorState:
     """The monitor's part of a checkpoint. It is keyed by names, so it fits any later spec.
 
     `offered` is the epoch of the coordinator that last summed the device's normal, and its rows.
+    A `late` label enters its row a second time, so fewer different `samples` have been learned.
     """
 
     clock: float = 0.0
@@ -54,6 +55,8 @@ class MonitorState:
     learned: list[Learned] = field(default_factory=list)
     fleet: FleetNormal | None = None
     offered: tuple[int, int] = (0, 0)
+    late: int = 0
+    samples: int = 0
     input: SilenceState = field(default_factory=SilenceState)
 
 
@@ -97,6 +100,8 @@ class Monitor:
             )
             for at in (slice(max(end - MAX_WIDTH, 0), end) for end in ends)
         ]
+        if not self._groups[0][0].learning.rows:
+            state.late = state.samples = 0
         self._confirm = parse_duration(spec.health.confirm)
         factor = p.SENSITIVITIES[spec.health.sensitivity].length
         self._silence = Silence(self.journal, state.input, factor, spec.rounds.heartbeat)
@@ -275,8 +280,8 @@ class Monitor:
         self.adopt([])
 
     def normal_rows(self, epoch: int) -> Samples:
-        """The rows behind its `normals`. New ones are in no sum of this coordinator."""
-        rows, (known_to, summed) = self._groups[0][0].learning.rows, self._state.offered
+        """The samples behind its `normals`. New ones are in no sum of this coordinator."""
+        rows, (known_to, summed) = self._state.samples, self._state.offered
         if rows < p.FIRST_ROWS:
             return Samples(0, 0)
         return Samples(max(rows - summed, 0) if epoch == known_to else rows, rows)
@@ -363,6 +368,7 @@ class Monitor:
         fresh[self._late, :-1], after_gap[self._after_gap] = False, True
         for group, at in self._groups:
             group.judge(Block(self._whens, rows[:, at], fresh[:, at], after_gap), confirm)
+        self._state.late += len(self._late)
         self._whens, self._rows, self._late, self._after_gap = [], [], [], []
         self._note_progress()
 
@@ -370,6 +376,7 @@ class Monitor:
         """Keep up with the groups, and make a report due if there is news for the coordinator."""
         learning = self._groups[0][0].learning
         self._room = learning.room
+        self._state.samples = max(self._state.samples, learning.rows - self._state.late)
         self._faults = [
             (self._columns.index(symptom.column), symptom.kind, group)
             for symptom in self.journal.open
