@@ -1,5 +1,6 @@
-"""A model for a device's first labels, which are too few for a network and may not be shared.
+"""A model for a device's first labels, which are too few for a network.
 
+It learns what the shared model misses on this device, or without one, the labels themselves.
 It is a Gaussian process whose kernel is a constant, a linear term and a bump (Rasmussen and
 Williams, "Gaussian Processes for Machine Learning", 2006). Rows without labels scale its inputs.
 """

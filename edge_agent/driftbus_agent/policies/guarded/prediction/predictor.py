@@ -10,6 +10,7 @@
 Each is judged by what it really predicted, so labels may be late, sparse or absent.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
@@ -34,8 +35,9 @@ _EXTRA_STEPS_UNTIL = 1500
 """The extra steps fall to none by this many labels."""
 _LEADER_WEIGHT = 0.9
 """At the first label, the model that is expected to be best gets this weight."""
-_NEW_WEIGHT, _NEW_LABELS = 0.5, 30
-"""A new shared model gets at least this weight, and half of it on a device with so many labels."""
+_TELLING_LABELS = 30
+"""A new shared model leads, until the device's labels can judge the models. Its weight is halved by
+so many that differ from the one before, since a run of one class tells no models apart."""
 _NETWORK_WEIGHT = 0.3
 """Without labels, a trained network gets this weight beside the shared model."""
 _DROP_WEIGHT = 0.01
@@ -68,6 +70,7 @@ class Predictor:
         )
         self._mixes = "mixture" not in without
         self._rows = self._labels = self._labels_before = self._rehearsed = 0
+        self._changes, self._last_label = 0, math.nan
         self._newest: Memo | None = None
 
     def follow(self) -> None:
@@ -85,14 +88,12 @@ class Predictor:
             mixture.set_weight(LIVE, 1.0)
         elif self._labels == self._labels_before:
             mixture.set_weight(names[0] if membership.base or unlabelled else LIVE, 1.0)
-            if self._shared and (
-                unlabelled or not membership.base or self._labels < first_labels.LABELS
-            ):
+            if self._shared and self._has_few_labels:
                 served = membership.base or membership.borrowed
                 trained = served is not None and served.version >= TRAINED_VERSION
                 mixture.raise_weight(SHARED, 1 - _NETWORK_WEIGHT * trained)
         elif newly_shared:
-            mixture.raise_weight(SHARED, _NEW_WEIGHT / (1 + self._labels / _NEW_LABELS))
+            mixture.raise_weight(SHARED, _LEADER_WEIGHT / (1 + self._changes / _TELLING_LABELS))
         self._newest = None
 
     def predict(self, x: Array) -> tuple[Array, Memo]:
@@ -123,6 +124,7 @@ class Predictor:
         weights = blend.models.weights
         blend.learn(sample.y, names, then, details, now, max(self._labels - labels, 0))
         self._labels += 1
+        self._changes, self._last_label = self._changes + (sample.y != self._last_label), sample.y
         if not self._mixes:
             blend.models.weights = weights
         if first:
@@ -156,6 +158,7 @@ class Predictor:
     def resume(self, state: PolicyState) -> None:
         """The first labels themselves are not kept, and the live model has had them."""
         self._labels = self._labels_before = int(state.get("labels", (0,))[0])
+        self._changes = self._labels
         self._blend.resume(state)
         if self._labels:
             self._first = None
@@ -164,6 +167,11 @@ class Predictor:
     def _borrows(self) -> bool:
         """Whether the device has too few labels to choose a cluster by."""
         return self._labels < MIN_SAMPLES and not self._membership.base
+
+    @property
+    def _has_few_labels(self) -> bool:
+        """Otherwise a restarted device has trained its networks, and leads with those."""
+        return self._labels < first_labels.LABELS
 
     def _choose_shared(self) -> bool:
         """Says whether it is another one than before."""
@@ -226,14 +234,15 @@ class Predictor:
         return values
 
     def _take_first_label(self) -> None:
-        """Lead with the cluster's model if it has had enough rounds, else with the device's own."""
+        """Lead with the shared model and its correction. Without one, lead with the cluster's
+        network if it has had enough rounds, else with the device's own model."""
         membership, mixture = self._membership, self._blend.models
         served = membership.base or membership.borrowed
         self.follow()
-        if self._shared and self._mixes and self._labels < first_labels.LABELS:
+        if self._shared and self._mixes and self._has_few_labels:
             mixture.set_weight(SHARED, _LEADER_WEIGHT)
             if self._first:
-                mixture.raise_weight(FIRST_LABELS, _NEW_WEIGHT)
+                mixture.raise_weight(FIRST_LABELS, 0.5)
             return
         if served and (served.version >= TRAINED_VERSION or not self._first):
             leader = served.cluster
