@@ -184,7 +184,7 @@ class Predictor:
         shared = membership.shared_model(cluster)
         if shared is self._shared:
             return False
-        self._shared, self._predict_shared = shared, shared and shared.predictor()
+        self._shared, self._predict_shared = shared, shared.predictor() if shared else None
         if self._first:
             self._first.correct(self._predict_shared)
         return shared is not None
