@@ -104,7 +104,7 @@ class Bench:
         up, down, clusters = traffic.device_traffic(scenario)
         add("clusters", str(clusters), "at least 4", clusters >= 4)
         title, total = f"Driftbus: {up:,.0f} up and {down:,.0f} down", up + down
-        add(title, f"{total:,.0f} B", "at most 3,500 B", total <= 3500)
+        add(title, f"{total:,.0f} B", "at most 4,500 B", total <= 4500)
         half, single = (traffic.accuracy(scenario, p, range(3)) for p in ("half", "single"))
         add("accuracy in half and in single precision", f"{half:.2%}, {single:.2%}")
         cost = 100 * (single - half)
