@@ -8,7 +8,7 @@ from driftbus_lab.plan import Plan, Stream
 from driftbus_shared.spec import FleetSpec
 
 FIRST, SECOND, THIRD = (1, 1), (-1, 1), (1, -1)
-DRIFT, ROWS = 1500, 2400
+DRIFT, ROWS = 2500, 3400
 
 
 def stream(task, seed, *concepts):
