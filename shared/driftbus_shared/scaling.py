@@ -106,6 +106,13 @@ def moments_of(spec: FleetSpec, scaling: Scaling, count: float) -> Sums:
     return Sums.from_variance(names, (scale < LARGEST) * float(count), mean, scale * scale)
 
 
+def filled_in(new: Scaling, old: Scaling) -> Scaling:
+    """`new`, but an input that it hides stays as it is in `old`."""
+    hidden = np.array(new.scale) >= LARGEST
+    mean, scale = np.where(hidden, [old.mean, old.scale], [new.mean, new.scale]).tolist()
+    return new.model_copy(update={"mean": tuple(mean), "scale": tuple(scale)})
+
+
 def outdated(old: Scaling, new: Scaling) -> bool:
     """Whether any column has moved by a quarter of its scale. Less is not worth a conversion."""
     means = zip((*old.mean, old.target_mean), (*new.mean, new.target_mean), strict=True)
