@@ -21,8 +21,8 @@ from driftbus_shared.masked_sums import MIN_MEMBERS, Recipe, Subject
 from driftbus_shared.model import Array
 from driftbus_shared.normal_sum import GroupTerms, Terms
 
-_SUMS_KEPT = 4
-"""Of a large fleet, the groups that were summed last stand for all."""
+_SUMS_KEPT, _DEVICES = 24, 64
+"""Of a larger fleet, those that were summed last stand for all."""
 _ROWS = 4096
 """No device weighs more, so that an old one does not drown out the rest."""
 _LEAD = 2
@@ -64,6 +64,8 @@ class FleetNormal:
             for one in sums[-_SUMS_KEPT:]
         ]
         history = sum_history.extended(fleet, pool.sums, new, _SUMS_KEPT)
+        while sum(len(one.current) for one in history[1:]) >= _DEVICES:
+            del history[0]
         before, now = (np.concatenate(self._references(s)) for s in (pool.sums, history))
         unsettled = bool(((now == now) & ~(np.abs(now - before) <= _MOVED)).any())
         renewed = NormalPool(serial=recipe.seed + 1, sums=history, unsettled=unsettled)
