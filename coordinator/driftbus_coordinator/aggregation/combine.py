@@ -35,7 +35,7 @@ def combine(
     step = unflatten(spec, np.asarray(aggregate(deltas, counts), np.float32))
     model = Model(weights=add(model.weights, step), scaling=model.scaling)
     if spec.rescales and fleet_scaling:
-        wanted = scaling.filled_in(fleet_scaling, model.scaling)
+        wanted = scaling.for_cluster(fleet_scaling, model.scaling)
         if scaling.outdated(model.scaling, wanted):
             model = scaling.rescale(model, wanted)
     return model
