@@ -81,7 +81,7 @@ class Statistics:
 
         moved, readings = steps[:, 0] > 0, read.sum(0)
         step = steps[:, 0].sum(0) / np.maximum(readings, 1)
-        active = lively * np.minimum(step / np.maximum(usual_step, 1e-300), 1)
+        active = lively * step / np.maximum(np.maximum(usual_step, step), 1e-300)
         others = lively.sum() - lively
         activity = np.where(others > 1e-9, (active.sum() - active) / np.maximum(others, 1e-9), 1.0)
         weight = (
