@@ -92,8 +92,8 @@ def test_the_harm_of_a_member_that_was_broken_in_the_first_sum_passes(size):
     fleet = Fleet(size)
     fleet.play(40, broken(1, 0.3))
     assert fleet.scaling.scale[1] > 1000
-    fleet.play(40, broken(1, 0.3), blocks=30)
-    assert 0.2 < fleet.scaling.scale[1] < 3
+    fleet.play(40, broken(1, 0.3), blocks=40)
+    assert 0.2 < fleet.scaling.scale[1] < 1.2
 
 
 @pytest.mark.parametrize(

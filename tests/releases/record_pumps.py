@@ -19,12 +19,16 @@ LABELLED, WAITING = 700, 40
 
 class RecordingFleet(MemoryFleet):
     def __init__(self, plan):
-        self.published = []
+        self.published, self.has_lost_one = [], False
         super().__init__(plan)
 
     def publish(self, sender, publication):
+        """The first invitation is lost, so that a reminder and its answer are recorded too."""
+        lost = publication.topic.endswith("/invitation") and not self.has_lost_one
         self.published.append(publication)
-        super().publish(sender, publication)
+        self.has_lost_one |= lost
+        if not lost:
+            super().publish(sender, publication)
 
 
 def readings(row):
