@@ -20,7 +20,8 @@ from driftbus_shared.masked_sums import (
 )
 from driftbus_shared.model import Model, Tensor
 from driftbus_shared.shared_model import SharedModel
-from driftbus_shared.spec import MIN_SAMPLES, FleetSpec, Scaling
+from driftbus_shared.spec import MIN_SAMPLES, FleetSpec
+from driftbus_shared.sums import UnnamedSums
 from driftbus_shared.verdicts import Verdicts
 
 RELEASE = "0.3.0"
@@ -210,6 +211,7 @@ class Found(Report):
 
     kind = "found"
     model: Model
+    moments: UnnamedSums
     span: Span
     loss: Loss | None = None
     tested: ClusterIds = ()
@@ -249,6 +251,7 @@ class Update(Up):
     base: Count
     delta: dict[str, Tensor]
     span: Span
+    moments: UnnamedSums
     scores: tuple[Score, ...] = Field((), max_length=65)
 
 
@@ -371,8 +374,6 @@ class Catalog(Message):
     serial: Count
     clusters: ClusterIds = ()
     merged: Held = ()
-    scaling: Scaling | None = None
-    """The fleet's, which a founder trains its model under."""
     shared: Held | None = None
     names: tuple[tuple[Count, Word], ...] = Field((), max_length=MAX_CLUSTERS, fail_fast=True)
 

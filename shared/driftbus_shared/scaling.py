@@ -17,8 +17,6 @@ WILD = 20.0
 
 TARGET = "target"
 _MAX_GAIN = 1.5
-_HARMLESS_EXCESS = 4.0
-"""A network still learns a target whose scale is too wide by this factor."""
 
 
 def columns(spec: FleetSpec) -> tuple[str, ...]:
@@ -106,20 +104,6 @@ def moments_of(spec: FleetSpec, scaling: Scaling, count: float) -> Sums:
     mean = np.array((*scaling.mean, scaling.target_mean)[: len(names)])
     scale = np.array((*scaling.scale, scaling.target_scale)[: len(names)])
     return Sums.from_variance(names, (scale < LARGEST) * float(count), mean, scale * scale)
-
-
-def for_cluster(fleet: Scaling, old: Scaling) -> Scaling:
-    """The fleet's scaling, for a model that has `old`. An input that it hides stays as it is.
-
-    So does the target's scale, where `rescale` would flatten the model for little gain. The fleet's
-    may have narrowed only because other clusters' targets are flat.
-    """
-    hidden = np.array(fleet.scale) >= LARGEST
-    mean, scale = np.where(hidden, [old.mean, old.scale], [fleet.mean, fleet.scale]).tolist()
-    kept = _MAX_GAIN < old.target_scale / fleet.target_scale < _HARMLESS_EXCESS
-    target_scale = old.target_scale if kept else fleet.target_scale
-    changes = {"mean": tuple(mean), "scale": tuple(scale), "target_scale": target_scale}
-    return fleet.model_copy(update=changes)
 
 
 def outdated(old: Scaling, new: Scaling) -> bool:

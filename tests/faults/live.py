@@ -8,11 +8,8 @@ from click.testing import CliRunner
 from driftbus_coordinator.cli import main
 from driftbus_coordinator.core.settings import CoordinatorSettings
 from driftbus_coordinator.storage.store import open_store
-from tests.device.kit import HEADER, SPEC, agent_toml, fleet_toml, rows
+from tests.device.kit import HEADER, agent_toml, fleet_toml, rows
 from tests.processes import wait_until
-
-SOON_ALONE = SPEC["rounds"] | {"deadline": 0.5}
-"""A lone device founds its cluster once the coordinator has waited a deadline for others."""
 
 
 class LiveFleet:

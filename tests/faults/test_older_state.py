@@ -11,7 +11,7 @@ import pytest
 from driftbus_lab.broker import private_broker
 from driftbus_shared import messages as m
 from tests.device.kit import HEADER, agent_toml, append, rows
-from tests.faults.live import SOON_ALONE, LiveFleet
+from tests.faults.live import LiveFleet
 from tests.processes import Processes, wait_until
 from tests.protocol.kit import Hub, Wire, make_spec, read
 
@@ -154,7 +154,7 @@ def test_a_restored_disk_with_a_followed_file_counts_its_new_rows_and_no_others(
     disk, image = tmp_path / "disk", tmp_path / "image"
     disk.mkdir()
     with private_broker() as broker, Processes(tmp_path) as processes:
-        fleet = LiveFleet(tmp_path, broker, processes, rounds=SOON_ALONE)
+        fleet = LiveFleet(tmp_path, broker, processes)
         fleet.serve()
         follow, output = {"kind": "follow", "path": "d1.csv"}, {"answers": "-"}
         config = agent_toml(disk, follow, broker=broker.url, spec=None, output=output)

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from driftbus_coordinator.cli import main
 from driftbus_coordinator.storage.store import FILE_NAME, Store
 from driftbus_shared import codec
-from tests.faults.live import SOON_ALONE, LiveFleet
+from tests.faults.live import LiveFleet
 from tests.processes import Processes, wait_until, write_toml
 from tests.protocol.kit import SPEC, Hub, Puppet
 
@@ -47,10 +47,10 @@ def test_an_operator_rolls_back_backs_up_and_restores_a_running_fleet(tmp_path, 
 
 def test_a_store_that_cannot_grow_stops_the_coordinator_with_a_clear_error(tmp_path, broker):
     def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
 
     with Processes(tmp_path) as processes:
-        fleet = LiveFleet(tmp_path, broker, processes, rounds=SOON_ALONE)
+        fleet = LiveFleet(tmp_path, broker, processes)
         coordinator = fleet.serve(preexec_fn=limit)
         agent = fleet.start("d1")
         assert coordinator.wait() == 1

@@ -78,12 +78,8 @@ def test_a_member_on_a_slow_line_counts_and_holds_nobody_up(rate):
     fast, slow = fleet.simulation.players
     fleet.bus.lines[slow] = Line(64_000, 0.6)
     fleet.connect_coordinator(), fleet.connect(fast)
-    fleet.stopped = {slow}
     for _ in range(50):
         fleet.step()
-    while not fleet.simulation.record.versions:
-        fleet.step(samples=False)
-    fleet.stopped = set()
     fleet.connect(slow)
     rounds = [event for event in fleet.run().events if "round" in event]
     assert len(rounds) >= 10 and sum(event["seconds"] for event in rounds) < 8

@@ -45,13 +45,11 @@ def test_a_cold_fleet_founds_one_cluster_and_shares_nearly_every_sample():
 
 def test_what_is_learned_during_a_round_goes_into_the_next():
     wire = Wire(Hub(GLOBAL), "a")
-    wire.feed(150)
-    ((_, last),) = wire.contributions("a")
+    wire.feed(100)
     wire.hold = kind("update")
     wire.feed(60)
-    assert wire.held
     wire.release(), wire.feed(100)
-    assert wire.contributions("a") == [(0, last), (last + 1, last + 100), (last + 101, last + 200)]
+    assert wire.contributions("a") == [(0, 29), (30, 129), (130, 229)]
 
 
 def test_the_scaling_follows_a_truck_that_drives_off():
@@ -92,7 +90,6 @@ def test_a_founding_that_is_refused_as_busy_is_repeated():
     hub = Hub(foundings_per_hour=1)
     wire = Wire(hub, "a", policy=Local)
     member = wire.agents["a"].membership
-    wire.feed(100)  # Until the fleet has a scaling.
     for _ in range(2):
         member.alarm(0, WHY), wire.feed(40), member.found(40, WHY), wire.carry()
     assert member.cluster is None and hub.core.refused.counts["busy"] == 1

@@ -10,7 +10,8 @@ from driftbus_coordinator.aggregation.aggregators import Aggregator
 from driftbus_coordinator.aggregation.pending_update import PendingUpdate
 from driftbus_shared import scaling
 from driftbus_shared.model import Array, Model, add, unflatten
-from driftbus_shared.spec import FleetSpec, Scaling
+from driftbus_shared.spec import FleetSpec
+from driftbus_shared.sums import Sums
 
 _NEGLIGIBLE_STEP = 0.01
 
@@ -18,13 +19,13 @@ _NEGLIGIBLE_STEP = 0.01
 def combine(
     spec: FleetSpec,
     model: Model,
-    fleet_scaling: Scaling | None,
+    moments: Sums,
     updates: Sequence[PendingUpdate],
     counts: list[float],
     aggregate: Aggregator,
     clip: float,
 ) -> Model:
-    """Average the updates into `model`, then let its scaling follow the fleet's."""
+    """Average the updates into `model`, then let its scaling follow the cluster's `moments`."""
     deltas = [update.delta for update in updates]
     if clip:
         deltas, counts = _clip(spec, deltas, counts, clip)
@@ -34,10 +35,9 @@ def combine(
     ]
     step = unflatten(spec, np.asarray(aggregate(deltas, counts), np.float32))
     model = Model(weights=add(model.weights, step), scaling=model.scaling)
-    if spec.rescales and fleet_scaling:
-        wanted = scaling.for_cluster(fleet_scaling, model.scaling)
-        if scaling.outdated(model.scaling, wanted):
-            model = scaling.rescale(model, wanted)
+    wanted = scaling.scaling_for(spec, moments)
+    if spec.rescales and scaling.outdated(model.scaling, wanted):
+        model = scaling.rescale(model, wanted)
     return model
 
 

@@ -26,6 +26,7 @@ from driftbus_shared.codec import BadMessage
 from driftbus_shared.model import Model, for_wire
 from driftbus_shared.shared_model import SharedModel
 from driftbus_shared.spec import FleetSpec, Scaling
+from driftbus_shared.sums import Sums
 from driftbus_shared.topics import Publication, Topics
 
 _Spans: TypeAlias = Mapping[str, m.Span | PendingUpdate]
@@ -129,7 +130,6 @@ class Fleet:
             serial=state.serial,
             clusters=tuple(state.clusters),
             merged=tuple(state.merged.items()),
-            scaling=self.scaling if self.spec.model.scaling == "auto" else None,
             shared=tuple((int(id), one.serial) for id, one in shared if one.current) or None,
             names=tuple((int(id), record["name"]) for id, record in self.records(NAMES).items()),
         )
@@ -176,8 +176,7 @@ class Fleet:
         """For a member with an older version. The model may still be on its way, so only its number
         is sent: that arrives after the model, and the member fetches it if it still lacks it."""
         versions = ((cluster.id, cluster.version),)
-        catalog = self.catalog().model_copy(update={"scaling": None})
-        self.reply(device.name, to, m.Listing, catalog=catalog, versions=versions)
+        self.reply(device.name, to, m.Listing, catalog=self.catalog(), versions=versions)
 
     def clear_retained(self, cluster: int) -> None:
         for topic in (self.topics.cluster(cluster, "model"), self.topics.library(cluster)):
@@ -227,10 +226,10 @@ class Fleet:
         device.spent = min(max(device.spent, index), 2**53 - 1)
         self.effects.devices.add(device.name)
 
-    def add_cluster(self, model: Model, loss: float | None) -> Cluster:
+    def add_cluster(self, model: Model, moments: Sums, loss: float | None) -> Cluster:
         """A cluster with no version yet: follow this with `add_version`."""
         state = self.state
-        cluster = Cluster(state.next_cluster, -1, model, loss, used=self.now)
+        cluster = Cluster(state.next_cluster, -1, model, moments, loss, used=self.now)
         state.clusters[cluster.id] = cluster
         state.next_cluster += 1
         self._pass_on_shared(0, cluster)

@@ -134,7 +134,6 @@ class FleetScaling:
         wanted = scaling.scaling_for(fleet.spec, pooled)
         if fleet.scaling is None or scaling.outdated(fleet.scaling, wanted):
             fleet.put(SCALING, "fleet", FleetScalingRecord(layout=fleet.layout, scaling=wanted))
-            fleet.publish_catalog()
 
 
 def _bounds(pool: ScalingPool, columns: tuple[str, ...]) -> Bounds:

@@ -13,6 +13,7 @@ from driftbus_coordinator.core.lifecycle import Lifecycle
 from driftbus_coordinator.core.model_publisher import ModelPublisher
 from driftbus_coordinator.core.state import Cluster, DeviceRecord, InitialCluster
 from driftbus_shared import messages as m
+from driftbus_shared import scaling
 from driftbus_shared.findings import Finding
 from driftbus_shared.model import Model
 
@@ -42,7 +43,8 @@ class FleetMembership:
                 fleet.set_shared(0, shared, shared.labels)
             if model is None:
                 continue
-            cluster = fleet.add_cluster(model, loss)
+            moments = scaling.moments_of(fleet.spec, model.scaling, 1000)
+            cluster = fleet.add_cluster(model, moments, loss)
             cluster.samples, cluster.version = samples, version - 1
             why = self._why(None, m.Reason(test="initial model"))
             fleet.event("founded", device=None, cluster=cluster.id, **why)
@@ -182,7 +184,8 @@ class FleetMembership:
             reason = m.Reason(test=test, values=found.reason.values)
             self._move(device, best, found, reason)
             return
-        cluster = fleet.add_cluster(found.model, found.loss)
+        moments = found.moments.model_copy(update={"columns": scaling.columns(fleet.spec)})
+        cluster = fleet.add_cluster(found.model, moments, found.loss)
         device.founded = found.seq
         fleet.place(device, cluster)
         self._record_arrival(device, cluster, found.index)

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from driftbus_agent.core.error_reporter import ErrorState
 from driftbus_agent.core.interval import IntervalState
+from driftbus_agent.core.lifetime import Lifetime
 from driftbus_agent.core.recent_loss import BlockState
 from driftbus_agent.core.scaling_summand import Statistics
 from driftbus_agent.core.sum_client import SumState
@@ -41,6 +42,8 @@ class TaskState(Frozen):
     shared: tuple[SharedVersion, ...] = ()
     samples: LabelState = Field(default_factory=LabelState)
     personal: PolicyState = Field(default_factory=dict)
+    lifetimes: tuple[tuple[Count, Lifetime], ...] | None = None
+    """By cluster. None up to release 0.2.0."""
     statistics: dict[Kind, Statistics] = Field(default_factory=dict)
     inputs: InputState | None = None
     interval: IntervalState | None = None

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from driftbus_agent.core.checkpoint import TaskState
+from driftbus_agent.core.lifetime import Lifetime
 from driftbus_agent.core.outbox import Outbox
 from driftbus_agent.core.pending_work import PendingWork, Work
 from driftbus_agent.core.round_client import RoundClient
@@ -19,12 +20,11 @@ from driftbus_agent.learning.model_cache import ModelCache
 from driftbus_agent.learning.samples import Sample
 from driftbus_agent.learning.trainer import Trainer
 from driftbus_shared import messages as m
+from driftbus_shared import privacy
 from driftbus_shared.shared_model import SharedModel
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec, Scaling
 
 _MOVES = (m.Drift, m.Join, m.Found)
-_MOST_KEPT = 8192
-"""Samples that wait for the first cluster. Vehicles that never meet need a few trips for a sum."""
 
 
 class DeviceMembership:
@@ -55,7 +55,7 @@ class DeviceMembership:
         self.unread: dict[int, range] = {}
         """For each input that began without a reading, the samples that lacked one."""
         self.labels = LabelMemory(spec.data.inputs, self._unread_at)
-        self._fleet_scaling: Scaling | None = None
+        self.lifetimes: dict[int, Lifetime] = {}
         self._outbox, self._hello = outbox, hello
         self.rounds: RoundClient | None = None
         self.pending = PendingWork(self.new_trainer(None), floor=0)
@@ -64,8 +64,7 @@ class DeviceMembership:
         """The `seq` whose answer says where the device stands."""
         self._resumed = False
         self._unheard: int | None = 0
-        """Samples learned out of the coordinator's reach, or before the fleet had a scaling, until
-        the device has had a cluster."""
+        """Samples learned out of the coordinator's reach, until the device has had a cluster."""
         self._listing: m.Listing | None = None
         self._shared_of: int | None = None
         """The cluster whose shared model the policy serves."""
@@ -97,8 +96,7 @@ class DeviceMembership:
 
     @property
     def can_found(self) -> bool:
-        enough = self.pending.work.count >= MIN_SAMPLES
-        return enough and not self.waiting and self._public_scaling() is not None
+        return self.pending.work.count >= MIN_SAMPLES and not self.waiting
 
     def new_trainer(self, like: Scaling | None) -> Trainer:
         return Trainer.fresh(self.spec, self.backend, self.rng, like)
@@ -113,11 +111,8 @@ class DeviceMembership:
         if self.rounds:
             if not self.holding:
                 self.rounds.offer_if_due()
-        elif self._unheard is not None:
-            held_up = self._outbox.welcomed and self.live.shared and not self._public_scaling()
-            self._unheard += len(samples) if self.waiting or held_up else 0
-            if held_up and self.pending.work.count >= live.capacity:
-                live.remember(min(2 * live.capacity, _MOST_KEPT))
+        elif self._unheard is not None and self.waiting:
+            self._unheard += len(samples)
 
     def alarm(self, index: int, reason: m.Reason) -> None:
         self._leave()
@@ -151,18 +146,13 @@ class DeviceMembership:
     def found(
         self, index: int, reason: m.Reason, best: int | None = None, loss: float | None = None
     ) -> None:
-        if (scaling := self._public_scaling()) is None:  # `can_found` was false.
-            return
-        if self.spec.model.scaling == "auto" and self.live.own_scaling:
-            self.pending.live = self.live.retrained(scaling, self.pending.work.count)
-            self.pending.work.count = self.live.seen
-            self.cache.revision += 1
         model, work = self.pending.cut(), self.pending.work
         message = self._outbox.report(
             m.Found,
             index,
             reason,
             model=model,
+            moments=self.live.measure(work.count),
             span=work.span,
             loss=loss,
             tested=tuple(self.cache.models),
@@ -182,11 +172,14 @@ class DeviceMembership:
         for shared in checkpoint.shared:
             self.cache.take_shared(shared)
         self.labels.resume(checkpoint.samples)
-        self._replace_live(Trainer(self.spec, self.backend, self.rng, checkpoint.live))
+        self.lifetimes, model = dict(checkpoint.lifetimes or ()), checkpoint.live
+        exact = checkpoint.lifetimes is None and checkpoint.cluster is None
+        if exact and self.live.shared and self.spec.model.scaling == "auto":
+            model = privacy.blur_model(self.spec, model)
+        self._replace_live(Trainer(self.spec, self.backend, self.rng, model))
         if checkpoint.cluster in self.cache.models:
             self._enter(self.cache.models[checkpoint.cluster])
         else:
-            self.live.own_scaling = True
             self.live.set_free()
         self._resumed = True
 
@@ -299,7 +292,7 @@ class DeviceMembership:
         if answer.epoch != outbox.epoch:  # Another store: its ids and versions are not ours.
             self._leave()
             self.cache.clear()
-            self._fleet_scaling = None
+            self.lifetimes.clear()
             outbox.withdraw(m.Join, m.Found, m.Fetch)
         if answer.initial:
             self._replace_live(Trainer(self.spec, self.backend, self.rng, answer.initial))
@@ -337,9 +330,7 @@ class DeviceMembership:
 
     def _take_catalog(self, catalog: m.Catalog) -> None:
         if catalog.serial >= self.cache.serial:
-            self.names, new = dict(catalog.names), catalog.scaling
-            if new and len(new.mean) == len(new.scale) == self.spec.data.inputs:
-                self._fleet_scaling = new
+            self.names = dict(catalog.names)
         self.cache.take_catalog(catalog)
 
     def _unread_at(self, index: int) -> list[int]:
@@ -352,13 +343,6 @@ class DeviceMembership:
         if (serial := self.cache.shared_serials[cluster]) != self._shared_asked:
             self._shared_asked = serial
             outbox.send(outbox.make(m.FetchShared, cluster=cluster))
-
-    def _public_scaling(self) -> Scaling | None:
-        """One that tells nothing of this device: the fleet's, or failing that a cluster's."""
-        if self.spec.model.scaling != "auto":
-            return self.live.scaling
-        clusters = (version.model.scaling for version in reversed(self.cache.models.values()))
-        return self._fleet_scaling or next(clusters, None)
 
     def _check_cluster(self) -> None:
         if self.cluster is not None and self.cluster not in self.cache.clusters:
@@ -395,7 +379,7 @@ class DeviceMembership:
 
     def _enter(self, base: m.Version) -> RoundClient:
         self.rounds = RoundClient(
-            self.spec, self.backend, self._outbox, self.pending, base, self._scoring
+            self.spec, self.backend, self._outbox, self.pending, base, self._scoring, self.lifetimes
         )
         self.cluster, self._unheard, self.labels.apart = base.cluster, None, False
         self.cache.revision += 1

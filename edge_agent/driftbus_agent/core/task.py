@@ -179,6 +179,7 @@ class Task:
             shared=tuple(cache.shared.values()),
             samples=membership.labels.state(),
             personal=self._hooks.state(),
+            lifetimes=[pair for pair in membership.lifetimes.items() if pair[0] in cache.clusters],
             statistics=self.statistics.state(),
             inputs=self._inputs.state(),
             interval=self._interval and self._interval.state(),

@@ -13,6 +13,7 @@ from driftbus_lab.plan import Plan
 from driftbus_shared import codec
 from driftbus_shared import messages as m
 from driftbus_shared.model import Array
+from driftbus_shared.sums import Sums
 from driftbus_shared.topics import Publication
 
 _EXAGGERATION = 1000
@@ -38,7 +39,7 @@ LIES = {
 
 
 class LyingFleet(MemoryFleet):
-    """The liars never leave their cluster. They also inflate their counts."""
+    """The liars never leave their cluster. They also inflate their counts and their moments."""
 
     def __init__(self, plan: Plan, liars: frozenset[str], lie: Lie) -> None:
         def policy(name: str, member: Membership) -> Policy:
@@ -75,7 +76,7 @@ class LyingFleet(MemoryFleet):
         super().publish(sender, publication)
 
     def _falsify(self, name: str, update: m.Update) -> m.Update:
-        lie = self._lie
+        lie, true = self._lie, update.moments
         self._last[name] = update
         count = _EXAGGERATION * update.span.count
         first = self.simulation.coordinator.core.fleet.state.devices[name].spent
@@ -84,6 +85,12 @@ class LyingFleet(MemoryFleet):
                 n: lie.bend(t, self._rng).astype(np.float32) for n, t in update.delta.items()
             },
             "span": m.Span(first=first, last=first + count - 1, count=count),
+            "moments": Sums.from_variance(
+                true.columns,
+                np.full(len(true.columns), count),
+                _EXAGGERATION * (true.mean + 1),
+                _EXAGGERATION**2 * true.variance,
+            ),
             "scores": tuple(
                 m.Score(
                     cluster=s.cluster,
