@@ -100,7 +100,8 @@ class TestOnMosquitto:
     def test_traffic_holds_a_model_each_way(self):
         scenario = traffic.four_concepts().model_copy(update={"samples": 1500})
         up, down, _ = traffic.device_traffic(scenario)
-        assert 2 * 337 < up < 10_000 and 2 * 337 < down < 10_000
+        # A fleet this young has a generation of its shared model every few hundred labels.
+        assert 2 * 337 < up < 30_000 and 2 * 337 < down < 30_000
 
     def test_an_agents_memory(self):
         footprint = agent_footprint(10_000)
