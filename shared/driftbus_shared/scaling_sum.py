@@ -110,7 +110,7 @@ def opened(columns: Sequence[str], total: list[Fraction], bounds: Bounds) -> tup
             digits = [round(packed) // _BASE**place % _BASE for place in range(len(Votes._fields))]
             mean = Fraction(centre) + Fraction(unit) * first / w
             variance = max(second / w - (first / w) ** 2, Fraction(0)) * Fraction(unit) ** 2
-            figures[:, at] = [min(max(mean, -LARGEST), LARGEST), min(variance, LARGEST**2), *digits]
+            figures[:, at] = [float(mean), float(variance), *digits]
     votes = Votes(*figures[2:])
     means = figures[0].clip(bounds.centre - bounds.reach, bounds.centre + bounds.reach)
     variances = np.minimum(figures[1], bounds.reach**2 + bounds.widest**2)

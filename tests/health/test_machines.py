@@ -104,7 +104,7 @@ def test_what_peers_often_show_is_no_finding(peers_heat):
         table[rows, 1] += 8
         return table
 
-    often = (np.arange(6000) % 200 < 100) & peers_heat
+    often = (np.arange(70, 6070) % 200 < 100) & peers_heat  # Both ways, from their first rows.
     record = monitor([*"abcd"], heated(0, slice(5000, 5400)), heated(1, often), heated(2, often))
     assert summary(record) == ([] if peers_heat else once("b", "open", "closed"))
 

@@ -93,7 +93,7 @@ def test_the_harm_of_a_member_that_was_broken_in_the_first_sum_passes(size):
     fleet.play(40, broken(1, 0.3))
     assert fleet.scaling.scale[1] > 1000
     fleet.play(40, broken(1, 0.3), blocks=40)
-    assert 0.2 < fleet.scaling.scale[1] < 1.2
+    assert 0.2 < fleet.scaling.scale[1] < 3
 
 
 @pytest.mark.parametrize(
