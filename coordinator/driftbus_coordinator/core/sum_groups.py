@@ -109,7 +109,7 @@ class OpenGroup:
         if fleet.now < self.next_call:
             return
         self._calls += 1
-        pause = timing.retry * 2 ** min(self._calls // 4, 16)
+        pause = timing.retry * 2 ** min(self._calls // 2, 16)
         self.next_call = fleet.now + min(pause, _LONGEST_PAUSE * timing.heartbeat)
         for name in self.awaited:
             if (device := fleet.state.devices.get(name)) and device.reachable:
