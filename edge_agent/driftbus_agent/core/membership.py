@@ -193,7 +193,8 @@ class DeviceMembership:
         sent = self.pending.sent
         self._spent = min(self._spent, index)
         for work in (self.pending.work, sent.since) if sent else (self.pending.work,):
-            work.floor = min(work.floor, index)
+            held = work.last + 1 if work.count else 0  # These may be given again, after a join.
+            work.floor = min(work.floor, max(index, held))
 
     def tick(self) -> None:
         if self.rounds:
