@@ -103,6 +103,12 @@ class Numbered(NamedTuple):
     opened: int
 
 
+def column_slices(count: int) -> list[slice]:
+    """The groups that are judged together. They are cut from the end, so that the target is in a
+    full one."""
+    return [slice(max(end - MAX_WIDTH, 0), end) for end in range(count, 0, -MAX_WIDTH)]
+
+
 def dated(finding: Finding, now: float) -> Finding:
     """Give each moment a time, by the clock that shows `now` if the device has none."""
     moments = {

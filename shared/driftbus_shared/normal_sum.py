@@ -18,7 +18,7 @@ import numpy as np
 from pydantic import Field
 
 from driftbus_shared.config import Frozen
-from driftbus_shared.findings import MAX_NORMALS, MAX_WIDTH, Normal
+from driftbus_shared.findings import MAX_NORMALS, Normal, column_slices
 from driftbus_shared.masked_sums import MAX_MEMBERS, BadInvitation, Recipe, pack_terms
 from driftbus_shared.model import Array
 from driftbus_shared.sums import LARGEST, Doubles, Sums
@@ -77,9 +77,7 @@ class _Part(NamedTuple):
 
 
 def column_groups(columns: Sequence[str]) -> list[tuple[str, ...]]:
-    """As the monitor judges them: cut from the end, so that the target is in a full one."""
-    ends = range(len(columns), 0, -MAX_WIDTH)
-    return [tuple(columns[max(end - MAX_WIDTH, 0) : end]) for end in ends][:MAX_NORMALS]
+    return [tuple(columns[at]) for at in column_slices(len(columns))[:MAX_NORMALS]]
 
 
 def references_of(width: int) -> int:

@@ -82,13 +82,7 @@ class SharingFleet(Wire):
         self.wait(3)
 
     def wait(self, seconds, step=1.0):
-        for _ in range(round(seconds / step)):
-            self.hub.now += step
-            for agent in self.agents.values():
-                agent.tick(self.hub.now)
-            self.carry()
-            self.hub.core.tick(self.hub.now)
-            self.carry()
+        super().wait(seconds, step)
 
     def solved(self, cluster=1):
         return self.hub.core.fleet.shared_model(cluster)

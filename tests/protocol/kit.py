@@ -240,6 +240,15 @@ class Wire:
                     agent.learn(agent.observe(list(map(float, sample))), float(rule(sample)))
             self.carry()
 
+    def wait(self, seconds, step=0.5):
+        for _ in range(round(seconds / step)):
+            self.hub.now += step
+            for agent in self.agents.values():
+                agent.tick(self.hub.now)
+            self.carry()
+            self.hub.core.tick(self.hub.now)
+            self.carry()
+
     def release(self):
         held, self.held, self.hold = self.held, [], lambda publication: False
         for publication in held:

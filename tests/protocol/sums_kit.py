@@ -71,15 +71,6 @@ class CountingFleet(Wire):
         self.hub.receive(self.agents[name].farewell())
         self.offline.add(name)
 
-    def wait(self, seconds, step=0.5):
-        for _ in range(round(seconds / step)):
-            self.hub.now += step
-            for agent in self.agents.values():
-                agent.tick(self.hub.now)
-            self.carry()
-            self.hub.core.tick(self.hub.now)
-            self.carry()
-
     @property
     def sums(self):
         """Each opened sum, as what it holds of each device."""

@@ -25,11 +25,11 @@ from driftbus_shared.findings import (
     LONGEST_VALUE,
     MAX_FINDINGS,
     MAX_NORMALS,
-    MAX_WIDTH,
     Finding,
     Normal,
     Symptom,
     Unjudged,
+    column_slices,
 )
 from driftbus_shared.masked_sums import Samples
 from driftbus_shared.messages import FleetNormal, VerdictList
@@ -85,8 +85,6 @@ class Monitor:
         if state.columns.keys() != set(columns):
             state.offered = 0, 0
         state.columns = {name: state.columns.get(name) or ColumnState() for name in columns}
-        # The groups are cut from the end, so that the target is in a full one.
-        ends = range(len(columns), 0, -MAX_WIDTH)
         self._groups = [
             (
                 Group(
@@ -98,7 +96,7 @@ class Monitor:
                 ),
                 at,
             )
-            for at in (slice(max(end - MAX_WIDTH, 0), end) for end in ends)
+            for at in column_slices(len(columns))
         ]
         if not self._groups[0][0].learning.rows:
             state.late = state.samples = 0
