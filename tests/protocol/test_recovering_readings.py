@@ -152,19 +152,20 @@ def test_what_is_normal_is_sent_only_when_its_rows_have_doubled():
 
 
 def test_what_is_normal_does_not_close_in_on_a_long_stop():
+    """The stop lies too near the mean for a finding, which would keep it from being learned."""
     wire, sent = tapped("global", "bus")
     health = wire.agents["bus"].monitor
     rng = np.random.default_rng(0)
     for index in range(70_000):
         health.observe(
-            index, [rng.normal(), rng.normal(*(80, 5) if index < 3000 else (87, 0.02))], None
+            index, [rng.normal(), rng.normal(*(80, 5) if index < 3000 else (82, 0.02))], None
         )
         if index % 500 == 0:
             wire.feed(1, "nobody")
             wire.hub.now += 10
     means = [normal.mean[1] for normal in normals_in(sent)]
     rows = [samples.total for _, samples, _ in lone_parts(sent, "normal")]
-    assert max(rows) > 32_000 and max(means) < 86
+    assert max(rows) > 32_000 and max(means) < 81.7
 
 
 def test_a_checkpoint_of_an_earlier_release_does_not_found_with_its_exact_scaling():
