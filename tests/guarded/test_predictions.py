@@ -152,8 +152,10 @@ def test_real_agents_without_labels_and_with_labels_1000_rows_late(tmp_path, mos
 
     last = ours["never"][-1]
     assert all(answer["borrowed"] for answer in ours["never"]) and last["lower"] < last["upper"]
-    model = tmp_path / "model.onnx"
-    driftbus("export", last["cluster"], "--out", model, "--config", config)
-    session = pytest.importorskip("onnxruntime").InferenceSession(model)
-    exported = session.run(None, {session.get_inputs()[0].name: x})[0].ravel()
-    assert miss(ours["never"]) == pytest.approx(abs(exported - y).mean(), rel=0.05)
+    # It serves a blend of the cluster's network and, if there is one by now, its shared model.
+    driftbus("export", last["cluster"], "--out", tmp_path / "models", "--config", config)
+    files = (tmp_path / "models").glob("*.onnx")
+    sessions = map(pytest.importorskip("onnxruntime").InferenceSession, files)
+    exported = [one.run(None, {one.get_inputs()[0].name: x})[0].ravel() for one in sessions]
+    served = np.array([answer["prediction"] for answer in ours["never"]])
+    assert served == pytest.approx(served.clip(np.min(exported, 0), np.max(exported, 0)), abs=0.02)

@@ -60,7 +60,7 @@ class Solver:
         recipe = shared_model.make_recipe(fleet.spec, previous, scaling, seed, fewest)
         return Recipe(
             length=recipe.length,
-            bits=64,  # With 32, the rounding of a large sum would exceed the ridge.
+            bits=32,
             bound=shared_model.LARGEST_NUMBER,
             least_new=recipe.new_labels,
             terms=pack_terms(_Terms(**dict(recipe), follows=self._serial(cluster))),
@@ -74,7 +74,9 @@ class Solver:
             self._arrivals[subject] = _Arrivals(0, seen.last, seen.last)
         if terms.follows != self._serial(cluster):
             return
-        if model := shared_model.solve(terms, [one.numbers for one in sums]):
+        # A sum starts with its count of labels. With a wrong mask in it, that is random.
+        plausible = [one.numbers for one in sums if one.numbers[0] <= one.total + 1]
+        if model := shared_model.solve(terms, plausible):
             record = fleet.records(SHARED).get(str(cluster))
             labels = (record.labels if record else 0) + sum(one.new for one in sums)
             fleet.set_shared(cluster, model, labels)

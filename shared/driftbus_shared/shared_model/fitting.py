@@ -19,8 +19,8 @@ MEMORY = 2048
 """A part rests on at most so many labels."""
 _LIMIT = 6.0
 """No feature and no residual is larger."""
-LARGEST_NUMBER = MEMORY * _LIMIT**2
-"""No number of a part is larger in magnitude."""
+LARGEST_NUMBER = 4.0 * MEMORY
+"""A part with a larger number is weighted down. That leaves 11 binary places in 32 bits."""
 
 _RIDGE, _CLASS_RIDGE = 0.02, 1.0
 _LEAST_CURVATURE = 0.05
@@ -31,7 +31,7 @@ _ODD = 3.0
 _REACH = 10.0
 """A generation moves the scores by at most this many usual errors, on average over the inputs."""
 _ERROR_GROWTH = 4.0
-_ROUNDING = 1e-4
+_ROUNDING = MAX_MEMBERS * 2.0**-12
 """No number of a sum is further off than this."""
 
 
@@ -55,7 +55,8 @@ def numbers(recipe: Recipe, x: Array, y: Array) -> Array:
         y = privacy.round_still_columns(y[:, None], *target)[:, 0]
     features, sizes, weights, pulls = factors(recipe, x, y)
     gram = (features.T * weights @ features)[np.triu_indices(recipe.features)]
-    return np.concatenate([[len(y), sizes.sum()], gram, features.T @ pulls], axis=None)
+    part = np.concatenate([[len(y), sizes.sum()], gram, features.T @ pulls], axis=None)
+    return np.asarray(part / max(np.abs(part).max() / LARGEST_NUMBER, 1))
 
 
 def factors(recipe: Recipe, x: Array, y: Array) -> tuple[Array, Array, Array, Array]:
@@ -125,6 +126,7 @@ def _read(recipe: Recipe, opened: Array) -> _Sum | None:
     gram = np.zeros((size, size))
     gram[np.triu_indices(size)] = upper
     gram += np.triu(gram, 1).T
-    if np.linalg.eigvalsh(gram)[0] < -size * _ROUNDING:
+    if (lowest := np.linalg.eigvalsh(gram)[0]) < -size * _ROUNDING:
         return None
+    gram -= min(lowest, 0) * np.eye(size)
     return _Sum(labels, sizes / labels, gram, products.reshape(size, -1))

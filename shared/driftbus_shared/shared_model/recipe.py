@@ -5,11 +5,12 @@ points that are spread as the scaling says.
 """
 
 import math
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.random import Generator
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from driftbus_shared.config import Frozen
 from driftbus_shared.model import Array
@@ -33,21 +34,44 @@ _OVERLAP = 0.03
 
 
 class Recipe(Frozen):
-    """The members sum the residuals of `base` against the features `base.terms(z) @ directions`."""
+    """The members sum the residuals of `base` against the features `base.terms(z) @ directions`.
+
+    Those are the `plain` ones, which are a constant and some slopes, then the last `fresh` units,
+    and if it `refits`, the base's own score.
+    """
 
     base: SharedModel
-    directions: HalfTensor
+    plain: HalfTensor
+    fresh: int = Field(ge=0)
+    refits: bool
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        terms = len(self.base.linear) + len(self.base.weights)
-        if self.directions.shape[:-1] != (terms,) or not np.isfinite(self.directions).all():
-            raise ValueError("the recipe's directions do not fit its model")
+        base, plain = self.base, self.plain
+        if not (
+            plain.shape[:-1] == (len(base.linear),)
+            and np.isfinite(plain).all()
+            and self.fresh <= len(base.weights) <= _MOST_UNITS
+            and self.refits <= (base.linear.shape[1] == 1)
+        ):
+            raise ValueError("the recipe's features do not fit its model")
         return self
+
+    @cached_property
+    def directions(self) -> Array:
+        """Each side works them out, since they would be most of an invitation."""
+        coefficients, inputs = self.base.coefficients, len(self.plain) - 1
+        plain = np.pad(self.plain, [(0, len(self.base.weights)), (0, 0)])
+        # Unlike a `Generator`, this gives the same numbers under every version of NumPy.
+        terms = self.base.terms(np.random.RandomState(0).normal(size=(_PROBES, inputs)))
+        directions = [plain, _novel(terms, inputs + 1, self.fresh)]
+        if self.refits:
+            directions.append(coefficients / max(root_mean_square(terms @ coefficients), 1))
+        return np.hstack(directions)
 
     @property
     def features(self) -> int:
-        return int(self.directions.shape[1])
+        return int(self.plain.shape[1]) + self.fresh + self.refits
 
     @property
     def length(self) -> int:
@@ -75,10 +99,7 @@ def due(data: DataSpec, new: int, total: int, *, idle: bool) -> bool:
 def make_recipe(
     spec: FleetSpec, previous: SharedModel | None, scaling: Scaling, seed: int, new_labels: int
 ) -> Recipe:
-    """`new_labels` are those of the group that has the fewest: at least `fewest_labels`.
-
-    The features are a constant, the previous model's score, some slopes, and fresh units.
-    """
+    """`new_labels` are those of the group that has the fewest: at least `fewest_labels`."""
     data, rng = spec.data, np.random.default_rng(seed)
     count = _MOST_FEATURES
     while count > _FEWEST_FEATURES and (
@@ -96,14 +117,9 @@ def make_recipe(
     units = half(np.vstack([axes[:, slopes:], rng.normal(size=fresh)]) * widths)
     coefficients = np.vstack([base.coefficients, np.zeros((fresh, data.outputs))])
     base = base.with_coefficients(coefficients, units=np.hstack([base.units, units]))
-
-    plain = np.zeros((len(coefficients), 1 + slopes))
-    plain[data.inputs, 0], plain[: data.inputs, 1:] = 1, np.linalg.qr(axes[:, :slopes])[0]
-    terms = base.terms(probes(base, rng))
-    directions = [plain, _novel(terms, data.inputs + 1, fresh)]
-    if refits:
-        directions.append(coefficients / max(root_mean_square(terms @ coefficients), 1))
-    return Recipe(base=base, directions=half(np.hstack(directions)))
+    plain = np.zeros((data.inputs + 1, 1 + slopes))
+    plain[-1, 0], plain[:-1, 1:] = 1, np.linalg.qr(axes[:, :slopes])[0]
+    return Recipe(base=base, plain=half(plain), fresh=fresh, refits=refits)
 
 
 def probes(model: SharedModel, rng: Generator) -> Array:
