@@ -22,7 +22,7 @@ from driftbus_coordinator.core.verdicts import Verdicts
 from driftbus_lab.bench.faults import invariants
 from driftbus_lab.bench.faults.liars import LIES, LyingFleet
 from driftbus_lab.bench.faults.measures import accuracy
-from driftbus_lab.bench.faults.storm import FAULTS, POLICIES, Storm
+from driftbus_lab.bench.faults.storm import FAULTS, POLICIES, Storm, plan_for
 from driftbus_lab.cli import main
 from driftbus_lab.fleet.bus import Bus, Faults
 from driftbus_lab.fleet.memory import MemoryFleet
@@ -37,6 +37,18 @@ def test_the_invariants_hold_in_a_storm(seed):
     storm = Storm(seed, POLICIES[seed % len(POLICIES)])
     storm.weather()
     assert storm.injected and storm.simulation.record.versions
+
+
+def test_storms_open_a_target_s_sum_and_retried_ones_and_several_in_a_generation():
+    lacking = {"target", "retried without a member", "beside another group's"}
+    for seed in range(500):
+        plan = plan_for(seed, "global")
+        if len(plan.streams) >= 6 and plan.spec.data.task == "regression":
+            (storm := Storm(seed, "global")).weather()
+            lacking -= set(+storm.sums.opened)
+        if not lacking:
+            break
+    assert not lacking
 
 
 def replace(monkeypatch, guard, without):

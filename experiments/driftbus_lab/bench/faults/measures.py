@@ -27,6 +27,7 @@ def storms(card: Scorecard, seeds: range, policies: Sequence[str]) -> None:
     """The seed chooses among the policies, so that one seed can be run again alone."""
     broken: Counter[str] = Counter()
     injected: Counter[str] = Counter()
+    opened: Counter[str] = Counter()
     versions = findings = 0
     for done, seed in enumerate(seeds, 1):
         policy = policies[seed % len(policies)]
@@ -37,12 +38,15 @@ def storms(card: Scorecard, seeds: range, policies: Sequence[str]) -> None:
             broken[failure.invariant] += 1
             click.echo(f"--first {seed} --seeds 1 --policy {policy}: {failure}")
         injected += storm.injected
+        opened += storm.sums.opened
         versions += len(storm.simulation.record.versions)
         findings += storm.invariants.findings
         if done % 100 == 0:
             click.echo(f"{done} of {len(seeds)} seeds", err=True)
     for fault, count in sorted(injected.items()):
         card.add(f"injected: {fault}", f"{count:,}")
+    for which, count in sorted(opened.items()):
+        card.add(f"sums opened: {which}", f"{count:,}")
     card.add("versions made", f"{versions:,}")
     card.add("findings reported", f"{findings:,}")
     for invariant in INVARIANTS:

@@ -8,12 +8,14 @@ import random
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple, cast, get_args
+from unittest import mock
 
 import numpy as np
 
 from driftbus_agent.core.agent import Agent
 from driftbus_agent.core.checkpoint import Checkpoint
 from driftbus_coordinator.alerts import handling
+from driftbus_coordinator.core import masked_sums
 from driftbus_coordinator.core.records import (
     ENROLMENTS,
     OPEN_FINDINGS,
@@ -35,6 +37,7 @@ from driftbus_lab.scenarios import Scenario, build
 from driftbus_shared import codec, migration
 from driftbus_shared.config import parse
 from driftbus_shared.finding_events import finding_of
+from driftbus_shared.masked_sums import MIN_MEMBERS
 from driftbus_shared.spec import FleetSpec
 from driftbus_shared.topics import Publication
 from driftbus_shared.verdicts import Word, unfit
@@ -42,7 +45,18 @@ from driftbus_shared.verdicts import Word, unfit
 POLICIES = ("guarded", "retrain", "global")
 FAULTS = Faults(loss=0.2, duplication=0.1, delay=1.5)
 
-_DEVICES = 3
+_LARGER_SHARE, _LARGER_SIZES = 1 / 8, (4, 5, 6, 6, 7)
+"""Other fleets have three devices. A sum can be retried with four, and has two groups with six."""
+_REGRESSION_SHARE = 1 / 4
+_CLASSES = {"concepts": {"A": {"kind": "sine1"}, "B": {"kind": "sine1", "flipped": True}}}
+_VALUES = {
+    "target": {"name": "y", "task": "regression", "offset": 500, "scale": 20},
+    "noise": 0.05,
+    "concepts": {
+        "A": {"kind": "polynomial", "terms": [[1.0, [2]], [0.5, [0, 1]]]},
+        "B": {"kind": "polynomial", "terms": [[1.0, []], [-1.0, [1]], [0.5, [0, 2]]]},
+    },
+}
 _LINES = (Line(2000, 0.6), Line(8000, 0.6), Line(64_000, 2.0))
 """An update of this small model takes up to two seconds, as a large one does on a mobile link."""
 _STORM = 800
@@ -67,16 +81,18 @@ class _Disk(NamedTuple):
 
 def plan_for(seed: int, policy: str) -> Plan:
     """A device's concept flips up to twice during the storm. A third of the fleets start cold."""
-    rng = random.Random(seed)
+    rng, shape = random.Random(seed), random.Random(f"shape {seed}")
+    task = _VALUES if shape.random() < _REGRESSION_SHARE else _CLASSES
+    devices = shape.choice(_LARGER_SIZES) if shape.random() < _LARGER_SHARE else MIN_MEMBERS
     timelines = {}
-    for number in range(_DEVICES):
+    for number in range(devices):
         starts = sorted(rng.sample(range(200, _STORM, 100), rng.randint(0, 2)))
         timelines[f"d{number}"] = list(zip([0, *starts], "ABA", strict=False))
     scenario = {
         "format": 1,
         "samples": _STORM + _RECOVERY,
         "pretrain": rng.choice([0, 400, 400]),
-        "concepts": {"A": {"kind": "sine1"}, "B": {"kind": "sine1", "flipped": True}},
+        **task,
         "schedule": {"devices": timelines},
         "rate": 4.0,
         "policy": {"guarded": {"probation": 200, "clearance": 10}},
@@ -121,7 +137,7 @@ class Storm(MemoryFleet):
             None,
         )
         fleet = simulation.coordinator.core.fleet
-        for name in self.players:  # So the fleet has three devices before all have been heard.
+        for name in self.players:  # So the fleet is not taken for a small one at first.
             fleet.put(ENROLMENTS, name, Enrolment(state="enrolled", time=fleet.now))
         self.sums = SumInvariants(self.players)
         self.invariants = Invariants(simulation, self.players)
@@ -131,8 +147,12 @@ class Storm(MemoryFleet):
                 self.bus.lines[name] = self._random.choice(_LINES)
         self.connect_all()
 
+    @mock.patch.object(masked_sums, "MAX_MEMBERS", MIN_MEMBERS)
     def weather(self) -> None:
-        """Play it all. Raises `Broken` if an invariant does not hold."""
+        """Play it all. Raises `Broken` if an invariant does not hold.
+
+        Sums are cut into the smallest groups, or it would take 65 devices to have two.
+        """
         try:
             for _ in range(_STORM):
                 self._disturb()

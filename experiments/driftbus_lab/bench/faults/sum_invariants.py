@@ -29,7 +29,8 @@ class _Group:
 
 
 class SumInvariants:
-    """Each method raises `Broken` at the first sign. `opened` counts the sums by kind."""
+    """Each method raises `Broken` at the first sign. `opened` counts the sums by kind, and those
+    that were a retry or not the first of their generation."""
 
     def __init__(self, players: Mapping[str, StormPlayer]) -> None:
         self.opened: Counter[str] = Counter()
@@ -86,10 +87,17 @@ class SumInvariants:
         new = sum(min(part.samples) for part in parts.values())
         if len(parts) < MIN_MEMBERS or new < MIN_SAMPLES:
             raise Broken(THREE, f"{what} has {len(parts)} members and {new} new samples")
-        earlier = self._generations[invitation.epoch, invitation.generation]
+        generation = invitation.epoch, invitation.generation
+        earlier = self._generations[generation]
         if twice := earlier & parts.keys():
             raise Broken(LABEL_ONCE, f"{min(twice)} is in two sums of the generation of {what}")
-        earlier |= parts.keys()
+        self.opened["beside another group's"] += bool(earlier)
+        self.opened["retried without a member"] += any(
+            (one.invitation.epoch, one.invitation.generation) == generation
+            and set(one.invitation.keys) > set(invitation.keys)
+            for one in self._groups.values()
+        )
+        earlier.update(parts)
         for name, part in parts.items():
             key = name, part.boot, part.epoch, invitation.subject
             self._new[key] += part.samples.new
