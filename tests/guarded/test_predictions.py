@@ -108,6 +108,26 @@ def test_the_personal_layer_outlives_a_restart():
     assert errors[2000:2020].mean() < 2 * errors[1800:2000].mean()
 
 
+@pytest.mark.parametrize("devices", [1, 4])
+def test_a_device_s_few_labels_outlive_its_restarts(devices):
+    """Four labels a trip. Each device has its own level, which the fleet cannot teach it."""
+    inputs = [machine(n, 140)[0] for n in range(devices)]
+    streams = {f"d{n}": Stream(x, 0.2 * x[:, 0] + 5 * n) for n, x in enumerate(inputs)}
+    plan = Plan(SPEC, streams, label_every=5)
+    fleet = MemoryFleet(plan)
+    while not (simulation := fleet.simulation).finished:
+        for name, player in simulation.players.items() if simulation.steps % 20 == 0 else ():
+            saved = codec.decode(codec.encode(player.agent.checkpoint()), Checkpoint)
+            player.replace(simulation.new_agent(name, saved))
+            fleet.connect(name)
+        fleet.step()
+    restarted, steady = (
+        np.mean([error(trace, 50) for trace in record.traces.values()])
+        for record in (simulation.close(), MemoryFleet(plan).run())
+    )
+    assert restarted < 1.3 * steady
+
+
 def test_real_agents_without_labels_and_with_labels_1000_rows_late(tmp_path, mosquitto, processes):
     """Each fleet has a teacher with prompt labels. Under `guarded` a third device never has one."""
     rounds = {"samples": 100, "min_interval": 0.05, "retry": 0.3, "heartbeat": 0.5}

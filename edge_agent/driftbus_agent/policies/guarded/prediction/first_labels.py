@@ -56,6 +56,12 @@ class FirstLabels:
                 self._due = self.count + 1 + self.count // _REFIT_GROWTH
                 self._fit()
 
+    def resume(self, x: list[Array], y: list[float]) -> None:
+        """With the labels of earlier runs."""
+        self._x, self._y, self.count = x, y, len(y)
+        self._rows.extend(x)
+        self.correct(None)
+
     def _fit(self) -> None:
         rows, y = np.array(self._rows or self._x), np.array(self._y)
         found = scaling.scaling_for(self._spec, scaling.measure(self._spec, rows, rows[:, 0]))

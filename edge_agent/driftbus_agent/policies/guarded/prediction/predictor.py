@@ -65,6 +65,8 @@ class Predictor:
         self._live = self._personal = membership.live
         self._borrowing = Borrowing(membership)
         self._first = first_labels.FirstLabels(spec) if self._regression else None
+        self._first_weight = 0.5
+        """What the first labels' model enters with. After a restart, it is what it had before."""
         self._blend: Any = (ValueBlend if self._regression else ClassBlend)(
             "last-label" not in without
         )
@@ -92,6 +94,8 @@ class Predictor:
                 served = membership.base or membership.borrowed
                 trained = served is not None and served.version >= TRAINED_VERSION
                 mixture.raise_weight(SHARED, 1 - _NETWORK_WEIGHT * trained)
+            if FIRST_LABELS in names:
+                mixture.raise_weight(FIRST_LABELS, self._first_weight)
         elif newly_shared:
             mixture.raise_weight(SHARED, _LEADER_WEIGHT / (1 + self._changes / _TELLING_LABELS))
         self._newest = None
@@ -153,15 +157,23 @@ class Predictor:
             live.rehearse(steps)
 
     def state(self) -> PolicyState:
-        return {"labels": (self._labels,), **self._blend.state()}
+        judged = self._labels > self._labels_before
+        weight = self._blend.models.weight(FIRST_LABELS) if judged else self._first_weight
+        return {"labels": (self._labels,), "first": (weight,), **self._blend.state()}
 
     def resume(self, state: PolicyState) -> None:
-        """The first labels themselves are not kept, and the live model has had them."""
+        """The first labels come back from those that are kept for the shared model."""
         self._labels = self._labels_before = int(state.get("labels", (0,))[0])
         self._changes = self._labels
         self._blend.resume(state)
-        if self._labels:
+        self._first_weight = state.get("first", (self._first_weight,))[0]
+        if not self._has_few_labels:
             self._first = None
+        elif self._first:
+            table = self._membership.labels.table(first_labels.LABELS)
+            whole = table[~np.isnan(table).any(axis=1)]
+            rows = [row for row in whole if not self._blend.is_lone_outlier(row[-1])]
+            self._first.resume([row[:-1] for row in rows], [float(row[-1]) for row in rows])
 
     @property
     def _borrows(self) -> bool:
@@ -242,7 +254,7 @@ class Predictor:
         if self._shared and self._mixes and self._has_few_labels:
             mixture.set_weight(SHARED, _LEADER_WEIGHT)
             if self._first:
-                mixture.raise_weight(FIRST_LABELS, 0.5)
+                mixture.raise_weight(FIRST_LABELS, self._first_weight)
             return
         if served and (served.version >= TRAINED_VERSION or not self._first):
             leader = served.cluster
@@ -250,3 +262,5 @@ class Predictor:
             leader = FIRST_LABELS if self._first else LIVE
         if self._mixes and leader in mixture.names:
             mixture.set_weight(leader, _LEADER_WEIGHT)
+            if leader == FIRST_LABELS:
+                mixture.raise_weight(leader, self._first_weight)
