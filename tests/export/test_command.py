@@ -50,7 +50,7 @@ def make_fleet(folder, spec=SPEC, models=MODELS):
 def export(*arguments, exit_code=0):
     result = CliRunner().invoke(main, ["export", *arguments], catch_exceptions=False)
     assert result.exit_code == exit_code, result.output
-    return result.output
+    return result.output if exit_code else result.stdout
 
 
 def test_writes_the_newest_version_in_both_formats(here):

@@ -13,6 +13,7 @@ from driftbus_coordinator.export.onnx_file import write_onnx
 from driftbus_coordinator.runtime.initial_models import initial_clusters, initial_model
 from driftbus_coordinator.storage.store import Store
 from driftbus_coordinator.storage.stored_coordinator import StoredCoordinator
+from driftbus_lab.choices import choose
 from driftbus_lab.plan import Record
 from driftbus_lab.run_folder.fleet_files import write_fleet
 from driftbus_shared import shared_model
@@ -73,10 +74,24 @@ def test_an_export_says_what_it_leaves_out(site):
     fleet = SharingFleet(hub=site.hub(spec_with()))
     cluster = fleet.hub.state.clusters[1]
     fleet.hub.core.fleet.add_version(cluster, cluster.model, "round", {})
+    fleet.carry()
+    said = site.run("export", 1, "--out", "early")
+    assert "has no shared model yet" in said and "its blend, are left out" in said
     fleet.give(50)
     assert "leaves out the shared model" in site.run("export", 1, "--out", "network.onnx")
     assert "No shared model is kept from the time" in site.run("export", 1, 0)
     assert "there is no cluster 0" in site.run("export", 0, code=2)
+
+
+def test_a_warm_start_under_another_policy_says_that_it_leaves_it_out(tmp_path, caplog):
+    fleet, path = SharingFleet(cluster=0), tmp_path / "model.safetensors"
+    fleet.give(10)
+    write_model(path, spec_with(), None, shared=fleet.solved(0))
+    started_from(path)
+    assert "left out" not in caplog.text
+    spec = choose(spec_with(), "retrain")
+    initial_clusters(CoordinatorSettings(initial_model=path), spec, Store(None))
+    assert "is left out, since the policy retrain has none" in caplog.text
 
 
 def test_a_replay_that_founded_no_cluster_still_starts_a_fleet_warm(tmp_path):

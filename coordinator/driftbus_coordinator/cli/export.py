@@ -70,7 +70,9 @@ def command(
         click.echo("This leaves out the shared model. Export to a folder for both.", err=True)
     elif record and record.current and not shared:
         click.echo("No shared model is kept from the time of this version.", err=True)
-    if shared:
+    elif spec.has_shared_models and not shared:
+        click.echo("This cluster has no shared model yet.", err=True)
+    if spec.has_shared_models:
         click.echo("What each device learns for itself, and its blend, are left out.", err=True)
 
 

@@ -2,6 +2,7 @@
 cluster."""
 
 import contextlib
+import logging
 from pathlib import Path
 
 from driftbus_coordinator.core.records import SHARED
@@ -13,6 +14,8 @@ from driftbus_shared import migration
 from driftbus_shared.errors import UserError
 from driftbus_shared.model import Model
 from driftbus_shared.spec import FleetSpec
+
+log = logging.getLogger(__name__)
 
 
 def initial_model(path: Path | None, spec: FleetSpec, store: Store) -> Model | None:
@@ -35,6 +38,19 @@ def initial_clusters(
     settings: CoordinatorSettings, spec: FleetSpec, store: Store
 ) -> list[InitialCluster]:
     """For a fleet that has never had a cluster. It keeps a shared model that it already has."""
+    clusters = _read_clusters(settings, spec, store)
+    if any(one.shared for one in clusters) and not spec.has_shared_models:
+        log.warning(
+            "the shared model in %s is left out, since the policy %s has none here",
+            settings.initial_model,
+            spec.policy.name,
+        )
+    return clusters
+
+
+def _read_clusters(
+    settings: CoordinatorSettings, spec: FleetSpec, store: Store
+) -> list[InitialCluster]:
     folder = settings.initial_model
     if folder is None or store.has_had_clusters():
         return []
