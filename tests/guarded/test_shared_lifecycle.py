@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from driftbus_coordinator.core.records import SHARED
+from driftbus_coordinator.observe.waiting_sums import waiting_sums
 from driftbus_coordinator.operations import quarantine
+from driftbus_shared.masked_sums import Subject
 from driftbus_shared.shared_model import LARGEST_NUMBER, MEMORY
 from tests.guarded.shared_kit import (
     DATA,
@@ -103,6 +105,15 @@ def test_a_fleet_without_clusters_has_one_that_passes_to_the_first():
     assert fleet.solved(0) is None and answers(fleet.solved(1)) == first
 
 
+def test_status_does_not_wait_for_cluster_0_once_there_is_a_cluster():
+    fleet = SharingFleet(cluster=0)
+    fleet.give(10, "d0")
+    core = fleet.hub.core
+    assert [one["for"] for one in waiting_sums(core.fleet, core.sums)] == ["devices"]
+    fleet.found("founder")
+    assert not list(waiting_sums(core.fleet, core.sums))
+
+
 def test_a_generation_that_is_open_at_the_first_founding_is_not_lost():
     fleet = SharingFleet(cluster=0)
     fleet.hold = lambda publication: publication.topic.endswith("/reveal")
@@ -191,12 +202,26 @@ def test_a_pruned_cluster_s_model_goes_with_it():
     assert fleet.served("d0", 1) is None and fleet.served("d0", 2) is None
 
 
+@pytest.mark.parametrize("restarted", [False, True])
+def test_the_labels_of_a_pruned_cluster_s_member_go_to_no_other_cluster(restarted):
+    wire = Wire(hub := Hub(make_spec(policy={"name": "guarded"})), "first", "odd")
+    wire.feed(300, "first")
+    wire.feed(450, "odd", rule=lambda x: x[0] < x[1])
+    holders, checkpoint = hub.core.sums.news.holders, wire.agents["odd"].checkpoint()
+    assert "odd" in holders(Subject("model", 2))
+    hub.core.lifecycle._remove(hub.state.clusters[2], into=None)
+    if restarted:
+        wire.start("odd", checkpoint)
+    wire.wait(5)
+    assert wire.agents["odd"].membership.cluster is None
+    assert list(holders(Subject("model", 1))) == ["first"]
+
+
 def test_a_quarantined_member_is_left_out_and_its_harm_is_mended_soon():
     fleet = SharingFleet()
     fleet.give(200, "d0", rule=lambda x: 5 - 3 * truth(x))
     fleet.give(200, "d1", "d2", "d3")
     spoiled = error(fleet.solved())
-    fleet.hub.state.devices["d0"].borrowed = 1
     quarantine.run(fleet.hub, "d0", None, undo=False)
     fleet.give(25)
     assert fleet.solved().labels == 3 * 225 and error(fleet.solved()) < spoiled / 2

@@ -50,7 +50,9 @@ def test_a_sum_opens_in_one_tick_once_the_group_has_thirty_new_samples():
     fleet = CountingFleet(4)
     fleet.give(7)
     fleet.wait(5)
-    assert fleet.sums == [] and status(fleet) == ["the model waits for 30 samples, and has 28"]
+    assert fleet.sums == [] and status(fleet) == [
+        "the shared model waits for 30 samples, and has 28"
+    ]
     fleet.give(2, "d3")
     fleet.wait(0.5)
     assert fleet.sums == [{"d0": 7, "d1": 7, "d2": 7, "d3": 9}]
@@ -94,7 +96,7 @@ def test_once_seeds_were_asked_for_the_others_wait_for_a_fresh_recipe_and_new_sa
     fleet = stalled(4, "d3/reveal")
     fleet.leave("d3")
     fleet.wait(120)
-    assert fleet.sums == [] and status(fleet) == ["the model waits for an answer from d3"]
+    assert fleet.sums == [] and status(fleet) == ["the shared model waits for an answer from d3"]
     fleet.give(10, "d0", "d1", "d2")
     fleet.wait(5)
     fleet.release()
@@ -108,7 +110,7 @@ def test_a_member_with_nothing_to_add_does_not_count_as_one_of_three():
     fleet.give(50)
     fleet.wait(60)
     assert not read(fleet.sent, m.AllIn) and len(read(fleet.sent, m.Part)) == 3
-    assert status(fleet) == ["the model waits for 3 devices with samples, and has 2"]
+    assert status(fleet) == ["the shared model waits for 3 devices with samples, and has 2"]
 
 
 def invite(fleet, name, keys, group=90, generation=90, **recipe):

@@ -12,6 +12,7 @@ from driftbus_coordinator.core.records import (
     ROLLBACKS,
     SCALING,
     SHARED,
+    SUM_NEWS,
     ClusterName,
     R,
     Rollback,
@@ -236,11 +237,13 @@ class Fleet:
         self.publish_catalog()
         return cluster
 
-    def renew_shared_soon(self, device: DeviceRecord) -> None:
-        """The model that this device may have spoiled gets generations as often as a young one."""
-        cluster = self.resolve(device.cluster or device.borrowed)
-        if record := self.records(SHARED).get(key := str(cluster.id if cluster else 0)):
-            self.put(SHARED, key, record.model_copy(update={"labels": 0}))
+    def renew_shared_soon(self, name: str) -> None:
+        """Each model that this device may have spoiled gets generations as often as a young one."""
+        news = self.records(SUM_NEWS).get(name)
+        subjects = {*news["samples"], *news["revealed"]} if news else ()
+        for key, record in list(self.records(SHARED).items()):
+            if f"model/{key}" in subjects:
+                self.put(SHARED, key, record.model_copy(update={"labels": 0}))
 
     def set_shared(self, cluster: int, model: SharedModel | None, labels: int = 0) -> None:
         """The catalog announces it, and each device that serves it fetches it."""

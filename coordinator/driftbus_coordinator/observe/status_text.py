@@ -101,7 +101,8 @@ def _waiting_sum(waiting: Json) -> str:
         "devices": f"{MIN_MEMBERS} devices with samples, and has {len(waiting['devices'])}",
         "samples": f"{MIN_SAMPLES} samples, and has {waiting['new']}",
     }
-    return f"the {waiting['kind']}{cluster} waits for {reasons[waiting['for']]}"
+    kind = "shared model" if waiting["kind"] == "model" else waiting["kind"]
+    return f"the {kind}{cluster} waits for {reasons[waiting['for']]}"
 
 
 def _route(route: Json) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.masked_sums import MaskedSums
 from driftbus_coordinator.core.records import SUM_SUBJECTS
-from driftbus_shared.masked_sums import MIN_MEMBERS
+from driftbus_shared.masked_sums import MIN_MEMBERS, Subject
 from driftbus_shared.spec import MIN_SAMPLES
 
 
@@ -25,6 +25,8 @@ def waiting_sums(fleet: Fleet, sums: MaskedSums) -> Iterator[dict[str, Any]]:
             stalled = (g for g in generation.groups.values() if g.record["since"] < before)
             if awaited := sorted(name for group in stalled for name in group.awaited):
                 yield about | {"for": "members", "devices": awaited}
+        elif subject == Subject("model") and fleet.state.clusters:
+            continue  # Its model has passed to the first cluster, and these devices will follow.
         elif holders and len(holders) < MIN_MEMBERS and not few:
             yield about | {"for": "devices", "devices": sorted(holders)}
         elif holders and new < MIN_SAMPLES and not (record and record["taken"]):

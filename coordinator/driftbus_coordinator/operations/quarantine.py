@@ -14,7 +14,6 @@ def run(service: CoordinatorService, device: str, note: str | None, undo: bool) 
             fleet.drop(QUARANTINED, device)
         else:
             fleet.put(QUARANTINED, device, Remark(time=round(fleet.now, 3), note=note))
-            if record := fleet.state.devices.get(device):
-                fleet.renew_shared_soon(record)
+            fleet.renew_shared_soon(device)
         fleet.event("released" if undo else "quarantined", device=device, note=note)
     return changes

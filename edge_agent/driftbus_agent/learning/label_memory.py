@@ -45,7 +45,7 @@ class LabelMemory:
         self.guest_of = 0
         """The cluster whose sums the device takes part in while it is in none. 0 is any."""
         self.apart = False
-        """Its labels have spoken against a cluster, so it is no guest until it has entered one."""
+        """It has been in a cluster, or its labels have spoken against all. So it is no guest."""
         self.spent = 0
         """The samples below this number are in a sum."""
         self.usable = 0

@@ -59,6 +59,11 @@ class Guarded(PolicyHooks):
 
     def resume(self, state: PolicyState) -> None:
         self._predictor.resume(state)
+        self._keep_labels_apart()
+
+    def _keep_labels_apart(self) -> None:
+        """A member's labels must go to no other cluster untested, also if its own is pruned."""
+        self._membership.labels.apart |= self._membership.base is not None
 
     def _catch_up(self) -> None:
         """Take up what has changed: a new version, another library, or another cluster."""
@@ -66,6 +71,7 @@ class Guarded(PolicyHooks):
         if membership.cache.revision == self._revision:
             return
         self._revision = membership.cache.revision
+        self._keep_labels_apart()
         if membership.base and isinstance(self._phase, Probation):
             held = self._verdict.samples if isinstance(self._verdict, Join) else []
             membership.labels.release(but=len(held))
@@ -81,7 +87,6 @@ class Guarded(PolicyHooks):
         """After a change the live model knows the wrong concept, so a fresh one takes its place."""
         membership = self._membership
         membership.alarm(index, alarm.reason)
-        membership.labels.apart = True
         membership.labels.keep_newest(len(alarm.since_change))
         if alarm.window is None:
             membership.start_over()
