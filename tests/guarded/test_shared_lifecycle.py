@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from driftbus_coordinator.core.records import SHARED
+from driftbus_coordinator.core.summation import Group
 from driftbus_coordinator.observe.waiting_sums import waiting_sums
 from driftbus_coordinator.operations import quarantine
-from driftbus_shared.masked_sums import Subject
+from driftbus_shared.masked_sums import Samples, Subject
 from driftbus_shared.shared_model import LARGEST_NUMBER, MEMORY
 from tests.guarded.shared_kit import (
     DATA,
@@ -250,6 +251,28 @@ def test_a_broken_member_s_harm_is_bounded_and_passes(damage):
     for count in (70, 100):
         fleet.give(count)
     assert error(fleet.solved()) < sound
+
+
+def test_a_member_that_always_sends_nonsense_costs_only_its_own_group():
+    fleet = SharingFleet(8)
+    fleet.labels["d0"].damage = lambda part: -1000 * part
+    for count in (20, 20, 30, 40, 50):
+        fleet.give(count)
+    assert error(fleet.solved()) < 0.1
+
+
+def test_a_member_that_has_missed_a_rollback_adds_nothing():
+    wire = Wire(hub := Hub(make_spec(policy={"name": "guarded"})), "d0", "d1", "d2")
+    wire.feed(100)
+    cluster, subject = hub.state.clusters[1], Subject("model", 1)
+    summand, group = wire.agents["d0"].sums.summands["model"], Group({"d0": Samples(300, 300)})
+
+    def part():
+        return summand.numbers(subject, hub.core.sums.summations["model"].plan(subject, [group]))
+
+    assert part()
+    hub.core.lifecycle.roll_back(cluster, cluster.version, cluster.model, None)
+    assert part() is None
 
 
 def test_a_member_with_absurd_labels_does_little_harm():

@@ -272,7 +272,8 @@ class MaskedSums:
                 return None
             alone = [Group({n: samples}) for n, samples in online.items() if enough_alone(samples)]
             return self._planned(subject, alone, patient=False)
-        plan = self._planned(subject, form_groups(online, MAX_MEMBERS), patient=False)
+        size = self.news.group_sizes.get(subject, MAX_MEMBERS)
+        plan = self._planned(subject, form_groups(online, size), patient=False)
         if plan or not offline_too:
             return plan
         if len(free) > len(online):

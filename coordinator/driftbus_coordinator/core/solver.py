@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from driftbus_coordinator.core.fleet import Fleet
-from driftbus_coordinator.core.records import SHARED, SUM_COUNTER
+from driftbus_coordinator.core.records import ROLLBACKS, SHARED, SUM_COUNTER
 from driftbus_coordinator.core.sum_news import SumNews
 from driftbus_coordinator.core.summation import Group, OpenedSum
 from driftbus_shared import shared_model
-from driftbus_shared.masked_sums import Recipe, Subject, pack_terms
+from driftbus_shared.masked_sums import MIN_MEMBERS, Recipe, Subject, pack_terms
 from driftbus_shared.spec import Scaling
 from driftbus_shared.tally import Tally
 
@@ -58,6 +58,8 @@ class Solver:
         last_group = fleet.records(SUM_COUNTER).get("group", {"last": 0})["last"]
         seed, fewest = fleet.state.epoch << 53 | last_group, min(group.new for group in groups)
         recipe = shared_model.make_recipe(fleet.spec, previous, scaling, seed, fewest)
+        if rollback := fleet.records(ROLLBACKS).get(str(cluster)):
+            recipe = recipe.model_copy(update={"rolled_back": rollback["version"]})
         return Recipe(
             length=recipe.length,
             bits=32,
@@ -75,8 +77,14 @@ class Solver:
         if terms.follows != self._serial(cluster):
             return
         # A sum starts with its count of labels. With a wrong mask in it, that is random.
-        plausible = [one.numbers for one in sums if one.numbers[0] <= one.total + 1]
-        if model := shared_model.solve(terms, plausible):
+        sound = [one.numbers for one in sums if one.numbers[0] <= one.total + 1]
+        sound = [numbers for numbers in sound if shared_model.possible(terms, numbers)]
+        if len(sound) == len(sums):
+            self._news.group_sizes.pop(subject, None)
+        elif not sound:
+            largest = max(len(one.members) for one in sums)
+            self._news.group_sizes[subject] = max(largest // 2, MIN_MEMBERS)
+        if model := shared_model.solve(terms, sound):
             record = fleet.records(SHARED).get(str(cluster))
             labels = (record.labels if record else 0) + sum(one.new for one in sums)
             fleet.set_shared(cluster, model, labels)

@@ -22,6 +22,8 @@ class SumNews:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet, self._era = fleet, (fleet.state.epoch, fleet.layout)
         self.by_subject: dict[Subject, dict[str, Samples]] = defaultdict(dict)
+        self.group_sizes: dict[Subject, int] = {}
+        """For subjects whose groups are kept small, since a member spoils its own."""
         for name, record in fleet.records(SUM_NEWS).items():
             for key, samples in record["samples"].items():
                 self.by_subject[subject_of(key)][name] = Samples(*samples)

@@ -24,6 +24,9 @@ class ModelSummand:
         samples = self._samples(subject)
         if subject != self._subject() or not samples.total:
             return None
+        held = self._membership.cache.models.get(subject.cluster)
+        if held and held.version < (terms.rolled_back or 0):
+            return None  # It forgets its labels once that version has come.
         if recipe.alone and samples.new < terms.new_labels:
             return None
         memory, table = self._memory, self._memory.table()

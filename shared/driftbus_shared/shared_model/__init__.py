@@ -12,7 +12,7 @@ generations build on each other. Each fits what the one before leaves unexplaine
     model = solve(recipe, [sum of one group's parts, ...])             # coordinator
 """
 
-from driftbus_shared.shared_model.fitting import LARGEST_NUMBER, MEMORY, numbers, solve
+from driftbus_shared.shared_model.fitting import LARGEST_NUMBER, MEMORY, numbers, possible, solve
 from driftbus_shared.shared_model.model import SharedModel, convert
 from driftbus_shared.shared_model.recipe import SHARE, Recipe, due, fewest_labels, make_recipe
 
@@ -27,5 +27,6 @@ __all__ = [
     "fewest_labels",
     "make_recipe",
     "numbers",
+    "possible",
     "solve",
 ]

@@ -68,6 +68,11 @@ def factors(recipe: Recipe, x: Array, y: Array) -> tuple[Array, Array, Array, Ar
     return features, *_linearised(base, terms @ base.coefficients, y)
 
 
+def possible(recipe: Recipe, opened: Array) -> bool:
+    """Whether any samples could give this sum."""
+    return _read(recipe, opened) is not None
+
+
 def solve(recipe: Recipe, sums: Sequence[Array]) -> SharedModel | None:
     """The next model, from each group's opened sum. None if no sum can be one of real parts."""
     base = recipe.base

@@ -37,13 +37,14 @@ class Recipe(Frozen):
     """The members sum the residuals of `base` against the features `base.terms(z) @ directions`.
 
     Those are the `plain` ones, which are a constant and some slopes, then the last `fresh` units,
-    and if it `refits`, the base's own score.
+    and if it `refits`, the base's own score. `rolled_back` is as in the cluster's versions.
     """
 
     base: SharedModel
     plain: HalfTensor
     fresh: int = Field(ge=0)
     refits: bool
+    rolled_back: int | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
