@@ -20,8 +20,7 @@ from driftbus_shared.masked_sums import (
 )
 from driftbus_shared.model import Model, Tensor
 from driftbus_shared.shared_model import SharedModel
-from driftbus_shared.spec import MIN_SAMPLES, FleetSpec
-from driftbus_shared.sums import UnnamedSums
+from driftbus_shared.spec import MIN_SAMPLES, FleetSpec, Scaling
 from driftbus_shared.verdicts import Verdicts
 
 RELEASE = "0.3.0"
@@ -211,7 +210,6 @@ class Found(Report):
 
     kind = "found"
     model: Model
-    moments: UnnamedSums
     span: Span
     loss: Loss | None = None
     tested: ClusterIds = ()
@@ -251,7 +249,6 @@ class Update(Up):
     base: Count
     delta: dict[str, Tensor]
     span: Span
-    moments: UnnamedSums
     scores: tuple[Score, ...] = Field((), max_length=65)
 
 
@@ -374,6 +371,10 @@ class Catalog(Message):
     serial: Count
     clusters: ClusterIds = ()
     merged: Held = ()
+    scaling: Scaling | None = None
+    """The fleet's, which a founder trains its model under."""
+    few_devices: bool | None = None
+    """The fleet is too small to hide a device, so a founder keeps its own rounded scaling."""
     shared: Held | None = None
     names: tuple[tuple[Count, Word], ...] = Field((), max_length=MAX_CLUSTERS, fail_fast=True)
 
@@ -392,6 +393,8 @@ class Version(Message):
     rolled_back: Count | None = None
     members: Count = 0
     """How many devices were in the cluster when this copy was sent."""
+    foreign_scaling: bool | None = None
+    """Its scaling is that of a larger fleet, and does not say which inputs the model has seen."""
     layout: Count
     """The fingerprint of the spec that the model is for."""
 
@@ -404,6 +407,8 @@ class SharedVersion(Message):
     serial: Count
     layout: Count
     model: SharedModel
+    version: Count = 0
+    """That of the cluster's network when it was solved."""
 
 
 class Collect(Message):

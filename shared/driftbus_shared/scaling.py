@@ -17,6 +17,8 @@ WILD = 20.0
 
 TARGET = "target"
 _MAX_GAIN = 1.5
+_HARMLESS_EXCESS, _HOPELESS_EXCESS = 4.0, 64.0
+"""A network learns a target whose scale is too wide by the first factor, but not by the second."""
 
 
 def columns(spec: FleetSpec) -> tuple[str, ...]:
@@ -104,6 +106,21 @@ def moments_of(spec: FleetSpec, scaling: Scaling, count: float) -> Sums:
     mean = np.array((*scaling.mean, scaling.target_mean)[: len(names)])
     scale = np.array((*scaling.scale, scaling.target_scale)[: len(names)])
     return Sums.from_variance(names, (scale < LARGEST) * float(count), mean, scale * scale)
+
+
+def towards(wanted: Scaling, old: Scaling) -> Scaling:
+    """The next scaling of a model that has `old`. An input that `wanted` hides stays as it is.
+
+    A target's scale that narrows at once would have `rescale` flatten the model. So it narrows in
+    steps, and only while it is harmful, unless the model can have learned nothing under it.
+    """
+    hidden = np.array(wanted.scale) >= LARGEST
+    mean, scale = np.where(hidden, [old.mean, old.scale], [wanted.mean, wanted.scale]).tolist()
+    target_scale = wanted.target_scale
+    if _MAX_GAIN < (excess := old.target_scale / target_scale) < _HOPELESS_EXCESS:
+        target_scale = old.target_scale / (_MAX_GAIN if excess >= _HARMLESS_EXCESS else 1)
+    changes = {"mean": tuple(mean), "scale": tuple(scale), "target_scale": target_scale}
+    return wanted.model_copy(update=changes)
 
 
 def outdated(old: Scaling, new: Scaling) -> bool:

@@ -1,4 +1,4 @@
-"""The numbers of the masked sums "scaling" and "target", from which the fleet's scaling follows.
+"""The numbers of the masked sums "scaling" and "target", from which a scaling follows.
 
 For each column, a member adds w, w m and w (m² + s²), from its mean m and spread s and a secret
 weight w around 1. So each device counts about once, however many rows it has, and the sums from

@@ -16,7 +16,6 @@ from driftbus_coordinator.core.settings import CoordinatorSettings
 from driftbus_coordinator.core.state import Cluster
 from driftbus_coordinator.export.model_file import read_model
 from driftbus_coordinator.storage.store import FILE_NAME, Store
-from driftbus_shared.scaling import measure
 from tests.learners.cases import make_model, make_spec, predictions, samples, train, vector
 from tests.processes import Processes, wait_until, write_toml
 
@@ -42,7 +41,7 @@ def make_fleet(folder, spec=SPEC, models=MODELS):
     (folder / "state").mkdir()
     with contextlib.closing(Store(folder / "state" / FILE_NAME)) as store:
         state = store.load(spec, new_epoch=1)
-        state.clusters[4] = Cluster(4, len(models) - 1, models[-1], measure(spec, X, Y))
+        state.clusters[4] = Cluster(4, len(models) - 1, models[-1])
         versions = [NewVersion(4, i, 0.0, "round", 1, 30, model) for i, model in enumerate(models)]
         store.commit(state, Effects(clusters={4}, versions=versions), CoordinatorSettings())
 

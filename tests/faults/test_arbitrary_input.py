@@ -114,7 +114,7 @@ def test_the_coordinator_survives_any_message(data, spec):
     hub, wire = fleet_in_a_round(spec)
     odd, update = Puppet(hub, "odd"), codec.decode(wire.held[0].payload, m.Update)
     report = {"index": 1, "reason": m.Reason(test="odd", values={"x": 1.0})}
-    work = {"moments": update.moments, "span": update.span}
+    work = {"span": update.span}
     templates = [
         *wire.held,
         odd.make(m.Hello, stream=1, cluster=1, release=m.RELEASE, layout=odd.layout),

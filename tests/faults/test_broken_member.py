@@ -1,10 +1,12 @@
-"""A cluster's scaling follows its members, but no single one of them."""
+"""A cluster's network follows the fleet's scaling, which no single member can capture.
+
+tests/protocol/test_fleet_scaling.py has the scaling's own cases.
+"""
 
 import numpy as np
 import pytest
 
-from driftbus_shared import messages as m
-from tests.protocol.kit import Hub, Wire, make_spec, moments
+from tests.protocol.kit import Hub, Wire, make_spec
 
 
 def healthy(rng):
@@ -34,48 +36,19 @@ def test_a_member_that_sends_65535_while_the_rest_are_parked_does_bounded_harm(p
     assert wire.hub.state.clusters[1].version > before + 10
     assert 0.2 < scale(wire.hub) < 1.2
     wire.feed(400, *rest, x=healthy)
+    assert 0.2 < scale(wire.hub) < 1.2
     assert not [event for event in wire.hub.events("drift") if event["device"] in rest]
 
 
-@pytest.mark.parametrize("size", [2, 3, 4])
-@pytest.mark.parametrize(
-    ("mean", "variance"), [(6553, 4e8), (65535, 0), (65535, 1), (-65535, 1), (0, 1e-6), (0, 0)]
-)
-def test_no_number_of_rounds_alone_lets_one_member_widen_shift_or_narrow_it(size, mean, variance):
-    hub = Hub()
-    culprit, *rest = members = hub.cluster_of(*(f"d{number}" for number in range(size)))
-    hub.play_round(dict.fromkeys(members, 0.0))
-    hub.wait(80, *members)
-    for round in range(40):
-        if round == 20:
-            hub.restart()
-            for member in members:
-                member.hello()
-            hub.wait(80, *members)
-        hub.play_round({culprit: 0.0}, moments=moments(mean, variance, count=10**6))
-        for member in rest:
-            member.send(m.Abstain, cluster=1, round=hub.state.clusters[1].rounds, idle=True)
-    assert hub.state.clusters[1].version > 35
-    assert 0.2 < scale(hub) < 10 and abs(hub.state.clusters[1].model.scaling.mean[1]) < 10
-
-
-@pytest.mark.parametrize(("size", "culprits"), [(5, 1), (7, 1), (15, 3)])
-def test_a_fifth_of_a_larger_cluster_does_not_move_it_at_all(size, culprits):
-    hub = Hub()
-    members = hub.cluster_of(*(f"d{number}" for number in range(size)))
-    members[0].request()
-    for number, member in enumerate(members):
-        member.update(0.0, moments=moments(1000, 1e6) if number < culprits else moments())
-    cluster = hub.state.clusters[1]
-    assert cluster.version == 1
-    assert cluster.moments.mean == pytest.approx(0) and cluster.moments.variance == pytest.approx(1)
-
-
 @pytest.mark.parametrize(("jitter", "movers"), [(0, 1), (0, 4), (0.01, 2), (0.01, 4)])
-def test_a_fleet_that_was_founded_while_parked_gets_its_scaling_once_it_moves(jitter, movers):
-    """The vehicles go out one at a time, so no round holds two that move."""
-    wire, names = fleet("global", 4, lambda rng: rng.normal(0, [1, jitter]))
-    wire.feed(700, "nobody")
-    for name in names[:movers]:
-        wire.feed(1400, name, x=lambda rng: rng.normal([0, 50], [1, 20]))
+def test_a_cluster_that_was_founded_while_parked_gets_its_scaling_once_it_moves(jitter, movers):
+    """The others stay parked, and go on logging: a sum needs three with new rows."""
+
+    def parked(rng):
+        return rng.normal(0, [1, jitter])
+
+    wire, names = fleet("global", 4, parked)
+    for _ in range(10):
+        wire.feed(70, *names[:movers], x=lambda rng: rng.normal([0, 50], [1, 20]))
+        wire.feed(70, "nobody", *names[movers:], x=parked)
     assert 12 < scale(wire.hub) < 40

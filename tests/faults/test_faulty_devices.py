@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from driftbus_shared import messages as m
-from tests.protocol.kit import Hub, Puppet, filled, flat_model, make_spec, moments, read
+from tests.protocol.kit import Hub, Puppet, filled, flat_model, make_spec, read
 
 SPEC = make_spec()
 
@@ -18,8 +18,6 @@ SPEC = make_spec()
         ({"delta": filled(SPEC, 0) | {"w0": np.zeros((4, 2), np.float32)}}, "shapes"),
         ({"delta": {}}, "shapes"),
         ({"count": 29}, "fewer than 30"),
-        ({"moments": moments(count=[100, 29])}, "fewer than 30"),
-        ({"moments": moments(width=0)}, "columns"),
         ({"loss": 7.0}, "error rate above 1"),
     ],
 )
@@ -84,32 +82,6 @@ def test_a_device_cannot_make_versions_alone_while_the_others_are_at_work():
     hub.wait(80, a, b, c)  # They have been parked for a while now.
     hub.play_round({a: 0.5}), b.abstain(), c.abstain()
     assert hub.weight() == 0.75
-
-
-@pytest.mark.parametrize("size", [3, 4, 5, 15])
-def test_absurd_moments_do_not_capture_the_scaling(size):
-    hub = Hub()
-    liar, *others = hub.cluster_of(*(f"d{number}" for number in range(size)))
-    for _ in range(5):
-        hub.play_round(dict.fromkeys(others, 0.0))
-        liar.update(0.0, moments=moments(1e20, 1e40, count=10**12))
-    assert hub.state.clusters[1].version == 5
-    scaling = hub.state.clusters[1].model.scaling
-    assert abs(scaling.mean[0]) <= 1 and scaling.scale[0] < 2.5
-
-
-def test_nor_do_those_of_two_in_fifteen_when_only_half_take_part():
-    hub = Hub()
-    members = hub.cluster_of(*(f"d{number}" for number in range(15)))
-    hub.play_round(dict.fromkeys(members, 0.0))
-    hub.play_round(dict.fromkeys(members[2:8], 0.0))
-    for liar in members[:2]:
-        liar.update(0.0, moments=moments(1e20, 1e40))
-    for member in members[8:]:
-        member.abstain()
-    assert hub.state.clusters[1].version == 2
-    scaling = hub.state.clusters[1].model.scaling
-    assert abs(scaling.mean[0]) <= 1 and scaling.scale[0] < 2.5
 
 
 def test_the_expected_loss_is_the_members_median():

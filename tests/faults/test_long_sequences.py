@@ -11,11 +11,10 @@ from pydantic import ValidationError
 
 from driftbus_shared import codec
 from driftbus_shared import messages as m
-from driftbus_shared.findings import Finding, Moment, Normal, Symptom
+from driftbus_shared.findings import Finding, Moment, Symptom
 from driftbus_shared.model import model_problem
-from driftbus_shared.scaling import width
 from tests.faults.test_arbitrary_input import SPECS
-from tests.protocol.kit import Hub, Puppet, Wire, flat_model, moments
+from tests.protocol.kit import Hub, Puppet, Wire, flat_model
 
 SEEDS = range(int(os.environ.get("DRIFTBUS_SEEDS", "9")))
 COUNTS = (0, 1, 30, 100, 2**40)
@@ -34,19 +33,14 @@ class Liar(Puppet):
             self.habits[what] = self.rng.choice(choices)
         return self.habits[what]
 
-    def work(self):
-        mean, variance = self.pick("mean", SIZES[:-1]), self.pick("variance", SIZES)
-        count = self.pick("measured", COUNTS[1:])
-        return {"moments": moments(mean, variance, count, width(self.hub.spec))}
-
     def answer(self, cluster):
         loss, count = self.pick("loss", SIZES[:-1]), self.pick("scored", COUNTS)
         scores = [m.Score(c.id, c.version, loss, count) for c in self.hub.state.clusters.values()]
         delta = self.pick("delta", SIZES[:-2])
-        self.update(delta, self.pick("count", COUNTS[2:]), scores=scores, **self.work())
+        self.update(delta, self.pick("count", COUNTS[2:]), scores=scores)
 
     def report(self):
-        rng, width = self.rng, 2
+        rng = self.rng
         moment = Moment(
             index=rng.choice(COUNTS),
             time=rng.choice([None, -1e12, 1e12]),
@@ -60,25 +54,7 @@ class Liar(Puppet):
             closed=rng.choice([None, moment]),
             size=rng.choice(SIZES),
         )
-
-        def full(*shape):
-            return np.full(shape, rng.choice([0, -1, 1e-30, 1, 3e38]), np.float32)
-
-        normal = Normal(
-            positions=(0, 1),
-            mean=full(width),
-            spread=full(width),
-            changes=full(width),
-            correlation=full(width, width),
-            usual=full(6, width),
-        )
-        self.send(
-            m.Health,
-            findings=[finding][: rng.randrange(2)],
-            normals=[normal],
-            borrow=True,
-            signs=[symptom],
-        )
+        self.send(m.Health, findings=[finding][: rng.randrange(2)], signs=[symptom])
 
     def act(self):
         rng, clusters = self.rng, self.hub.state.clusters
@@ -92,9 +68,7 @@ class Liar(Puppet):
         }
         return rng.choice(
             [
-                lambda: self.found(
-                    self.pick("weights", SIZES[:-2]), loss=rng.choice(SIZES[:-1]), **self.work()
-                ),
+                lambda: self.found(self.pick("weights", SIZES[:-2]), loss=rng.choice(SIZES[:-1])),
                 lambda: self.join(rng.choice([*clusters, 2**40])),
                 lambda: self.send(
                     m.Heartbeat, cluster=self.cluster, borrowed=rng.choice([1, 99]), **beat

@@ -4,7 +4,7 @@ import numpy as np
 
 from driftbus_shared import shared_model
 from driftbus_shared.masked_sums import Addend, Samples, Subject
-from tests.protocol.kit import Hub, Puppet, Wire, make_spec, moments
+from tests.protocol.kit import Hub, Puppet, Wire, make_spec
 
 DATA = {"features": ["a", "b"], "target": "y", "task": "regression"}
 PROBE = np.random.default_rng(1).uniform(-2, 2, (200, 2))
@@ -60,7 +60,7 @@ class SharingFleet(Wire):
 
     def found(self, name):
         puppet = Puppet(self.hub, name)
-        puppet.found(moments=moments(width=3))
+        puppet.found()
         return puppet
 
     def start(self, name, checkpoint=None):

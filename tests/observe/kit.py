@@ -24,7 +24,6 @@ from driftbus_shared.broker import BrokerSettings
 from driftbus_shared.findings import Finding, Moment, Symptom
 from driftbus_shared.model import Model, initial_weights
 from driftbus_shared.spec import FleetSpec, Scaling
-from driftbus_shared.sums import Sums
 from driftbus_shared.topics import Publication
 from tests.links import running, until
 from tests.processes import PATIENCE
@@ -41,7 +40,7 @@ MODEL = Model(
     weights=initial_weights(SPEC, np.random.default_rng(0)),
     scaling=Scaling(mean=(0, 0), scale=(1, 1)),
 )
-MOMENTS = Sums(columns=("a", "b"), count=(100, 100), mean=(0, 0), scatter=(100, 100))
+
 MARKUP = "<img src=x onerror=\"document.title='run'\">"
 ESCAPES = "\x1b[2J\nERROR forged\x9b\u202e"
 
@@ -114,7 +113,7 @@ class Script:
         self.service.flush()
 
     def found(self, name, test="first cluster"):
-        work = {"model": MODEL, "moments": MOMENTS, "span": self._span(name)}
+        work = {"model": MODEL, "span": self._span(name)}
         tested = tuple(self.state.clusters)
         self.send(name, m.Found, index=99, reason=m.Reason(test=test), tested=tested, **work)
 
@@ -147,7 +146,6 @@ class Script:
             "round": cluster.round.id,
             "base": cluster.version,
             "delta": {name: np.zeros_like(tensor) for name, tensor in MODEL.weights.items()},
-            "moments": MOMENTS,
             "scores": [m.Score(cluster=id, version=cluster.version, loss=loss, count=100)],
         }
         for name in names:

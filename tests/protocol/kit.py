@@ -17,7 +17,6 @@ from driftbus_shared.config import parse
 from driftbus_shared.migration import fingerprint
 from driftbus_shared.model import Model
 from driftbus_shared.spec import FleetSpec, Scaling
-from driftbus_shared.sums import Sums
 from driftbus_shared.topics import Publication, Topics
 
 TOPICS = Topics("plant")
@@ -45,11 +44,6 @@ def filled(spec, value):
 def flat_model(spec, value=0.0, **scaling):
     scaling = Scaling(**{"mean": (0, 0), "scale": (1, 1), **scaling})
     return Model(weights=filled(spec, value), scaling=scaling)
-
-
-def moments(mean=0.0, variance=1.0, count=100, width=2):
-    figures = (np.full(width, value, float) for value in (count, mean, variance))
-    return Sums.from_variance(tuple(map(str, range(width))), *figures)
 
 
 class Hub:
@@ -167,7 +161,6 @@ class Puppet:
     def found(self, value=0.0, **fields):
         usual = {
             "model": flat_model(self.hub.spec, value),
-            "moments": moments(),
             "span": self.span(100),
             "tested": tuple(self.hub.state.clusters),
         }
@@ -196,7 +189,6 @@ class Puppet:
             "base": cluster.version,
             "delta": filled(self.hub.spec, value),
             "span": self.span(count),
-            "moments": moments(),
             "scores": () if loss is None else (m.Score(loss=loss, **score),),
         }
         return self.send(m.Update, **usual | fields)

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from pydantic import BaseModel
 
-from driftbus_agent.core.exit import ROUNDED, SHARED_BY_CHOICE, UNCHANGED, Exit
+from driftbus_agent.core.exit import ROUNDED, SHARED_BY_CHOICE, UNCHANGED, Exit, release_statistics
 from driftbus_shared import messages as m
 from driftbus_shared.findings import Finding, Moment, Symptom
+from driftbus_shared.masked_sums import Recipe
 from driftbus_shared.sums import Sums
 
 EXACT = 1.23456789
@@ -95,7 +96,7 @@ def test_sums_leave_rounded_with_their_correlations_and_without_a_column_of_few_
     rows = np.column_stack([speed, rng.normal(speed, 1.0), rng.normal(48.137154, 3e-5, 300), rare])
     exact = Sums.of(("speed", "power", "latitude", "rare"), rows, products=True)
 
-    sent = Exit("binary").release(m.Health, {"anything": exact})["anything"]
+    (sent,), _ = release_statistics([exact], Recipe(length=1, bits=32, bound=1, alone=True), bytes)
 
     assert Sums.model_validate(sent.model_dump()) == sent
     assert sent.count.tolist() == [300, 300, 300, 0]

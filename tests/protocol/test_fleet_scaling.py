@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from driftbus_agent.policies.local import Local
+from driftbus_shared.messages import Reason
 from tests.protocol.kit import Hub, Wire, make_spec
 
 REGRESSION = {"features": ["a", "b"], "target": "y", "task": "regression"}
@@ -117,3 +119,50 @@ def test_a_failed_sensors_stand_ins_are_left_out():
     fleet = Fleet(3)
     fleet.play(100, lambda rng, n: rng.normal(100, 10) if n else np.nan, blocks=2)
     assert fleet.scaling.mean[1] == pytest.approx(100, abs=3) and fleet.scaling.scale[1] < 13
+
+
+def clustered(*sizes):
+    """Cluster k's members read about 100 k. They stay where they are put."""
+    fleet = Wire(Hub(make_spec()), *(f"d{n}" for n in range(sum(sizes))), policy=Local)
+    homes = dict(
+        zip(fleet.agents, np.repeat(range(1, len(sizes) + 1), sizes).tolist(), strict=True)
+    )
+
+    def play(rows):
+        for name, home in homes.items():
+            agent = fleet.agents[name]
+            for a, b in fleet._rng.normal([0, 100 * home], [1, 5], (rows, 2)).tolist():
+                agent.learn(agent.observe([a, b]), float(a > 0))
+        fleet.wait(3)
+
+    play(40)
+    for name, home in homes.items():
+        member, why = fleet.agents[name].membership, Reason(test="placed")
+        member.refresh(), fleet.carry()
+        member.join(home, 40, why) if home in member.cache.models else member.found(40, why)
+        fleet.carry()
+    for _ in range(4):
+        play(110)
+    return [fleet.hub.core.fleet.current(one) for one in fleet.hub.state.clusters.values()]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "own"),
+    [((3, 3), [1, 2]), ((3, 2), [1]), ((3, 1), []), ((4, 3, 1), [1])],
+    ids=["both", "not a pair", "not beside a lone device", "all but the smallest"],
+)
+def test_a_cluster_gets_its_own_scaling_unless_that_would_show_a_device(sizes, own):
+    for version in clustered(*sizes):
+        scaling = version.model.scaling
+        if version.cluster in own:
+            assert scaling.mean[1] == pytest.approx(100 * version.cluster, abs=3)
+            assert scaling.scale[1] < 7 and not version.foreign_scaling
+        else:
+            assert scaling.scale[1] > 25 and version.foreign_scaling
+
+
+@pytest.mark.parametrize(("size", "tells"), [(1, True), (2, True), (3, False)])
+def test_only_a_founder_with_no_one_to_hide_among_goes_ahead_without_a_sum(size, tells):
+    fleet = Fleet(size, policy={"name": "global"})
+    fleet.feed(31, "d0")
+    assert fleet.scaling is None and bool(fleet.hub.state.clusters) == tells

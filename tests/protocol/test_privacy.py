@@ -87,7 +87,7 @@ async def test_no_traffic_holds_a_constant_reading_or_a_telling_label(broker, po
 async def test_the_search_finds_the_position_once_blurring_is_taken_out(broker, monkeypatch):
     monkeypatch.setattr(privacy, "blur", lambda mean, spread: (mean, spread))
     found = leaks(await recorded(broker, "global"), [LATITUDE])
-    assert {kind for kind, _ in found} >= {"found", "update", "model"}
+    assert {kind for kind, _ in found} >= {"found", "assignment", "model"}
 
 
 def test_a_heartbeat_reports_no_loss_until_30_labels_stand_behind_it():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from driftbus_agent.learning.learners import load_backend
-from driftbus_shared import masks, normal_sum
+from driftbus_shared import masks, normal_sum, scaling_sum
 from driftbus_shared import messages as m
 from driftbus_shared.sums import LARGEST
 from tests.protocol.kit import Hub, Wire, make_spec, read
@@ -43,12 +43,19 @@ def normals_in(sent):
     return found
 
 
+def scalings_in(sent):
+    """The device's own means and spreads of its two inputs."""
+    return [
+        scaling_sum.opened("ab", numbers, recipe.read(scaling_sum.Terms).bounds)[0]
+        for recipe, _, numbers in lone_parts(sent, "scaling")
+    ]
+
+
 def figures(sent, column):
     """Each mean and spread that was sent for a column, in order."""
-    moments = [message.moments for message in read(sent, m.Found) + read(sent, m.Update)]
-    normals = normals_in(sent)
-    assert len(moments) > 3 and normals
-    return [(part.mean[column], part.variance[column] ** 0.5) for part in moments + normals]
+    scalings, normals = scalings_in(sent), normals_in(sent)
+    assert len(scalings) > 2 and normals
+    return [(part.mean[column], part.variance[column] ** 0.5) for part in scalings + normals]
 
 
 def beside(value, jitter=0.0):
@@ -136,9 +143,9 @@ def test_a_bus_s_charge_cannot_be_traced_round_by_round(policy, restarts):
         if restarts:
             wire.start("bus", wire.agents["bus"].checkpoint())
     assert not {mean for mean, spread in figures(sent, 1) if spread < 1} & set(charges)
-    means = [update.moments.mean[1] for update in read(sent, m.Update)]
+    means = [part.mean[1] for part in scalings_in(sent)]
     trace = [mean for mean, _ in itertools.groupby(means)]
-    assert len(means) > 30 and len(trace) <= 7
+    assert len(read(sent, m.Update)) > 30 and len(trace) <= 7
     assert trace == sorted(trace, reverse=True), "it shows when the bus was charging"
 
 
@@ -174,8 +181,8 @@ def test_a_checkpoint_of_an_earlier_release_does_not_found_with_its_exact_scalin
     saved = whole.task
     exact = saved.live.scaling.model_copy(update={"mean": (0, LATITUDE), "scale": (1, LATITUDE)})
     live = saved.live.model_copy(update={"scaling": exact})
-    task = saved.model_copy(update={"live": live, "lifetimes": None})
+    task = saved.model_copy(update={"live": live})
     wire.start("van", whole.model_copy(update={"task": task}))
-    wire.feed(100, x=beside(LATITUDE), rule=lambda x: x[0] > 0)
+    wire.feed(200, x=beside(LATITUDE), rule=lambda x: x[0] > 0)
     scaling = read(sent, m.Found)[0].model.scaling
     assert (scaling.mean[1], scaling.scale[1]) == (56, LARGEST)

@@ -98,7 +98,7 @@ def kept(hub):
     store, state = hub.store, hub.state
     return {
         "models": [(*row, codec.encode(store.model(*row[:2]))) for row in store.history()],
-        "clusters": [(c.id, c.version, c.moments, c.loss, c.used) for c in state.clusters.values()],
+        "clusters": [(c.id, c.version, c.loss, c.used) for c in state.clusters.values()],
         "devices": [(d.name, d.stream, d.spent) for d in state.devices.values()],
         "records": {kind: records for kind, records in state.records.items() if records},
         "events": store.events(but=["restored"]),

@@ -10,8 +10,7 @@ from driftbus_coordinator.aggregation.aggregators import Aggregator
 from driftbus_coordinator.aggregation.pending_update import PendingUpdate
 from driftbus_shared import scaling
 from driftbus_shared.model import Array, Model, add, unflatten
-from driftbus_shared.spec import FleetSpec
-from driftbus_shared.sums import Sums
+from driftbus_shared.spec import FleetSpec, Scaling
 
 _NEGLIGIBLE_STEP = 0.01
 
@@ -19,13 +18,13 @@ _NEGLIGIBLE_STEP = 0.01
 def combine(
     spec: FleetSpec,
     model: Model,
-    moments: Sums,
+    followed: Scaling | None,
     updates: Sequence[PendingUpdate],
     counts: list[float],
     aggregate: Aggregator,
     clip: float,
 ) -> Model:
-    """Average the updates into `model`, then let its scaling follow the cluster's `moments`."""
+    """Average the updates into `model`, then let its scaling move towards the `followed` one."""
     deltas = [update.delta for update in updates]
     if clip:
         deltas, counts = _clip(spec, deltas, counts, clip)
@@ -35,9 +34,10 @@ def combine(
     ]
     step = unflatten(spec, np.asarray(aggregate(deltas, counts), np.float32))
     model = Model(weights=add(model.weights, step), scaling=model.scaling)
-    wanted = scaling.scaling_for(spec, moments)
-    if spec.rescales and scaling.outdated(model.scaling, wanted):
-        model = scaling.rescale(model, wanted)
+    if spec.rescales and followed:
+        wanted = scaling.towards(followed, model.scaling)
+        if scaling.outdated(model.scaling, wanted):
+            model = scaling.rescale(model, wanted)
     return model
 
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from driftbus_coordinator.aggregation.member_moments import stacked
 from driftbus_shared.member_state import MemberState
 from driftbus_shared.messages import Update
 from driftbus_shared.model import Array, flatten
@@ -23,8 +22,6 @@ class PendingUpdate:
     last: int
     count: int
     delta: Array
-    moments: Array
-    """As `stacked` gives them."""
     scores: tuple[tuple[int, int, float, int], ...]
     """Each in the order of `Score`: cluster, version, loss and count."""
     share: float = 1.0
@@ -45,6 +42,5 @@ class PendingUpdate:
             span.last,
             span.count,
             flatten(spec, update.delta),
-            stacked(update.moments),
             tuple([score[:] for score in update.scores]),
         )

@@ -42,7 +42,7 @@ def problem(spec: FleetSpec, message: m.Up) -> str | None:
         case m.Found():
             return (
                 version_problem(spec, message.model)
-                or _work_problem(spec, message)
+                or _work_problem(message)
                 or _loss_problem(spec, [message.loss or 0.0])
             )
         case m.News() if not masks.usable(message.key):
@@ -54,7 +54,7 @@ def problem(spec: FleetSpec, message: m.Up) -> str | None:
         case m.Update():
             return (
                 weights_problem(spec, message.delta, _weight_limit(spec))
-                or _work_problem(spec, message)
+                or _work_problem(message)
                 or _loss_problem(spec, [score.loss for score in message.scores])
                 or _count_problem(message)
             )
@@ -82,12 +82,9 @@ def _weight_limit(spec: FleetSpec) -> float:
     return _LARGEST_CUSTOM if spec.model.tensors else _LARGEST_WEIGHT
 
 
-def _work_problem(spec: FleetSpec, message: m.Found | m.Update) -> str | None:
-    counts = message.moments.count.tolist()
-    if min([message.span.count, *filter(None, counts)]) < MIN_SAMPLES:
+def _work_problem(message: m.Found | m.Update) -> str | None:
+    if message.span.count < MIN_SAMPLES:
         return f"it rests on fewer than {MIN_SAMPLES} samples"
-    if len(counts) != scaling.width(spec):
-        return "its moments do not match the spec's columns"
     return None
 
 

@@ -85,7 +85,7 @@ class Coordinator:
         self.findings = Findings(fleet)
         self.sums = MaskedSums(fleet, self._random)
         self.sums.summations["model"] = Solver(fleet, self.sums.news)
-        scaling = FleetScaling(fleet, self.sums.news)
+        scaling = self._scaling = FleetScaling(fleet, self.sums.news)
         self.sums.summations |= dict.fromkeys(scaling.kinds, scaling)
         self._normal = self.sums.summations["normal"] = FleetNormal(fleet)
         self._rounds = Rounds(fleet, publisher, self.lifecycle)
@@ -135,6 +135,7 @@ class Coordinator:
         for cluster in [c for c in clusters.values() if c.round or c.requested <= now]:
             if cluster.id in self.fleet.state.clusters:  # Closing a round may merge another away.
                 self._step(f"a round of cluster {cluster.id}", self._rounds.advance, cluster)
+        self._step("the fleet's size", self._scaling.announce_size)
         for subject in self.sums.subjects():
             self._step(f"the masked sum {subject}", self.sums.advance, subject)
         self._step("the library", self._publisher.refresh)
@@ -197,6 +198,7 @@ class Coordinator:
             admitted = self._roster.admit(name, message)
             self._membership.on_hello(admitted, message, self.findings.open_on(admitted))
             self.sums.on_hello(admitted)
+            self._scaling.announce_size()
             return
         device = fleet.state.devices.get(name)
         known = device is not None and device.boot == message.boot
@@ -206,7 +208,9 @@ class Coordinator:
             return
         if device is None or not known or message.epoch != fleet.state.epoch:
             detail = "the device has not said hello since it or the store changed"
-            raise fleet.refuse(name, message, "stranger", detail)
+            # Each of its messages gets this answer, so on a slow line the detail would pile up.
+            fleet.reply(name, message, m.Refusal, reason="stranger", detail="")
+            raise BadMessage("stranger", detail)
         self._roster.heard(device)
         if fleet.behind(device) and not isinstance(message, _WITHOUT_MODELS):
             fleet.refuse_as_behind(device, message)

@@ -7,10 +7,12 @@ from typing import Any, TypeAlias
 from driftbus_coordinator.aggregation.pending_update import PendingUpdate
 from driftbus_coordinator.core.effects import Effects, NewVersion
 from driftbus_coordinator.core.records import (
+    ENROLMENTS,
     NAMES,
     QUARANTINED,
     ROLLBACKS,
     SCALING,
+    SCALING_POOLS,
     SHARED,
     SUM_NEWS,
     ClusterName,
@@ -24,10 +26,10 @@ from driftbus_coordinator.core.state import Cluster, DeviceRecord, FleetState
 from driftbus_shared import codec, migration
 from driftbus_shared import messages as m
 from driftbus_shared.codec import BadMessage
+from driftbus_shared.masked_sums import MIN_MEMBERS, Subject
 from driftbus_shared.model import Model, for_wire
 from driftbus_shared.shared_model import SharedModel
 from driftbus_shared.spec import FleetSpec, Scaling
-from driftbus_shared.sums import Sums
 from driftbus_shared.topics import Publication, Topics
 
 _Spans: TypeAlias = Mapping[str, m.Span | PendingUpdate]
@@ -39,6 +41,9 @@ _VERSIONS_LATE = 256
 
 _FORWARDS = 128
 """A device that comes back after more merges than this finds its cluster by testing them all."""
+
+_MOST_OF_THE_FLEET = 0.8
+"""The fleet's scaling describes a cluster that has this share of its devices."""
 
 _SHARED_KEPT = 8
 """A rollback to before the oldest of so many shared models leaves its cluster without one."""
@@ -73,8 +78,31 @@ class Fleet:
     @property
     def scaling(self) -> Scaling | None:
         """The fleet's, once a sum has given one under the present spec."""
-        record = self.records(SCALING).get("fleet")
+        return self.summed_scaling(0)
+
+    def summed_scaling(self, cluster: int) -> Scaling | None:
+        record = self.records(SCALING).get(str(cluster))
         return record.scaling if record and record.layout == self.layout else None
+
+    def followed_scaling(self, cluster: Cluster) -> Scaling | None:
+        """Its own, or else the fleet's. Among few devices it has its founder's to begin with."""
+        has_founders = len(self.state.clusters) > 1 and self.few_devices()
+        return self.summed_scaling(cluster.id) or (None if has_founders else self.scaling)
+
+    def few_devices(self) -> bool:
+        """Whether the fleet is too small to hide one. Enrolled devices count before they speak."""
+        names = set()
+        for known in (self.state.devices, self.records(ENROLMENTS)):
+            for name in known:
+                if not self.revoked(name):
+                    names.add(name)
+                if len(names) >= MIN_MEMBERS:
+                    return False
+        return True
+
+    def revoked(self, name: str) -> bool:
+        enrolment = self.records(ENROLMENTS).get(name)
+        return enrolment is not None and enrolment["state"] == "revoked"
 
     def cluster_name(self, cluster: int | None) -> str | None:
         record = self.records(NAMES).get(str(cluster))
@@ -124,13 +152,17 @@ class Fleet:
         line = json.dumps(event, allow_nan=False).encode()
         self.effects.publications.append(Publication(self.topics.event(kind), line))
 
-    def catalog(self) -> m.Catalog:
+    def catalog(self, *, for_founder: bool = False) -> m.Catalog:
+        """Only a founder needs the scaling. Once there are clusters, it first fetches them all."""
         state, shared = self.state, self.records(SHARED).items()
+        needed = (for_founder or not state.clusters) and self.spec.model.scaling == "auto"
         return m.Catalog(
             epoch=state.epoch,
             serial=state.serial,
             clusters=tuple(state.clusters),
             merged=tuple(state.merged.items()),
+            scaling=self.scaling if needed else None,
+            few_devices=self.few_devices() or None,
             shared=tuple((int(id), one.serial) for id, one in shared if one.current) or None,
             names=tuple((int(id), record["name"]) for id, record in self.records(NAMES).items()),
         )
@@ -139,6 +171,8 @@ class Fleet:
         """The version as devices get it. The full-precision weights stay here."""
         weights = for_wire(self.spec, cluster.model.weights)
         rollback = self.records(ROLLBACKS).get(str(cluster.id))
+        most = len(cluster.members) >= _MOST_OF_THE_FLEET * len(self.state.devices)
+        own = most or self.summed_scaling(cluster.id) or self.few_devices()
         return m.Version(
             epoch=self.state.epoch,
             cluster=cluster.id,
@@ -146,6 +180,7 @@ class Fleet:
             model=Model(weights=weights, scaling=cluster.model.scaling),
             loss=cluster.loss,
             members=len(cluster.members),
+            foreign_scaling=None if own else True,
             rolled_back=rollback["version"] if rollback else None,
             layout=self.layout,
         )
@@ -167,11 +202,16 @@ class Fleet:
 
     def send_shared(self, device: DeviceRecord, cluster: int) -> None:
         if model := self.shared_model(cluster):
-            serial, epoch = self.records(SHARED)[str(cluster)].serial, self.state.epoch
+            record = self.records(SHARED)[str(cluster)]
             message = m.SharedVersion(
-                epoch=epoch, cluster=cluster, serial=serial, layout=self.layout, model=model
+                epoch=self.state.epoch,
+                cluster=cluster,
+                serial=record.serial,
+                layout=self.layout,
+                model=model,
+                version=max(record.models[-1][0], 0),
             )
-            self.send_large(device, message, serial)
+            self.send_large(device, message, record.serial)
 
     def name_version(self, device: DeviceRecord, to: m.Up, cluster: Cluster) -> None:
         """For a member with an older version. The model may still be on its way, so only its number
@@ -227,10 +267,10 @@ class Fleet:
         device.spent = min(max(device.spent, index), 2**53 - 1)
         self.effects.devices.add(device.name)
 
-    def add_cluster(self, model: Model, moments: Sums, loss: float | None) -> Cluster:
+    def add_cluster(self, model: Model, loss: float | None) -> Cluster:
         """A cluster with no version yet: follow this with `add_version`."""
         state = self.state
-        cluster = Cluster(state.next_cluster, -1, model, moments, loss, used=self.now)
+        cluster = Cluster(state.next_cluster, -1, model, loss, used=self.now)
         state.clusters[cluster.id] = cluster
         state.next_cluster += 1
         self._pass_on_shared(0, cluster)
@@ -306,6 +346,11 @@ class Fleet:
         self._pass_on_name(cluster, into)
         self._pass_on_shared(cluster.id, into)
         self.drop(ROLLBACKS, str(cluster.id))
+        # An only cluster follows the fleet's scaling.
+        for id in (cluster.id, *(state.clusters if len(state.clusters) == 1 else ())):
+            self.drop(SCALING, str(id))
+            self.drop(SCALING_POOLS, str(Subject("scaling", id)))
+            self.drop(SCALING_POOLS, str(Subject("target", id)))
         self.effects.clusters.add(cluster.id)
         self.publish_catalog()
         self.clear_retained(cluster.id)

@@ -1,7 +1,8 @@
-"""The fleet's scaling, from the masked sums "scaling", of the inputs, and "target".
+"""The fleet's scaling and each cluster's, from the masked sums "scaling", of inputs, and "target".
 
-It is renewed when the rows have grown by half, when members' spreads have, and at once while its
-bounds are on the move. `scaling_sum.py` has the numbers, and `scaling_bounds.py` their limits.
+One is renewed when a fifth of its members' rows have doubled or their spreads have grown by half,
+and at once while its bounds are on the move. The fleet's is also when all rows have grown by half.
+`scaling_sum.py` has the numbers, and `scaling_bounds.py` their limits.
 """
 
 import math
@@ -15,8 +16,8 @@ from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.records import (
     SCALING,
     SCALING_POOLS,
-    FleetScalingRecord,
     ScalingPool,
+    ScalingRecord,
     ScalingSum,
 )
 from driftbus_coordinator.core.sum_news import SumNews
@@ -38,17 +39,26 @@ class FleetScaling:
     def __init__(self, fleet: Fleet, news: SumNews) -> None:
         self._fleet, self._news = fleet, news
         self._columns = scaling.columns_by_kind(fleet.spec)
+        self._few_devices = fleet.few_devices()
+
+    def announce_size(self) -> None:
+        """Founders must hear at once that the fleet has become large enough to hide them."""
+        if self._columns and self._few_devices != self._fleet.few_devices():
+            self._few_devices = not self._few_devices
+            self._fleet.publish_catalog()
 
     @property
     def kinds(self) -> list[Kind]:
         return list(self._columns)
 
     def plan(self, subject: Subject, groups: Sequence[Group]) -> Recipe | None:
-        fleet, pool = self._fleet, self._pool(subject.kind)
+        fleet, pool = self._fleet, self._pool(subject)
         if not (groups := sum_history.ready(groups)):
             return None
         alone = len(groups[0].members) == 1
-        lone_target = subject.kind == "scaling" and not alone and self._few_have_labels()
+        if subject.cluster and not alone and self._would_single_out(subject):
+            return None
+        lone_target = subject == Subject("scaling") and not alone and self._few_have_labels()
         columns = self._columns[subject.kind] + (scaling.TARGET,) * lone_target
         members = [samples for group in groups for samples in group.members.values()]
         changed = sum(2 * samples.new >= samples.total for samples in members)
@@ -57,8 +67,9 @@ class FleetScaling:
             or pool.layout != fleet.layout
             or (lone_target and not fleet.scaling)
             or 5 * changed > len(members)
+            or (subject.cluster and self._borrower_left(subject, pool))
             or (changed and not set(columns) <= pool.bounds.keys())
-            or sum_history.outdated(fleet, pool.history, groups)
+            or sum_history.outdated(fleet, pool.history, groups, 1 if subject.cluster else 0.5)
         ):
             return None
         # A lone device's figures can be seen, so they are bounded here.
@@ -66,19 +77,24 @@ class FleetScaling:
         return scaling_sum.recipe(Terms(bounds=bounds, lone_target=lone_target))
 
     def take(self, subject: Subject, recipe: Recipe, sums: Sequence[OpenedSum]) -> None:
-        fleet, pool, terms = self._fleet, self._pool(subject.kind), recipe.read(Terms)
+        fleet, pool, terms = self._fleet, self._pool(subject), recipe.read(Terms)
+        if subject.cluster and len(fleet.state.clusters) == 1:
+            return
         columns = self._columns[subject.kind] + (scaling.TARGET,) * terms.lone_target
         opened = [scaling_sum.opened(columns, one.exact, terms.bounds) for one in sums]
         new = [
             ScalingSum(members=[*one.members], current=[*one.members], rows=one.total, sums=figures)
             for one, (figures, _) in zip(sums, opened, strict=True)
         ]
+        if cluster := fleet.resolve(subject.cluster):  # A borrower counts only until the next sum.
+            for one in new:
+                one.current = [name for name in one.members if name in cluster.members]
         known = {name for one in pool.history for name in one.members}
         pool = pool.model_copy(
             update={
                 "layout": fleet.layout,
                 "history": sum_history.extended(fleet, pool.history, new, _SUMS_KEPT),
-                "inherited": pool.inherited if pool.history else self._inherited(),
+                "inherited": pool.inherited if pool.history else self._inherited(subject),
             }
         )
         if recipe.alone:
@@ -87,15 +103,40 @@ class FleetScaling:
             pool = self._settled_alone(pool, columns)
         else:
             pool = _renewed(pool, columns, Votes(*np.sum([v for _, v in opened], 0)), len(new))
-        fleet.put(SCALING_POOLS, subject.kind, pool)
-        self._publish()
+        fleet.put(SCALING_POOLS, str(subject), pool)
+        self._publish(subject.cluster)
 
-    def _pool(self, kind: Kind) -> ScalingPool:
-        """Without clusters a spec may change in any way, so its names may mean other things."""
+    def _pool(self, subject: Subject) -> ScalingPool:
+        """A cluster's starts with the fleet's figures and bounds.
+
+        Without clusters a spec may change in any way, so its names may mean other things.
+        """
         fleet = self._fleet
-        pool = fleet.records(SCALING_POOLS).get(kind)
-        fits = pool and (pool.layout == fleet.layout or fleet.state.clusters)
-        return pool if pool and fits else ScalingPool(layout=fleet.layout, pooled=Sums.of((), []))
+        pool = fleet.records(SCALING_POOLS).get(str(subject))
+        if pool and (pool.layout == fleet.layout or fleet.state.clusters):
+            return pool
+        if subject.cluster:
+            whole = self._pool(Subject(subject.kind))
+            return ScalingPool(layout=fleet.layout, pooled=whole.pooled, bounds=whole.bounds)
+        return ScalingPool(layout=fleet.layout, pooled=Sums.of((), []))
+
+    def _borrower_left(self, subject: Subject, pool: ScalingPool) -> bool:
+        """It was in the last sum, and has found that its inputs are not this cluster's."""
+        holders = self._news.by_subject.get(subject, {})
+        borrowers = (n for one in pool.history[-1:] for n in one.members if n not in one.current)
+        return any(name not in holders for name in borrowers)
+
+    def _would_single_out(self, subject: Subject) -> bool:
+        """Whether the fleet's sum less the clusters' would be one device's. The smallest of those
+        clusters then goes without, and if it has had a sum already, so do those that have not."""
+        known, clusters = self._news.by_subject, self._fleet.state.clusters
+        sizes = [(len(known.get(Subject(subject.kind, c), ())), c) for c in clusters]
+        summed = [(size, cluster) for size, cluster in sizes if size >= MIN_MEMBERS]
+        rest = len(known.get(Subject(subject.kind), ())) - sum(size for size, _ in summed)
+        if rest != 1 or not summed:
+            return False
+        smallest, has = min(summed)[1], self._fleet.summed_scaling
+        return subject.cluster == smallest or bool(has(smallest) and not has(subject.cluster))
 
     def _few_have_labels(self) -> bool:
         labelled = self._news.by_subject.get(Subject("target"), {})
@@ -105,9 +146,9 @@ class FleetScaling:
         few = sum(samples.total > 1 for samples in own) < MIN_MEMBERS
         return few and any(samples.total >= MIN_SAMPLES for samples in own)
 
-    def _inherited(self) -> Sums | None:
+    def _inherited(self, subject: Subject) -> Sums | None:
         fleet = self._fleet
-        if fleet.scaling or fleet.spec.model.scaling == "off":
+        if subject.cluster or fleet.scaling or fleet.spec.model.scaling == "off":
             return None
         clusters = fleet.state.clusters.values()
         each = [scaling.moments_of(fleet.spec, cluster.model.scaling, 1) for cluster in clusters]
@@ -121,19 +162,22 @@ class FleetScaling:
                 break
         return pool
 
-    def _publish(self) -> None:
+    def _publish(self, cluster: int) -> None:
         """A change that is not worth a model's conversion is not made."""
         fleet, columns = self._fleet, scaling.columns(self._fleet.spec)
         pooled = Sums.of(columns, [])
         for kind in reversed(self._columns):
-            pooled += self._pool(kind).pooled.select(columns).weighted(pooled.count == 0)
-        inputs = self._pool("scaling")
+            own = self._pool(Subject(kind, cluster)).pooled
+            pooled += own.select(columns).weighted(pooled.count == 0)
+        inputs = self._pool(Subject("scaling", cluster))
         has_target = fleet.spec.data.task != "regression" or pooled.count[-1] > 0
         if not (inputs.history and inputs.layout == fleet.layout and has_target):
             return
         wanted = scaling.scaling_for(fleet.spec, pooled)
-        if fleet.scaling is None or scaling.outdated(fleet.scaling, wanted):
-            fleet.put(SCALING, "fleet", FleetScalingRecord(layout=fleet.layout, scaling=wanted))
+        if (old := fleet.summed_scaling(cluster)) is None or scaling.outdated(old, wanted):
+            fleet.put(SCALING, str(cluster), ScalingRecord(layout=fleet.layout, scaling=wanted))
+            if not fleet.state.clusters:
+                fleet.publish_catalog()
 
 
 def _bounds(pool: ScalingPool, columns: tuple[str, ...]) -> Bounds:

@@ -11,7 +11,6 @@ from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.model_publisher import ModelPublisher
 from driftbus_coordinator.core.records import SHARED
 from driftbus_coordinator.core.state import Cluster
-from driftbus_shared import scaling
 from driftbus_shared.messages import Score
 from driftbus_shared.model import Model
 
@@ -80,8 +79,7 @@ class Lifecycle:
         if fleet.spec.has_shared_models:
             shared = fleet.records(SHARED).get(str(cluster.id))
             fleet.set_shared(cluster.id, shared.before(version) if shared else None)
-        cluster.round, cluster.loss, cluster.member_moments = None, loss, None
-        cluster.moments = scaling.moments_of(fleet.spec, model.scaling, cluster.moments.count.max())
+        cluster.round, cluster.loss = None, loss
         fleet.add_version(cluster, model, "rollback", {})
         fleet.event("rolled_back", cluster=cluster.id, version=cluster.version, to=version)
         self._forget(cluster)

@@ -13,7 +13,6 @@ from driftbus_coordinator.core.lifecycle import Lifecycle
 from driftbus_coordinator.core.model_publisher import ModelPublisher
 from driftbus_coordinator.core.state import Cluster, DeviceRecord, InitialCluster
 from driftbus_shared import messages as m
-from driftbus_shared import scaling
 from driftbus_shared.findings import Finding
 from driftbus_shared.model import Model
 
@@ -43,8 +42,7 @@ class FleetMembership:
                 fleet.set_shared(0, shared, shared.labels)
             if model is None:
                 continue
-            moments = scaling.moments_of(fleet.spec, model.scaling, 1000)
-            cluster = fleet.add_cluster(model, moments, loss)
+            cluster = fleet.add_cluster(model, loss)
             cluster.samples, cluster.version = samples, version - 1
             why = self._why(None, m.Reason(test="initial model"))
             fleet.event("founded", device=None, cluster=cluster.id, **why)
@@ -115,7 +113,7 @@ class FleetMembership:
                 fleet.reply(device.name, beat, m.Refusal, reason="quarantined", detail=QUARANTINED)
         cluster = fleet.resolve(device.cluster)
         if beat.catalog < fleet.state.serial:
-            fleet.send(device.name, fleet.catalog())
+            fleet.send_large(device, fleet.catalog(), fleet.state.serial)
         if fleet.behind(device):
             fleet.resend_spec(device)
         elif beat.cluster != device.cluster:
@@ -128,7 +126,8 @@ class FleetMembership:
         fleet, held = self._fleet, dict(fetch.held)
         wanted = [c for c in fleet.state.clusters.values() if fetch.only in (None, c.id)]
         versions = tuple((cluster.id, cluster.version) for cluster in wanted)
-        fleet.reply(device.name, fetch, m.Listing, catalog=fleet.catalog(), versions=versions)
+        catalog = fleet.catalog(for_founder=fetch.only is None)
+        fleet.reply(device.name, fetch, m.Listing, catalog=catalog, versions=versions)
         for cluster in wanted:
             if held.get(cluster.id, -1) < cluster.version:
                 device.messages.used += 1
@@ -184,8 +183,7 @@ class FleetMembership:
             reason = m.Reason(test=test, values=found.reason.values)
             self._move(device, best, found, reason)
             return
-        moments = found.moments.model_copy(update={"columns": scaling.columns(fleet.spec)})
-        cluster = fleet.add_cluster(found.model, moments, found.loss)
+        cluster = fleet.add_cluster(found.model, found.loss)
         device.founded = found.seq
         fleet.place(device, cluster)
         self._record_arrival(device, cluster, found.index)

@@ -1,7 +1,8 @@
 """When each cluster's model is refreshed in the library that all devices follow.
 
-A young model changes fast, so versions 0, 1, 2, 4, 8… go out, and after that one per interval. A
-byte budget keeps a device's traffic from growing with the number of clusters.
+A young model changes fast, so versions 0, 1, 2, 4, 8… go out, and after that one per interval. So
+does one that changes a cluster's own scaling, since borrowers choose by that. A byte budget keeps a
+device's traffic from growing with the number of clusters.
 """
 
 import math
@@ -40,5 +41,7 @@ class ModelPublisher:
             cluster = clusters[id]
             doubled = cluster.version.bit_length() > version.bit_length()
             aged = cluster.version > version and fleet.now - time >= fleet.settings.library_interval
-            if (doubled or aged) and fleet.now >= self._paid_until:
+            then = cluster.scalings.get(version, cluster.model.scaling)
+            rescaled = fleet.summed_scaling(id) is not None and then != cluster.model.scaling
+            if (doubled or aged or rescaled) and fleet.now >= self._paid_until:
                 self.publish(cluster)

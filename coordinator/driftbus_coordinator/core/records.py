@@ -103,7 +103,7 @@ class ScalingPool(BaseModel):
     unsettled: bool = False
 
 
-class FleetScalingRecord(BaseModel):
+class ScalingRecord(BaseModel):
     layout: int
     scaling: Scaling
 
@@ -330,8 +330,9 @@ SUM_GROUPS = Table[SumGroup]("sum group", "since")  # By id, while their generat
 SUM_COUNTER = Table[dict[str, int]]("sum counter")  # Under "group", the `last` id.
 # Of the fleet.
 NORMAL_POOL = Table[NormalPool]("normal pool", from_json=NormalPool.model_validate)
-SCALING_POOLS = Table[ScalingPool]("scaling pool", from_json=ScalingPool.model_validate)  # By kind.
-SCALING = Table[FleetScalingRecord]("scaling", from_json=FleetScalingRecord.model_validate)
+# By subject, and by cluster, where 0 is the fleet.
+SCALING_POOLS = Table[ScalingPool]("scaling pool", from_json=ScalingPool.model_validate)
+SCALING = Table[ScalingRecord]("scaling", from_json=ScalingRecord.model_validate)
 UNDONE_VERDICTS = Table[Judgement]("undone verdict", "time", _judgement)  # By id.
 FORMER_SPECS = Table[dict[str, Any]]("former spec")  # A `FleetSpec`, by its data's fingerprint.
 OUTAGES = Table[Outage]("outage", "since")  # Under "broker", while that is lost.

@@ -10,7 +10,6 @@ import numpy as np
 
 from driftbus_coordinator.aggregation.aggregators import load_aggregator
 from driftbus_coordinator.aggregation.combine import combine
-from driftbus_coordinator.aggregation.member_moments import MemberMoments
 from driftbus_coordinator.aggregation.pending_update import PendingUpdate
 from driftbus_coordinator.core import contributions
 from driftbus_coordinator.core.checks import version_problem
@@ -22,7 +21,6 @@ from driftbus_coordinator.core.state import Cluster, DeviceRecord, Round
 from driftbus_shared import messages as m
 from driftbus_shared.member_state import MemberEvent, MemberState, timed
 from driftbus_shared.model import Model
-from driftbus_shared.sums import Sums
 from driftbus_shared.tally import Tally
 
 log = logging.getLogger(__name__)
@@ -228,8 +226,7 @@ class Rounds:
     ) -> None:
         fleet, devices = self._fleet, self._fleet.state.devices
         with np.errstate(all="ignore"):
-            by_member, moments = self._moments(cluster, updates)
-            model = self._combine(cluster, list(updates.values()), moments)
+            model = self._combine(cluster, list(updates.values()))
         if problem := version_problem(fleet.spec, model):
             self._void.add("unusable", f"cluster {cluster.id}, round {round.id}: {problem}")
             for name, update in updates.items():
@@ -237,7 +234,6 @@ class Rounds:
                     devices[name], update, f"the round gave an unusable model: {problem}"
                 )
             return
-        cluster.member_moments, cluster.moments = by_member, moments
         track_loss(fleet, cluster, updates.values())
         fleet.add_version(cluster, model, "round", updates)
         for name, update in updates.items():
@@ -249,27 +245,12 @@ class Rounds:
         self._lifecycle.on_round(cluster, updates)
         self._publisher.refresh()
 
-    def _moments(
-        self, cluster: Cluster, updates: dict[str, PendingUpdate]
-    ) -> tuple[MemberMoments | None, Sums]:
-        fleet, past = self._fleet, cluster.member_moments or MemberMoments(cluster.moments)
-        if not fleet.spec.rescales:
-            return None, cluster.moments
-        latest = {
-            name: moments
-            for name, moments in past.latest.items()
-            if name in fleet.state.devices and not fleet.quarantined(name)
-        } | {name: update.moments for name, update in updates.items()}
-        by_member = MemberMoments(past.start, latest)
-        moments = by_member.pool(fleet.spec, cluster.members)
-        alone = len({*cluster.members, *latest}) == 1
-        return MemberMoments(moments, latest) if alone else by_member, moments
-
-    def _combine(self, cluster: Cluster, updates: list[PendingUpdate], moments: Sums) -> Model:
+    def _combine(self, cluster: Cluster, updates: list[PendingUpdate]) -> Model:
         fleet = self._fleet
         counts: list[float] = [fleet.believed(update.count) for update in updates]
         aggregate, clip = self._aggregate, fleet.settings.clip
-        return combine(fleet.spec, cluster.model, moments, updates, counts, aggregate, clip)
+        followed = fleet.followed_scaling(cluster)
+        return combine(fleet.spec, cluster.model, followed, updates, counts, aggregate, clip)
 
     # Answers
 

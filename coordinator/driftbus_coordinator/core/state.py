@@ -5,14 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from driftbus_coordinator.aggregation.member_moments import MemberMoments
 from driftbus_coordinator.aggregation.pending_update import PendingUpdate
 from driftbus_coordinator.core.token_bucket import TokenBucket
 from driftbus_shared.member_state import MemberEvent, MemberState, Patience
 from driftbus_shared.model import Model
 from driftbus_shared.shared_model import SharedModel
 from driftbus_shared.spec import Scaling
-from driftbus_shared.sums import Sums
 
 FIGURES = (
     "origin",
@@ -112,7 +110,6 @@ class Cluster:
     id: int
     version: int
     model: Model
-    moments: Sums
     loss: float | None = None
     samples: int = 0
     rounds: int = 0
@@ -123,8 +120,6 @@ class Cluster:
     requested: float = math.inf
     """From when a round is wanted."""
     last_round: float = -math.inf
-    member_moments: MemberMoments | None = None
-    """None until the first round after a founding, a rollback or a start."""
     kept: dict[str, PendingUpdate] = field(default_factory=dict)
     """Updates that came while no round was open."""
     scalings: dict[int, Scaling] = field(default_factory=dict)

@@ -15,8 +15,6 @@ from driftbus_shared.spec import MIN_SAMPLES
 
 P = TypeVar("P", bound=PastSum)
 
-_GROWTH = 0.5
-
 
 def extended(fleet: Fleet, history: Sequence[P], new: Sequence[P], most: int) -> list[P]:
     """The `most` newest sums that still count."""
@@ -40,8 +38,10 @@ def ready(groups: Sequence[Group]) -> list[Group]:
     return found
 
 
-def outdated(fleet: Fleet, history: Sequence[PastSum], groups: Sequence[Group]) -> bool:
-    """Whether these groups' rows have grown by half, or a sum has a quarantined member."""
+def outdated(
+    fleet: Fleet, history: Sequence[PastSum], groups: Sequence[Group], growth: float = 0.5
+) -> bool:
+    """Whether these groups' rows have had this `growth`, or a sum has a quarantined member."""
     new, total = sum(group.new for group in groups), sum(group.total for group in groups)
     tainted = any(fleet.quarantined(name) for one in history for name in one.members)
-    return not history or tainted or new >= _GROWTH * (total - new)
+    return not history or tainted or new >= growth * (total - new)

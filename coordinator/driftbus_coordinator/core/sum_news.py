@@ -8,7 +8,7 @@ from typing import cast
 
 from driftbus_coordinator.core.effects import DAY
 from driftbus_coordinator.core.fleet import Fleet
-from driftbus_coordinator.core.records import ENROLMENTS, SUM_NEWS, DeviceNews
+from driftbus_coordinator.core.records import SUM_NEWS, DeviceNews
 from driftbus_coordinator.core.state import DeviceRecord
 from driftbus_coordinator.core.summation import Group
 from driftbus_shared import messages as m
@@ -91,7 +91,7 @@ class SumNews:
         device, news = fleet.state.devices.get(name), fleet.records(SUM_NEWS).get(name)
         if not (device and news) or (news["epoch"], news["layout"]) != self._era:
             return False
-        barred = fleet.quarantined(name) or self._revoked(name)
+        barred = fleet.quarantined(name) or fleet.revoked(name)
         return not (barred or fleet.behind(device) or device.other_protocol is not None)
 
     def holders(self, subject: Subject) -> dict[str, Samples]:
@@ -104,22 +104,10 @@ class SumNews:
         return {name: self.believed(name, subject, known[name]) for name in distinct}
 
     def few_devices(self) -> bool:
-        """Whether the fleet is too small to hide one. Enrolled devices count before they speak."""
-        names = set()
-        for known in (self._fleet.state.devices, self._fleet.records(ENROLMENTS)):
-            for name in known:
-                if not self._revoked(name):
-                    names.add(name)
-                if len(names) >= MIN_MEMBERS:
-                    return False
-        return True
+        return self._fleet.few_devices()
 
     def live(self, subject: Subject) -> bool:
         return not subject.cluster or subject.cluster in self._fleet.state.clusters
-
-    def _revoked(self, name: str) -> bool:
-        enrolment = self._fleet.records(ENROLMENTS).get(name)
-        return enrolment is not None and enrolment["state"] == "revoked"
 
     def _replace(self, name: str, record: DeviceNews | None) -> None:
         known = self._fleet.records(SUM_NEWS).get(name)

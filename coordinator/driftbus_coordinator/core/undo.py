@@ -12,7 +12,7 @@ from driftbus_coordinator.core.effects import Effects
 from driftbus_coordinator.core.state import FleetState
 
 _FLEET = ("serial", "next_cluster", "next_event", "merged")
-_CLUSTER = ("version", "model", "moments", "loss", "samples", "used")
+_CLUSTER = ("version", "model", "loss", "samples", "used")
 _DEVICE = (
     "boot",
     "stream",

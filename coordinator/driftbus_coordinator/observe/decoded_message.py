@@ -137,10 +137,8 @@ def _brief(key: str, value: object) -> str:
     match key, value:
         case ("model" | "initial", {"weights": dict(tensors)}) | ("delta", dict(tensors)):
             return f"<{len(tensors)} tensors>"
-        case "moments", {"count": int(count)}:
-            return f"<of {count} samples>"
-        case "moments", {"count": list(counts)}:
-            return f"<of up to {max(counts, default=0)} samples>"
+        case "scaling", {"mean": list(means)}:
+            return f"<of {len(means)} inputs>"
         case "span", {"first": int(first), "last": int(last)}:
             return f"{first}..{last}"
         case "current", {"cluster": int(cluster), "version": int(version)}:

@@ -15,6 +15,8 @@ def waiting_sums(fleet: Fleet, sums: MaskedSums) -> Iterator[dict[str, Any]]:
     Waiting for further samples is what a sum does most of the time, so that is left out."""
     few = sums.news.few_devices()
     for subject in filter(sums.news.live, sums.subjects()):
+        if subject.cluster and subject.kind != "model":  # It has the fleet's scaling meanwhile.
+            continue
         holders = sums.news.holders(subject)
         counts = [min(samples) for samples in holders.values()]
         new = max(counts, default=0) if few else sum(counts)

@@ -2,9 +2,8 @@
 
 from driftbus_coordinator.core.records import FORMER_SPECS, SHARED, SharedRecord
 from driftbus_coordinator.core.state import FleetState
-from driftbus_coordinator.storage import cluster_moments
 from driftbus_coordinator.storage.database import Database
-from driftbus_shared import codec, migration, scaling, shared_model
+from driftbus_shared import codec, migration, shared_model
 from driftbus_shared.errors import UserError
 from driftbus_shared.model import Model
 from driftbus_shared.spec import FleetSpec, ModelSpec
@@ -45,11 +44,6 @@ def convert(db: Database, old: FleetSpec, spec: FleetSpec) -> None:
         db.execute(
             "UPDATE versions SET model = ? WHERE cluster = ? AND version = ?",
             (codec.to_blob(model), *key),
-        )
-    for id, blob in list(db.execute("SELECT id, moments FROM clusters")):
-        sums = cluster_moments.decode(blob, old).select(scaling.columns(spec))
-        db.execute(
-            "UPDATE clusters SET moments = ? WHERE id = ?", (cluster_moments.encode(sums), id)
         )
 
 

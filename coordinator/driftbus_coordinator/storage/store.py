@@ -14,7 +14,7 @@ from driftbus_coordinator.core.effects import Effects, Event
 from driftbus_coordinator.core.records import FORMER_SPECS, R, Table, table_of
 from driftbus_coordinator.core.settings import CoordinatorSettings
 from driftbus_coordinator.core.state import FIGURES, Cluster, DeviceRecord, FleetState
-from driftbus_coordinator.storage import cluster_moments, days, engines, schema, spec_change
+from driftbus_coordinator.storage import days, engines, schema, spec_change
 from driftbus_coordinator.storage.database import Database, explaining, marks
 from driftbus_coordinator.storage.sqlite import FILE_NAME, Sqlite
 from driftbus_shared import codec
@@ -30,6 +30,7 @@ AGGREGATION_BYTES = 256 * 2**20
 
 _to_json = json.JSONEncoder(default=to_jsonable_python).encode
 _CLUSTER = "id, version, moments, loss, samples, rounds, used"
+"""`moments` is left empty. Release 0.2.0 used it, and older SQLite cannot drop a column."""
 _DEVICE = "name, boot, stream, cluster, moved, founded, reports, spent, online, heard, figures"
 _THIN_OUT = """
 DELETE FROM events WHERE id IN (SELECT id FROM (
@@ -118,9 +119,8 @@ class Store:
             "SELECT epoch, serial, next_cluster, next_event, merged FROM fleet"
         )
         state = FleetState(epoch, serial, next_cluster, next_event, dict(json.loads(merged)))
-        for id, version, blob, *rest in sorted(db.execute(f"SELECT {_CLUSTER} FROM clusters")):
-            model, moments = self.model(id, version), cluster_moments.decode(blob, spec)
-            state.clusters[id] = Cluster(id, version, model, moments, *rest)
+        for id, version, _, *rest in sorted(db.execute(f"SELECT {_CLUSTER} FROM clusters")):
+            state.clusters[id] = Cluster(id, version, self.model(id, version), *rest)
         for device in map(_device, sorted(db.execute(f"SELECT {_DEVICE} FROM devices"))):
             state.devices[device.name] = device
             if device.cluster is not None:
@@ -271,7 +271,7 @@ class Store:
         c = cluster
         self.db.execute(
             _upsert("clusters", _CLUSTER),
-            (id, c.version, cluster_moments.encode(c.moments), c.loss, c.samples, c.rounds, c.used),
+            (id, c.version, b"", c.loss, c.samples, c.rounds, c.used),
         )
         self.db.execute(
             "DELETE FROM versions WHERE cluster = ? AND version <= ?",

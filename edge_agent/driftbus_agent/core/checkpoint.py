@@ -7,7 +7,6 @@ from pydantic import BeforeValidator, Field
 
 from driftbus_agent.core.error_reporter import ErrorState
 from driftbus_agent.core.interval import IntervalState
-from driftbus_agent.core.lifetime import Lifetime
 from driftbus_agent.core.recent_loss import BlockState
 from driftbus_agent.core.scaling_summand import Statistics
 from driftbus_agent.core.sum_client import SumState
@@ -18,7 +17,7 @@ from driftbus_agent.monitor.monitor import MonitorState
 from driftbus_agent.policies import PolicyState
 from driftbus_shared import migration, shared_model
 from driftbus_shared.config import Frozen
-from driftbus_shared.masked_sums import Kind
+from driftbus_shared.masked_sums import Subject
 from driftbus_shared.messages import Catalog, Count, SharedVersion, Version
 from driftbus_shared.model import Model, model_problem
 from driftbus_shared.spec import DataSpec, FleetSpec
@@ -42,9 +41,7 @@ class TaskState(Frozen):
     shared: tuple[SharedVersion, ...] = ()
     samples: LabelState = Field(default_factory=LabelState)
     personal: PolicyState = Field(default_factory=dict)
-    lifetimes: tuple[tuple[Count, Lifetime], ...] | None = None
-    """By cluster. None up to release 0.2.0."""
-    statistics: dict[Kind, Statistics] = Field(default_factory=dict)
+    statistics: tuple[tuple[Subject, Statistics], ...] = ()
     inputs: InputState | None = None
     interval: IntervalState | None = None
     labels: int = 0

@@ -22,7 +22,6 @@ from driftbus_shared.spec import MIN_SAMPLES, Task
 from driftbus_shared.sums import Sums
 
 ROUNDED = {
-    "Sums": {"mean", "scatter"},
     "Heartbeat": {"loss"},
     "Found": {"loss"},
     "Score": {"loss"},
@@ -52,7 +51,6 @@ UNCHANGED = {
     "Abstain": {"cluster", "round"},
     "Span": {"first", "last", "count"},
     "Score": {"cluster", "version", "count"},
-    "Sums": {"count"},
     "Curve": {"first", "last"},
     "EvidencePart": {"fetch", "start", "size", "rows"},
     "News": {"key"},
@@ -62,10 +60,10 @@ UNCHANGED = {
     "GroupAnswer": {"group"},
     "Reveal": {"part", "seed"},
     "Decline": {"copy_number"},
-    # Masked, so each `Summand` rounds its still columns beforehand.
+    # Masked, so each `Summand` rounds its still columns beforehand, as in `release_statistics`.
     "Part": {"part", "numbers"},
     "Moment": {"index", "time", "ago"},
-    # Rounding these afterwards would not help: `Trainer` trains them under a rounded scaling.
+    # Rounding these afterwards would not help: `Trainer` trains them under a public scaling.
     "Update": {"cluster", "round", "base", "delta"},
     "Model": {"weights"},
     "Scaling": {"mean", "scale", "target_mean", "target_scale", "limit"},
@@ -113,8 +111,6 @@ def release_statistics(
 
 def _released(name: str, value: Any, withhold: bool) -> Any:
     match name, value:
-        case _, Sums():
-            return privacy.blur_sums(value.weighted(value.count >= MIN_SAMPLES))
         case _, m.Reason():
             figures = {key: privacy.coarse(figure) for key, figure in value.values.items()}
             finite = {key: figure for key, figure in figures.items() if math.isfinite(figure)}
@@ -128,7 +124,7 @@ def _released(name: str, value: Any, withhold: bool) -> Any:
             return privacy.coarse_finding(value)
         case "loss", _ if value is not None:
             return privacy.coarse(value) if value <= m.MAX_LOSS and not withhold else None
-        case _, [Sums() | m.Score() | m.Period() | Finding(), *_]:
+        case _, [m.Score() | m.Period() | Finding(), *_]:
             items = (_released(name, item, withhold) for item in value)
             return [item for item in items if item is not None]
     return value

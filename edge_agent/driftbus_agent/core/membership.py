@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from driftbus_agent.core.checkpoint import TaskState
-from driftbus_agent.core.lifetime import Lifetime
 from driftbus_agent.core.outbox import Outbox
 from driftbus_agent.core.pending_work import PendingWork, Work
 from driftbus_agent.core.round_client import RoundClient
@@ -20,11 +19,13 @@ from driftbus_agent.learning.model_cache import ModelCache
 from driftbus_agent.learning.samples import Sample
 from driftbus_agent.learning.trainer import Trainer
 from driftbus_shared import messages as m
-from driftbus_shared import privacy
 from driftbus_shared.shared_model import SharedModel
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec, Scaling
 
 _MOVES = (m.Drift, m.Join, m.Found)
+_OTHERS_SECONDS = 1.0
+_MOST_KEPT = 8192
+"""Samples that wait for the first cluster. Vehicles that never meet need a few trips for a sum."""
 
 
 class DeviceMembership:
@@ -55,7 +56,10 @@ class DeviceMembership:
         self.unread: dict[int, range] = {}
         """For each input that began without a reading, the samples that lacked one."""
         self.labels = LabelMemory(spec.data.inputs, self._unread_at)
-        self.lifetimes: dict[int, Lifetime] = {}
+        self._fleet_scaling: Scaling | None = None
+        self._few_devices = False
+        self._others_due = 0.0
+        """Until then, devices that were kept waiting like this one may still say hello."""
         self._outbox, self._hello = outbox, hello
         self.rounds: RoundClient | None = None
         self.pending = PendingWork(self.new_trainer(None), floor=0)
@@ -64,7 +68,8 @@ class DeviceMembership:
         """The `seq` whose answer says where the device stands."""
         self._resumed = False
         self._unheard: int | None = 0
-        """Samples learned out of the coordinator's reach, until the device has had a cluster."""
+        """Samples learned out of the coordinator's reach, or before the fleet had a scaling, until
+        the device has had a cluster."""
         self._listing: m.Listing | None = None
         self._shared_of: int | None = None
         """The cluster whose shared model the policy serves."""
@@ -96,7 +101,8 @@ class DeviceMembership:
 
     @property
     def can_found(self) -> bool:
-        return self.pending.work.count >= MIN_SAMPLES and not self.waiting
+        enough = self.pending.work.count >= MIN_SAMPLES
+        return enough and not self.waiting and self._public_scaling() is not None
 
     def new_trainer(self, like: Scaling | None) -> Trainer:
         return Trainer.fresh(self.spec, self.backend, self.rng, like)
@@ -111,8 +117,11 @@ class DeviceMembership:
         if self.rounds:
             if not self.holding:
                 self.rounds.offer_if_due()
-        elif self._unheard is not None and self.waiting:
-            self._unheard += len(samples)
+        elif self._unheard is not None:
+            held_up = self._outbox.welcomed and self.live.shared and not self._public_scaling()
+            self._unheard += len(samples) if self.waiting or held_up else 0
+            if held_up and self.pending.work.count >= live.capacity:
+                live.remember(min(2 * live.capacity, _MOST_KEPT))
 
     def alarm(self, index: int, reason: m.Reason) -> None:
         self._leave()
@@ -146,13 +155,18 @@ class DeviceMembership:
     def found(
         self, index: int, reason: m.Reason, best: int | None = None, loss: float | None = None
     ) -> None:
+        if (scaling := self._public_scaling()) is None:  # `can_found` was false.
+            return
+        if self.spec.model.scaling == "auto" and self.live.own_scaling and not self._unhidden:
+            self.pending.live = self.live.retrained(scaling, self.pending.work.count)
+            self.pending.work.count = self.live.seen
+            self.cache.revision += 1
         model, work = self.pending.cut(), self.pending.work
         message = self._outbox.report(
             m.Found,
             index,
             reason,
             model=model,
-            moments=self.live.measure(work.count),
             span=work.span,
             loss=loss,
             tested=tuple(self.cache.models),
@@ -172,14 +186,11 @@ class DeviceMembership:
         for shared in checkpoint.shared:
             self.cache.take_shared(shared)
         self.labels.resume(checkpoint.samples)
-        self.lifetimes, model = dict(checkpoint.lifetimes or ()), checkpoint.live
-        exact = checkpoint.lifetimes is None and checkpoint.cluster is None
-        if exact and self.live.shared and self.spec.model.scaling == "auto":
-            model = privacy.blur_model(self.spec, model)
-        self._replace_live(Trainer(self.spec, self.backend, self.rng, model))
+        self._replace_live(Trainer(self.spec, self.backend, self.rng, checkpoint.live))
         if checkpoint.cluster in self.cache.models:
             self._enter(self.cache.models[checkpoint.cluster])
         else:
+            self.live.own_scaling = True
             self.live.set_free()
         self._resumed = True
 
@@ -228,7 +239,8 @@ class DeviceMembership:
         self._check_cluster()
         self._shared_asked = None
         self._fetch_shared()
-        if self.follows_library and not self.cache.complete and not self.waiting:
+        needs_scaling = self.pending.work.count >= MIN_SAMPLES and not self._public_scaling()
+        if (self.follows_library or needs_scaling) and not (self.cache.complete or self.waiting):
             self.refresh()
 
     def on_catalog(self, catalog: m.Catalog) -> None:
@@ -290,10 +302,12 @@ class DeviceMembership:
     def on_welcome(self, answer: m.Assignment) -> None:
         """The answer to a `hello` has come. The outbox still has the epoch from before it."""
         outbox = self._outbox
+        if self.pending.work.count >= MIN_SAMPLES:
+            self._others_due = outbox.now + _OTHERS_SECONDS
         if answer.epoch != outbox.epoch:  # Another store: its ids and versions are not ours.
             self._leave()
             self.cache.clear()
-            self.lifetimes.clear()
+            self._fleet_scaling = None
             outbox.withdraw(m.Join, m.Found, m.Fetch)
         if answer.initial:
             self._replace_live(Trainer(self.spec, self.backend, self.rng, answer.initial))
@@ -331,7 +345,10 @@ class DeviceMembership:
 
     def _take_catalog(self, catalog: m.Catalog) -> None:
         if catalog.serial >= self.cache.serial:
-            self.names = dict(catalog.names)
+            self.names, new = dict(catalog.names), catalog.scaling
+            self._few_devices = bool(catalog.few_devices)
+            if new and len(new.mean) == len(new.scale) == self.spec.data.inputs:
+                self._fleet_scaling = new
         self.cache.take_catalog(catalog)
 
     def _unread_at(self, index: int) -> list[int]:
@@ -344,6 +361,18 @@ class DeviceMembership:
         if (serial := self.cache.shared_serials[cluster]) != self._shared_asked:
             self._shared_asked = serial
             outbox.send(outbox.make(m.FetchShared, cluster=cluster))
+
+    @property
+    def _unhidden(self) -> bool:
+        """Whether it has no one to hide among, and so founds under its own rounded scaling."""
+        return self._few_devices and self._outbox.now >= self._others_due
+
+    def _public_scaling(self) -> Scaling | None:
+        """One that tells nothing of this device: the fleet's, or failing that a cluster's."""
+        if self.spec.model.scaling != "auto" or self._unhidden:
+            return self.live.scaling
+        clusters = (version.model.scaling for version in reversed(self.cache.models.values()))
+        return self._fleet_scaling or next(clusters, None)
 
     def _check_cluster(self) -> None:
         if self.cluster is not None and self.cluster not in self.cache.clusters:
@@ -380,7 +409,7 @@ class DeviceMembership:
 
     def _enter(self, base: m.Version) -> RoundClient:
         self.rounds = RoundClient(
-            self.spec, self.backend, self._outbox, self.pending, base, self._scoring, self.lifetimes
+            self.spec, self.backend, self._outbox, self.pending, base, self._scoring
         )
         self.cluster, self._unheard, self.labels.apart = base.cluster, None, False
         self.cache.revision += 1

@@ -13,17 +13,15 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from driftbus_agent.core.lifetime import Lifetime
 from driftbus_agent.core.outbox import Outbox
 from driftbus_agent.core.pending_work import PendingWork
 from driftbus_agent.learning.learners import Backend
 from driftbus_shared import messages as m
-from driftbus_shared import privacy, scaling
+from driftbus_shared import privacy
 from driftbus_shared.member_state import MemberEvent, MemberState, timed
 from driftbus_shared.model import for_wire, subtract
 from driftbus_shared.outputs import losses
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec
-from driftbus_shared.sums import Sums
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +55,6 @@ class RoundClient:
     """Exists while the device is in a cluster. `base` is that cluster's model as last taken up.
 
     `scoring` gives the other models that an update scores, and the samples' dependence.
-    `lifetimes` is the device's own, by cluster, and is kept up to date.
     """
 
     def __init__(
@@ -68,7 +65,6 @@ class RoundClient:
         pending: PendingWork,
         base: m.Version,
         scoring: Callable[[], tuple[Sequence[m.Version], float]],
-        lifetimes: dict[int, Lifetime],
     ) -> None:
         self.base = base
         self.labelled = outbox.now
@@ -78,7 +74,6 @@ class RoundClient:
         self._outbox = outbox
         self._pending = pending
         self._scoring = scoring
-        self._lifetimes = lifetimes
         self._answer: m.Update | m.Abstain | None = None
         self._offer: Offer | None = None
         self._newest = base
@@ -247,7 +242,6 @@ class RoundClient:
             base=self.base.version,
             delta=for_wire(spec, subtract(model.weights, start.weights)),
             span=pending.work.span,
-            moments=self._lifetime_moments(len(y)),
             scores=[
                 m.Score(version.cluster, version.version, loss, worth)
                 for version, loss in zip(scored, means, strict=True)
@@ -255,13 +249,3 @@ class RoundClient:
         )
         pending.mark_sent(update.seq, model)
         return update
-
-    def _lifetime_moments(self, count: int) -> Sums:
-        """With the `count` newest samples taken in, unless they are being offered again."""
-        live, work, cluster = self._pending.live, self._pending.work, self.base.cluster
-        if (lifetime := self._lifetimes.get(cluster)) is None:
-            first = live.measure(count)
-            self._lifetimes[cluster] = Lifetime(total=first, reported=first, last=work.last)
-        elif work.first > lifetime.last:
-            self._lifetimes[cluster] = lifetime.extended(live.measure(count), work.last)
-        return self._lifetimes[cluster].reported.select(scaling.columns(self._spec))

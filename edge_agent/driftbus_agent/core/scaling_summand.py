@@ -1,7 +1,7 @@
-"""The device's part in the fleet's scaling: each input's mean and spread, and the target's.
+"""The device's part in the scalings: each input's mean and spread, and the target's.
 
-The figures cover the device's whole life. Those of each stretch would trace a slow column, such as
-a battery's charge.
+The figures cover the device's whole life, or all its time in a cluster. Those of each stretch would
+trace a slow column, such as a battery's charge.
 """
 
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ import numpy as np
 
 from driftbus_agent.core.exit import release_statistics
 from driftbus_agent.core.outbox import Outbox
+from driftbus_agent.policies import Membership
 from driftbus_shared import privacy, scaling, scaling_sum
 from driftbus_shared.config import Frozen
 from driftbus_shared.masked_sums import (
@@ -23,12 +24,15 @@ from driftbus_shared.masked_sums import (
 )
 from driftbus_shared.masks import Random
 from driftbus_shared.model import Array
-from driftbus_shared.spec import MIN_SAMPLES, FleetSpec
+from driftbus_shared.spec import MIN_SAMPLES
 from driftbus_shared.sums import Sums
 
 _BLOCK = 128
 """Rows that are measured together, among which a wild value stands out."""
 _WIDER = 1.5
+_BORROWERS_WEIGHT = 0.5
+"""Borrowers help to hide a cluster's members. But one that has chosen badly must not draw the
+scaling so far towards itself that it stays."""
 
 
 class Statistics(Frozen):
@@ -81,61 +85,90 @@ class _Columns:
 
 
 class ScalingSummand:
-    """Rows count for the inputs whether they get a label or not."""
+    """Rows count for the inputs whether they get a label or not. In a fleet of several clusters
+    they also count for the one that the device is in, or borrows."""
 
     def __init__(
-        self, spec: FleetSpec, outbox: Outbox, random: Random, saved: dict[Kind, Statistics]
+        self,
+        membership: Membership,
+        outbox: Outbox,
+        random: Random,
+        saved: Sequence[tuple[Subject, Statistics]],
     ) -> None:
-        self._outbox, self._random = outbox, random
-        self._optional = np.array([one.column in spec.data.optional for one in spec.data.layout])
+        self._membership, self._outbox, self._random = membership, outbox, random
+        data, self._names = membership.spec.data, scaling.columns_by_kind(membership.spec)
+        self._optional = np.array([one.column in data.optional for one in data.layout])
         self._columns = {
-            kind: _Columns(names, saved.get(kind))
-            for kind, names in scaling.columns_by_kind(spec).items()
+            subject: _Columns(self._names[subject.kind], own)
+            for subject, own in (dict.fromkeys(map(Subject, self._names)) | dict(saved)).items()
+            if subject.kind in self._names
         }
+        self._cluster = 0
 
     @property
     def kinds(self) -> list[Kind]:
-        return list(self._columns)
+        return list(self._names)
 
     def add_row(self, x: Array, unsound: Sequence[int]) -> None:
         """The inputs in `unsound` hold stand-ins, and are left out."""
         if unsound:
             x = x.copy()
             x[list(unsound)] = np.nan
-        if columns := self._columns.get("scaling"):
-            columns.add(x)
+        self._follow_cluster()
+        for cluster in {0, self._cluster} if self._names else ():
+            self._columns[Subject("scaling", cluster)].add(x)
 
     def add_label(self, y: float) -> None:
-        if columns := self._columns.get("target"):
-            columns.add((y,))
+        member_of = self._cluster if self._cluster == self._membership.cluster else 0
+        for cluster in {0, member_of} if "target" in self._names else ():
+            self._columns[Subject("target", cluster)].add((y,))
+
+    def _follow_cluster(self) -> None:
+        membership, live = self._membership, self._membership.cache.clusters
+        served = membership.base or (None if membership.labels.apart else membership.borrowed)
+        cluster = served.cluster if served and len(live) > 1 else 0
+        if cluster != self._cluster:
+            self._cluster = cluster
+            new = {Subject(kind, cluster): _Columns(n, None) for kind, n in self._names.items()}
+            kept = {s: own for s, own in self._columns.items() if s.cluster in (0, *live)}
+            self._columns = new | kept
 
     def news(self) -> dict[Subject, Samples]:
-        epoch = self._outbox.epoch
-        return {Subject(kind): one.samples(epoch) for kind, one in self._columns.items()}
+        """A cluster has the fleet's scaling meanwhile, so its own can wait for a block of rows."""
+        return {
+            subject: one.samples(self._outbox.epoch)
+            for subject, one in self._columns.items()
+            if not subject.cluster or (subject.cluster == self._cluster and one.rows >= _BLOCK)
+        }
 
     def numbers(self, subject: Subject, recipe: Recipe) -> Addend | None:
         """The floor of 30 is the sum's. It is the device's own for a column that the other members
         may lack."""
-        columns, terms = self._columns[subject.kind], recipe.read(scaling_sum.Terms)
+        if subject not in self.news():
+            return None
+        columns, terms = self._columns[subject], recipe.read(scaling_sum.Terms)
         samples, own = columns.samples(self._outbox.epoch), columns.total
         common = own.count >= max(columns.rows / 2, 2)
         if subject.kind == "scaling":
             common &= ~self._optional
-        if terms.lone_target and "target" in self._columns:
-            own, common = own + self._columns["target"].total, np.append(common, False)
+        if terms.lone_target and "target" in self._names:
+            own, common = own + self._columns[Subject("target")].total, np.append(common, False)
         if any(np.shape(bound) != own.count.shape for _, bound in terms.bounds):
             raise BadInvitation("its bounds are for other columns")
         if not renewable(samples):
             return None
         own = own.weighted(common | (own.count >= MIN_SAMPLES))
         (released,), weight = release_statistics([own], recipe, self._random)
+        if subject.cluster not in (0, self._membership.cluster):
+            weight *= _BORROWERS_WEIGHT
         return Addend(scaling_sum.numbers(released, terms.bounds, weight), samples, columns.rows)
 
     def spent(self, subject: Subject, mark: int) -> None:
-        self._columns[subject.kind].spend(mark, self._outbox.epoch)
+        if columns := self._columns.get(subject):
+            columns.spend(mark, self._outbox.epoch)
 
-    def state(self) -> dict[Kind, Statistics]:
-        return {kind: one.state() for kind, one in self._columns.items()}
+    def state(self) -> tuple[tuple[Subject, Statistics], ...]:
+        return tuple((subject, one.state()) for subject, one in self._columns.items())
 
 
 def _spreads(sums: Sums) -> Array:

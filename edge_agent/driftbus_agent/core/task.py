@@ -75,7 +75,8 @@ class Task:
         if state:
             self.membership.resume(state)
             outbox.exit.recent.resume(state.block)
-        self.statistics = ScalingSummand(spec, outbox, random, state.statistics if state else {})
+        saved = state.statistics if state else ()
+        self.statistics = ScalingSummand(self.membership, outbox, random, saved)
         errors = state.errors if state else ErrorState()
         self.errors = ErrorReporter(outbox, spec.rounds.heartbeat, errors)
         self._last_label = state.last_label if state else None
@@ -179,7 +180,6 @@ class Task:
             shared=tuple(cache.shared.values()),
             samples=membership.labels.state(),
             personal=self._hooks.state(),
-            lifetimes=[pair for pair in membership.lifetimes.items() if pair[0] in cache.clusters],
             statistics=self.statistics.state(),
             inputs=self._inputs.state(),
             interval=self._interval and self._interval.state(),

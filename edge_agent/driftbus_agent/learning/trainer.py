@@ -5,12 +5,14 @@ import numpy as np
 from driftbus_agent.learning.learners import Backend
 from driftbus_agent.learning.samples import Sample
 from driftbus_shared import privacy, scaling
-from driftbus_shared.model import Array, Model
+from driftbus_shared.model import Array, Model, Weights
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec, Scaling
 from driftbus_shared.sums import Sums
 
 _DRAWS = 64
 _RESCALE_EVERY = 64
+_MOST_STEPS = 2000
+"""Of a retraining, during which the device answers nothing."""
 _HORIZON = 50_000
 """The past weighs as at most this many samples, so that the scaling follows a slow change."""
 
@@ -24,8 +26,9 @@ class Trainer:
     A failed sensor costs one column. Its stand-in lets the other inputs be learned, but it is left
     out of the scaling, and what it did to its own first-layer weights is taken back.
 
-    A model that is `shared` may leave the device. So its scaling is blurred, and a target that has
-    stood still through all the remembered samples is rounded before it is learned.
+    A model that is `shared` may leave the device, so a target that has stood still through all the
+    remembered samples is rounded before it is learned. If it has had its `own_scaling`, only a
+    `retrained` copy may leave: a conversion would keep that scaling in the weights.
     """
 
     def __init__(
@@ -33,7 +36,13 @@ class Trainer:
     ) -> None:
         self.learner = backend.learner(model)
         self.seen = 0
-        self.free = False
+        self.free = self.own_scaling = False
+        self._start: Model | None = None
+        """The model as it was set free, if that was under no scaling of its own."""
+        self._steps = 0
+        """Since then."""
+        self._initial: Weights | None = None
+        """The random weights that it began with, if it did."""
         self.shared = spec.policy.traits.shares
         self._still_label: float | None = None
         self._labels_checked = -_RESCALE_EVERY
@@ -63,14 +72,15 @@ class Trainer:
         trainer = cls(
             spec, backend, rng, Model(weights=backend.initial_weights(rng), scaling=start)
         )
-        trainer._untrained = True
+        trainer._untrained = trainer.own_scaling = True
+        trainer._initial = trainer.learner.model().weights
         trainer.set_free(trust=0 if like is None else 1000)
         return trainer
 
     def fork(self) -> "Trainer":
         """A free trainer that starts from this one's model, with an empty memory."""
         twin = Trainer(self._spec, self._backend, self._rng, self.learner.model())
-        twin._untrained = self._untrained and not self.seen
+        twin._untrained, twin.own_scaling = self._untrained and not self.seen, self.own_scaling
         twin.set_free(trust=0 if twin._untrained and not self._moments else 1000)
         return twin
 
@@ -79,6 +89,25 @@ class Trainer:
         self.free = self._spec.model.scaling == "auto" and (self._untrained or self._spec.rescales)
         self._moments = scaling.moments_of(self._spec, self.scaling, trust) if trust else None
         self._measured = self.seen
+        if not self.own_scaling:
+            self._start, self._steps = self.learner.model(), 0
+
+    def retrained(self, under: Scaling, count: int) -> "Trainer":
+        """A trainer that has learned the `count` newest samples again, for as many steps."""
+        if self._start:
+            model = scaling.rescale(self._start, under)
+        else:
+            weights = self._initial or self._backend.initial_weights(self._rng)
+            model = Model(weights=weights, scaling=under)
+        twin = Trainer(self._spec, self._backend, self._rng, model)
+        twin.remember(self.capacity)
+        twin._unread = self._unread
+        failed = tuple(at for at, seen in self._last_failed.items() if seen > self.seen - count)
+        for x, y in zip(*self.recent(count), strict=True):
+            twin.add(Sample(0, x, y, failed))
+        twin.flush()
+        twin.rehearse(max(min(self._steps, _MOST_STEPS) - twin._steps, 0))
+        return twin
 
     def load(self, model: Model) -> None:
         self.learner.load(model)
@@ -95,15 +124,15 @@ class Trainer:
             begun = [at for at in self._unread if at not in unread]
             self._x[: self._stored, begun], self._unread = x[begun], unread
 
-    def measure(self, count: int) -> Sums:
+    def _measure(self, count: int) -> Sums:
         """Of the `recent` samples."""
         failed = [at for at, seen in self._last_failed.items() if seen > self.seen - count]
         return scaling.measure(self._spec, *self.recent(count), [*self._unread, *failed])
 
     def remember(self, count: int) -> None:
         """From here on, keep at least `count` samples for replay."""
-        if count > self._capacity:
-            x, y = self.recent(self._capacity)
+        if count > self.capacity:
+            x, y = self.recent(self.capacity)
             self._allot(count)
             self._x[: len(y)], self._y[: len(y)], self._stored = x, y, len(y)
 
@@ -111,7 +140,7 @@ class Trainer:
         if sample.failed != self._failed:
             self._unlearn_failed()
             self._failed, self._before_failure = sample.failed, self.learner.model()
-        slot = self._stored % self._capacity
+        slot = self._stored % self.capacity
         self._x[slot] = sample.x
         self._y[slot] = sample.y
         self._stand_in(slot)
@@ -141,23 +170,24 @@ class Trainer:
             if self.shared and self._spec.data.task == "regression":
                 self._check_labels()
             self._train_batch(new)
-            self._trained = self.seen
+            self._trained, self._steps = self.seen, self._steps + 1
 
     def rehearse(self, steps: int = 1) -> None:
         """Extra steps, on remembered samples alone."""
         if self._trained:
-            held = min(self._stored, self._capacity)
+            held = min(self._stored, self.capacity)
+            self._steps += steps
             rows = (self._rng.random((steps, self._batch + self._replay)) * held).astype(np.intp)
             for x, y in zip(self._x.take(rows, 0), self._labels(rows), strict=True):
                 self.learner.step(x, y)
 
     def recent(self, count: int) -> tuple[Array, Array]:
         """Up to `count` of the newest samples, oldest first."""
-        rows = self._newest(min(count, self._stored, self._capacity))
+        rows = self._newest(min(count, self._stored, self.capacity))
         return self._x.take(rows, axis=0), self._y.take(rows)
 
     def _allot(self, capacity: int) -> None:
-        self._capacity, self._stored = capacity, 0
+        self.capacity, self._stored = capacity, 0
         self._x: Array = np.empty((capacity, self._spec.data.inputs))
         self._y: Array = np.empty(capacity)
         self._slots = np.tile(np.arange(capacity), 2)
@@ -168,7 +198,7 @@ class Trainer:
             self._x[rows, self._unread] = np.take(self.scaling.mean, self._unread)
 
     def _newest(self, count: int) -> Array:
-        end = self._stored % self._capacity + self._capacity
+        end = self._stored % self.capacity + self.capacity
         return self._slots[end - count : end]
 
     def _train_batch(self, new: int) -> None:
@@ -177,9 +207,9 @@ class Trainer:
         else:
             if not self._draws:
                 shape = (_DRAWS, self._batch + self._replay)
-                self._draws = list(self._rng.integers(self._capacity, size=shape))
+                self._draws = list(self._rng.integers(self.capacity, size=shape))
             rows = self._draws.pop()
-            if self._stored < self._capacity:
+            if self._stored < self.capacity:
                 rows %= self._stored
             rows[:new] = self._newest(new)
         self.learner.step(self._x.take(rows, 0), self._labels(rows))
@@ -197,9 +227,9 @@ class Trainer:
     def _follow_scale(self) -> None:
         """Fewer than `MIN_SAMPLES` cannot show that a value is wild, so their sums are not kept."""
         new = self.seen - self._measured
-        if self._moments and new < min(_RESCALE_EVERY, self._capacity):
+        if self._moments and new < min(_RESCALE_EVERY, self.capacity):
             return
-        latest = self.measure(new)
+        latest = self._measure(new)
         moments = (self._moments + latest).at_most(_HORIZON) if self._moments else latest
         if new >= MIN_SAMPLES:
             self._moments, self._measured = moments, self.seen
@@ -208,7 +238,7 @@ class Trainer:
         if not scaling.outdated(self.scaling, wanted):
             return
         self._unlearn_failed()
-        model = self.learner.model()
+        model, self.own_scaling = self.learner.model(), True
         if self._spec.rescales and not (self._untrained and not self._moments):
             self.load(scaling.rescale(model, wanted))
         else:  # Nearly random weights have nothing to preserve, and suit standardised inputs.

@@ -93,7 +93,8 @@ class Membership(Protocol):
         """Whether the cache may be out of date, or a founding is still to be answered."""
 
     @property
-    def can_found(self) -> bool: ...
+    def can_found(self) -> bool:
+        """Whether it has trained on 30 samples, knows the fleet's scaling and is not `waiting`."""
 
     def new_trainer(self, like: Scaling | None) -> Trainer: ...
 

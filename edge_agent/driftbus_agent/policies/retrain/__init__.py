@@ -12,7 +12,7 @@ from typing import cast
 import numpy as np
 
 from driftbus_agent.learning.samples import Sample
-from driftbus_agent.policies import Membership
+from driftbus_agent.policies import Membership, PolicyHooks
 from driftbus_agent.policies.local import Local
 from driftbus_agent.policies.retrain.detectors import Signal, load_detector
 from driftbus_agent.policies.retrain.judge import Judge
@@ -23,7 +23,7 @@ from driftbus_shared.model import Array
 _LONGEST_WARNING = 5000
 
 
-class Retrain(Local):
+class Retrain(Local, PolicyHooks):
     """A member feeds its errors to a detector. A device in no cluster is stabilising."""
 
     def __init__(self, membership: Membership) -> None:
@@ -54,6 +54,11 @@ class Retrain(Local):
             self._enter()
         else:
             membership.train(sample)
+
+    def reconsider(self, index: int) -> None:
+        """The fleet's scaling, which the first founding needs, may come after the last sample."""
+        if self._stable and self.membership.can_found and not self.membership.cache.clusters:
+            self.select(index)
 
     def detect(self, error: bool) -> Signal:
         return self._detector.update(error)

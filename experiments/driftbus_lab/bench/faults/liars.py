@@ -13,7 +13,6 @@ from driftbus_lab.plan import Plan
 from driftbus_shared import codec
 from driftbus_shared import messages as m
 from driftbus_shared.model import Array
-from driftbus_shared.sums import Sums
 from driftbus_shared.topics import Publication
 
 _EXAGGERATION = 1000
@@ -39,7 +38,7 @@ LIES = {
 
 
 class LyingFleet(MemoryFleet):
-    """The liars never leave their cluster. They also inflate their counts and their moments."""
+    """The liars never leave their cluster. They also inflate their counts."""
 
     def __init__(self, plan: Plan, liars: frozenset[str], lie: Lie) -> None:
         def policy(name: str, member: Membership) -> Policy:
@@ -76,7 +75,7 @@ class LyingFleet(MemoryFleet):
         super().publish(sender, publication)
 
     def _falsify(self, name: str, update: m.Update) -> m.Update:
-        lie, true = self._lie, update.moments
+        lie = self._lie
         self._last[name] = update
         count = _EXAGGERATION * update.span.count
         first = self.simulation.coordinator.core.fleet.state.devices[name].spent
@@ -85,12 +84,6 @@ class LyingFleet(MemoryFleet):
                 n: lie.bend(t, self._rng).astype(np.float32) for n, t in update.delta.items()
             },
             "span": m.Span(first=first, last=first + count - 1, count=count),
-            "moments": Sums.from_variance(
-                true.columns,
-                np.full(len(true.columns), count),
-                _EXAGGERATION * (true.mean + 1),
-                _EXAGGERATION**2 * true.variance,
-            ),
             "scores": tuple(
                 m.Score(
                     cluster=s.cluster,

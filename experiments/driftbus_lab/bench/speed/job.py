@@ -55,6 +55,5 @@ def update_fields(spec: FleetSpec, rng: np.random.Generator, base: int) -> dict[
         "base": base,
         "delta": for_wire(spec, step),
         "span": m.Span(first=base * size, last=(base + 1) * size - 1, count=size),
-        "moments": scaling.measure(spec, *draw(rng, size)),
         "scores": [m.Score(cluster=CLUSTER, version=base, loss=0.1, count=size)],
     }

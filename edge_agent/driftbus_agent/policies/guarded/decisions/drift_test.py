@@ -23,7 +23,7 @@ from driftbus_agent.policies.guarded.decisions.window import OWN_MODEL_SHARE, Wi
 from driftbus_shared.messages import Reason, Version
 from driftbus_shared.model import Array
 from driftbus_shared.outputs import answer
-from driftbus_shared.spec import MIN_SAMPLES
+from driftbus_shared.spec import MIN_SAMPLES, Scaling
 
 _RAISED = 0.25
 """No sample is released above this share of the threshold, which no lone wild value reaches."""
@@ -65,6 +65,9 @@ class DriftTest:
         self._sums: dict[int, tuple[float, int]] = {}
         """Each rise's CUSUM while it is above 0, and the samples since it left 0."""
         self._familiar = FamiliarInputs(self._window.x[:0])
+        self._labels = 0
+        self._scalings: deque[tuple[int, Scaling | None]] = deque()
+        """The cluster's latest ones, each with the count of labels at which it was first seen."""
         self._offset = 0.0
         self._corrected: dict[int, Sample] = {}
         """By index, the held samples from whose labels the offset has been taken out."""
@@ -82,6 +85,7 @@ class DriftTest:
     def update(self, sample: Sample, base: Version, output: Array) -> Alarm | None:
         """`output` is that of `base`, the cluster's model."""
         self._held.append(sample)
+        self._labels += 1
         given = answer(self._task, output)
         # The measured offset lags, so it is applied only to a label that still shows it.
         if abs(sample.y - self._offset - given) < abs(sample.y - given):
@@ -146,7 +150,7 @@ class DriftTest:
         if not self._cusum_on:
             self._sums = {}
         # The cluster has had time to learn the older half of the window.
-        scaling = base.model.scaling if membership.spec.rescales else None
+        scaling = self._learned_scaling(base) if membership.spec.rescales else None
         self._familiar = FamiliarInputs(window.x[: len(errors) // 2], scaling)
         self._offset = 0.0
         if window.undertrained(base):
@@ -154,6 +158,15 @@ class DriftTest:
         if self._task == "regression" and self._cusum_on and base.members > 1:
             self._offset = self._excess_offset()
         return self._test_own_model(errors)
+
+    def _learned_scaling(self, base: Version) -> Scaling | None:
+        """The cluster's own from half a window ago. It takes in new inputs before the model has."""
+        scalings, own = self._scalings, None if base.foreign_scaling else base.model.scaling
+        if not scalings or scalings[-1][1] != own:
+            scalings.append((self._labels, own))
+        while len(scalings) > 1 and scalings[1][0] <= self._labels - len(self._window.y) // 2:
+            scalings.popleft()
+        return scalings[0][1]
 
     def _excess_offset(self) -> float:
         """The median of the newest residuals on familiar inputs, less the part that is shared."""

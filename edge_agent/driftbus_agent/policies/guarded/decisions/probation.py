@@ -164,12 +164,15 @@ class Probation:
     def _brings_new_inputs(self, version: Version) -> bool:
         """Whether an undertrained model errs because it has not seen inputs like these.
 
-        An input that never moves does not count, since its sensor may have failed.
+        An input that never moves does not count, since its sensor may have failed. A scaling that
+        is not the cluster's own shows only whether this device's inputs are unlike the fleet's.
         """
         if not (self.window.undertrained(version) and self._membership.spec.rescales):
             return False
-        x = self.window.x
-        familiar = FamiliarInputs(x[:0], version.model.scaling).columns(np.median(x, axis=0))
+        x, scaling = self.window.x, version.model.scaling
+        familiar = FamiliarInputs(x[:0], scaling).columns(np.median(x, axis=0))
+        if version.foreign_scaling:
+            familiar &= FamiliarInputs(x).columns(np.array(scaling.mean))
         return bool((~familiar & (x != x[0]).any(0)).any())
 
     def _inputs_vary(self, scaling: Scaling) -> bool:

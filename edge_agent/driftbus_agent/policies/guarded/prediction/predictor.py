@@ -22,6 +22,7 @@ from driftbus_agent.policies.guarded.prediction import first_labels
 from driftbus_agent.policies.guarded.prediction.borrowing import TRAINED_VERSION, Borrowing
 from driftbus_agent.policies.guarded.prediction.classes import ClassBlend
 from driftbus_agent.policies.guarded.prediction.values import ValueBlend
+from driftbus_shared.masked_sums import MIN_MEMBERS
 from driftbus_shared.model import Array
 from driftbus_shared.shared_model import SharedModel
 from driftbus_shared.spec import MIN_SAMPLES
@@ -90,7 +91,7 @@ class Predictor:
             mixture.set_weight(LIVE, 1.0)
         elif self._labels == self._labels_before:
             mixture.set_weight(names[0] if membership.base or unlabelled else LIVE, 1.0)
-            if self._shared and self._has_few_labels:
+            if self._shared and self._has_few_labels and not self._shared_left_behind:
                 served = membership.base or membership.borrowed
                 trained = served is not None and served.version >= TRAINED_VERSION
                 mixture.raise_weight(SHARED, 1 - _NETWORK_WEIGHT * trained)
@@ -184,6 +185,16 @@ class Predictor:
     def _has_few_labels(self) -> bool:
         """Otherwise a restarted device has trained its networks, and leads with those."""
         return self._labels < first_labels.LABELS
+
+    @property
+    def _shared_left_behind(self) -> bool:
+        """Whether the borrowed cluster has too few members to renew its shared model, and its
+        network has been trained anew since."""
+        served = self._membership.borrowed
+        if not served or served.members >= MIN_MEMBERS:
+            return False
+        shared = self._membership.cache.shared.get(served.cluster)
+        return shared is not None and served.version >= shared.version + TRAINED_VERSION
 
     def _choose_shared(self) -> bool:
         """Says whether it is another one than before."""
