@@ -28,6 +28,7 @@ MIN_SAMPLES = 30
 
 Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
 Task = Literal["binary", "multiclass", "regression"]
+ColumnKind = Literal["angle", "counter", "setting"]
 GuardedPart = Literal["novel", "clearance", "mixture", "merging", "calibration", "last-label"]
 
 
@@ -66,7 +67,7 @@ class DataSpec(Frozen):
 
     Without a `target` and its `task`, the fleet only monitors. With a `horizon`, the label is the
     target's value that much later, and its present value is an input. A reading outside its
-    column's `ranges` is a sensor's fault.
+    column's `ranges` is a sensor's fault. A column that is not in `kinds` is a plain measurement.
 
     `missing` and `reading` say how the devices' logs are written, and nothing of what a model
     means. A spec that has neither is written without their keys.
@@ -86,6 +87,7 @@ class DataSpec(Frozen):
     ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)
     optional: tuple[str, ...] = ()
     units: dict[str, Annotated[str, Field(max_length=LONGEST_UNIT)]] = Field(default_factory=dict)
+    kinds: dict[str, ColumnKind] = Field(default_factory=dict, exclude_if=lambda kinds: not kinds)
     history: HistorySpec | None = None
     missing: MissingCodes = Field((), exclude_if=lambda codes: not codes)
     reading: ReadingSpec = Field(
@@ -185,6 +187,11 @@ class DataSpec(Frozen):
             raise ValueError(f"units names {min(stray)!r}, which is not a column of numbers")
         if stray := self.ranges.keys() - numbers:
             raise ValueError(f"ranges names {min(stray)!r}, which is not a column of numbers")
+        for name, kind in self.kinds.items():
+            if name not in self.columns:
+                raise ValueError(f"kinds names {name!r}, which is not a feature or the target")
+            if kind != "setting" and name not in numbers:
+                raise ValueError(f"kinds: {name!r} is not a column of numbers, so it is no {kind}")
         for name, (low, high) in self.ranges.items():
             if low >= high:
                 raise ValueError(f"ranges: {name!r} needs [LOW, HIGH], with LOW below HIGH")
