@@ -52,11 +52,15 @@ def readings(
 
 
 def joined(
-    rows: Iterable[Reading | Record], columns: Columns, hold: str | None, others: Sequence[str] = ()
+    rows: Iterable[Reading | Record],
+    columns: Columns,
+    hold: str | None,
+    others: Sequence[str] = (),
+    live: bool = False,
 ) -> Iterator[Record]:
     """A sample has the line of its newest reading."""
     names = [name for name in columns.names if name != columns.time and name not in others]
-    joiner = Joiner(names, [columns.target] if columns.target else [], hold)
+    joiner = Joiner(names, columns.target, columns.settings, hold, live)
 
     @functools.lru_cache(MAX_COLUMNS)
     def wanted(name: str) -> list[str]:
@@ -71,7 +75,7 @@ def joined(
     yield from map(_record, joiner.close())
 
 
-def widened(records: Records, columns: Columns, options: ReadOptions) -> Records:
+def widened(records: Records, columns: Columns, options: ReadOptions, live: bool) -> Records:
     """The samples of a log that is in the order of time. Each name that comes becomes a column."""
     assert options.long
     rows = readings(records, columns, options.long, TimeColumn(options, columns.time or ""))
@@ -83,7 +87,7 @@ def widened(records: Records, columns: Columns, options: ReadOptions) -> Records
                 wide.note([row.name])
             yield row
 
-    wide.rows = joined(noted(), columns, options.hold)
+    wide.rows = joined(noted(), columns, options.hold, live=live)
     return wide
 
 

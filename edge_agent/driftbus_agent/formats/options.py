@@ -51,7 +51,7 @@ class Columns:
     `titles` has what a log calls a column, if not by its name: the first that it has counts. With
     `probing`, the optional columns are only looked at, and a row is whole without them.
 
-    `missing` and `reading` are what the fleet's spec says of every device's logs.
+    `missing`, `reading` and `settings` are what the fleet's spec says of every device's logs.
     """
 
     numbers: tuple[str, ...] = ()
@@ -64,6 +64,7 @@ class Columns:
     target: str | None = None
     missing: tuple[str, ...] = ()
     reading: ReadingSpec = field(default_factory=ReadingSpec)
+    settings: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, data: DataSpec, *extra: str, need_target: bool = True) -> Self:
@@ -82,6 +83,7 @@ class Columns:
             target=data.target or None,
             missing=data.missing,
             reading=data.reading,
+            settings=tuple(name for name, kind in data.kinds.items() if kind == "setting"),
         )
 
     @property

@@ -14,6 +14,7 @@ from driftbus_agent.formats.grid import Records
 from driftbus_agent.formats.json_lines import read_json_lines
 from driftbus_agent.formats.lines import Line, read_lines
 from driftbus_agent.formats.options import COMMENTS, Columns, ReadOptions
+from driftbus_agent.formats.split_rows import merged
 from driftbus_shared.errors import UserError
 
 _MAX_COMMENTS = 1000
@@ -56,7 +57,9 @@ class Table:
         self.close()
 
     def __iter__(self) -> Iterator[Row]:
-        return self.fields.rows(self.records.rows, self.file, self._live, self.close)
+        rows = self.fields.rows(self.records.rows, self.file, self._live, self.close)
+        time = self.fields.time
+        return merged(rows, time, self.records.places, self._live) if time else rows
 
     def cells(self) -> Iterator[dict[str, object]]:
         """Instead of the rows: their cells as written, to find out what each column holds."""
@@ -90,7 +93,7 @@ def read_table(
         lines = _skipped(read_lines(stream, file, options.encoding), options, columns)
         if options.long:
             records = _records(lines, options, long.narrow(columns, options.long), file, live)
-            records = long.widened(records, columns, options)
+            records = long.widened(records, columns, options, live)
         else:
             records = _records(lines, options, columns, file, live)
         fields = Fields(columns, options)

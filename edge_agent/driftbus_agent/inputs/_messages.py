@@ -84,7 +84,11 @@ class Gateway:
         options = self._source.completed(data.reading)
         self._times = TimeColumn(ValueOptions(timezone=options.timezone))
         self._times.resume(*last_time(self._pipeline))
-        self._joiner = Joiner(self._names, [data.target], options.hold)
+        self._joiner = Joiner(
+            self._names, data.target, self._columns.settings, options.hold, live=True
+        )
+        self._last: tuple[float | None, set[str]] = None, set()
+        """The time and the columns of the last point."""
         self._series: dict[str, str | None] = {}
         self._whole: set[str] = set()
         """The series that have sent whole samples. A part from one of them has lost a reading."""
@@ -98,7 +102,13 @@ class Gateway:
             self._whole.add(point.series)
         stamp = self._stamp(point, values)
         moment = wall_clock() if stamp is None else stamp
-        apart = data.target not in readings and self._joiner.knows(data.target)
+        if alone and self._source.join is None and self._continues_last(stamp, readings):
+            self._scattered, alone = pipeline.id_in(values) is None, False
+        self._last = stamp, {*readings}
+        if data.target in readings:
+            apart = bool(self._needed) and self._needed.isdisjoint(readings)
+        else:
+            apart = self._joiner.knows(data.target)
         if alone or pipeline.id_in(values) or (point.series in self._whole and not apart):
             if readings or point.record:
                 yield values, moment
@@ -109,6 +119,16 @@ class Gateway:
             self._joiner.jitter = _JITTER if stamp is None else 0.0
             ordering = time.monotonic() if moment is None else moment
             yield from map(self._sample, self._joiner.add(readings, ordering, moment))
+
+    def _continues_last(self, stamp: float | None, readings: Values) -> bool:
+        """Whether they have the time of the last point, and only other columns."""
+        last, names = self._last
+        return (
+            stamp is not None
+            and stamp == last
+            and bool(names and readings)
+            and names.isdisjoint(readings)
+        )
 
     def _stamp(self, point: Point, values: Values) -> float | None:
         """The time column, or else the point's own time, unless its clock or zone is unknown."""

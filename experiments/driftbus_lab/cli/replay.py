@@ -40,6 +40,15 @@ def _range(value: str) -> tuple[str, tuple[float, float]]:
     return name.strip(), (low, high)
 
 
+def _kind(value: str) -> tuple[str, str | None]:
+    name, _, kind = (part.strip() for part in value.rpartition("="))
+    if not name or (kind := kind.lower()) not in ("angle", "counter", "setting", "plain"):
+        raise click.BadParameter(
+            f"expected COL=angle, COL=counter, COL=setting or COL=plain, not {value!r}"
+        )
+    return name, None if kind == "plain" else kind
+
+
 def _title(value: str) -> tuple[str, str]:
     name, _, title = (part.strip() for part in value.partition("="))
     if not (name and title):
@@ -97,6 +106,14 @@ def _title(value: str) -> tuple[str, str]:
     multiple=True,
     help="What a column can read.",
 )
+@click.option(
+    "--kind",
+    "kinds",
+    type=_kind,
+    metavar="COL=KIND",
+    multiple=True,
+    help="angle, counter, setting or plain. Default: recognised from the values.",
+)
 @click.option("--long", type=_names, metavar="NAME_COL,VALUE_COL", help="One reading to a row.")
 @click.option("--hold", metavar="TIME", help="With --long, how long a reading lasts: 90s, 2h.")
 @click.option("--optional", type=_names, metavar="A,B", help="Features that a file may lack.")
@@ -132,6 +149,7 @@ def _title(value: str) -> tuple[str, str]:
 @click.option("--sheet", metavar="NAME", help="The sheet of a workbook.")
 def command(
     ranges: tuple[tuple[str, tuple[float, float]], ...],
+    kinds: tuple[tuple[str, Any], ...],
     titles: tuple[tuple[str, str], ...],
     common: Common,
     **values: Any,
@@ -147,9 +165,10 @@ def command(
 
     if values["target"] == "":
         raise click.UsageError("--target is empty. Name a column, or leave it out to only monitor.")
-    limited = [name.casefold() for name, _ in ranges]
-    if twice := next((name for name, _ in ranges if limited.count(name.casefold()) > 1), None):
-        raise click.UsageError(f"--range is given twice for {twice!r}. Give it once.")
+    for flag, pairs in (("--range", ranges), ("--kind", kinds)):
+        names = [name.casefold() for name, _ in pairs]
+        if twice := next((name for name, _ in pairs if names.count(name.casefold()) > 1), None):
+            raise click.UsageError(f"{flag} is given twice for {twice!r}. Give it once.")
 
     def take(kind: Any) -> dict[str, Any]:
         """The given flags that are named like a field of this dataclass."""
@@ -161,6 +180,7 @@ def command(
         **named,
         options=parse(values, ReadOptions, "wrong option"),
         ranges=dict(ranges),
+        kinds=dict(kinds),
         columns={name: tuple(t for n, t in titles if n == name) for name, _ in titles},
     )
     replay(request, common, options)

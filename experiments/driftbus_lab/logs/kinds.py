@@ -1,31 +1,82 @@
 """Finding out which columns hold numbers, and which hold words."""
 
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 from driftbus_agent.formats.names import fold
-from driftbus_agent.formats.numbers import is_blank, take_apart
+from driftbus_agent.formats.numbers import NumberColumn, UnreadableError, is_blank, take_apart
 from driftbus_lab.logs.request import Request
 
 _ENOUGH = 1000
 """Filled cells of one column and file, after which its kind is clear."""
+_FEW_WORDS, _MANY_NUMBERS = 3, 20
+"""So few different words among so many different numbers are error codes, however frequent."""
 
 
 @dataclass
 class Kind:
-    """How many of a column's cells are numbers, and how many are anything else but blank."""
+    """How many of a column's cells are numbers, on or off, and anything else but blank."""
 
     numbers: int = 0
+    switches: int = 0
     words: int = 0
+    _different_numbers: set[str] = field(default_factory=set)
+    _different_words: set[str] = field(default_factory=set)
+
+    def add(self, cell: object) -> None:
+        text = str(cell)
+        if text in self._different_words:
+            self.words += 1
+        elif take_apart(text) or text.strip(" +-").lower() in ("inf", "infinity"):
+            self.numbers += 1
+            self._different_numbers.add(text)
+        elif isinstance(cell, bool) or _is_switch(text):
+            self.switches += 1
+        else:
+            self.words += 1
+            self._different_words.add(text)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.numbers or self.switches or self.words)
+
+    @property
+    def has_few_words(self) -> bool:
+        return len(self._different_words) <= _FEW_WORDS
 
     @property
     def mostly_numbers(self) -> bool:
-        return self.numbers >= self.words
+        """Of a target, for which on and off are classes."""
+        return self.numbers >= self.words + self.switches or self._is_sensor
+
+    @property
+    def reads_as_numbers(self) -> bool:
+        """Of a feature. On and off among other words, such as `auto`, are categories."""
+        return self.mostly_numbers or self.fit_by_default
 
     @property
     def fit_by_default(self) -> bool:
-        """Whether to use the column unasked. Each of its words would cost a row."""
-        return self.numbers > self.words and self.words <= max(2, self.numbers / 4)
+        """Whether to use the column unasked. Each of its words costs a cell."""
+        values = self.numbers + self.switches
+        if self.switches > self.numbers:
+            return self.words <= values / 100
+        return (values > self.words and self.words <= max(2, values / 4)) or self._is_sensor
+
+    @property
+    def _is_sensor(self) -> bool:
+        return self.has_few_words and len(self._different_numbers) > _MANY_NUMBERS
+
+
+def _is_switch(text: str) -> bool:
+    try:
+        return NumberColumn().read(text) is not None
+    except UnreadableError:
+        return False
+
+
+def _is_outage(word: str) -> bool:
+    """Home Assistant's words for no reading, which say nothing of what a column holds."""
+    return fold(word) in ("unavailable", "unknown")
 
 
 def find_kinds(request: Request) -> tuple[dict[str, Kind], list[str]]:
@@ -44,7 +95,7 @@ def find_kinds(request: Request) -> tuple[dict[str, Kind], list[str]]:
     kinds: dict[str, Kind] = {name: Kind() for name in (*request.named, *shared)}
     missing = {fold(word) for word in request.options.missing}
     for path in request.files:
-        seen: dict[str, int] = defaultdict(int)
+        seen: Counter[str] = Counter()
         unclear = list(kinds)
         with request.open(path, request.probe(kinds)) as table:
             for cells in table.cells():
@@ -52,11 +103,9 @@ def find_kinds(request: Request) -> tuple[dict[str, Kind], list[str]]:
                     cell = cells.get(name)
                     if cell is None or is_blank(text := str(cell)) or fold(text) in missing:
                         continue
-                    seen[name] += 1
-                    if take_apart(text) or text.strip(" +-").lower() in ("inf", "infinity"):
-                        kinds[name].numbers += 1
-                    else:
-                        kinds[name].words += 1
+                    if not _is_outage(text):
+                        seen[name] += 1
+                        kinds[name].add(cell)
                 if not (unclear := [name for name in unclear if seen[name] < _ENOUGH]):
                     break
     return kinds, list(partial)

@@ -11,9 +11,10 @@ import numpy as np
 from driftbus_agent.features.encoder import Counts, Encoder
 from driftbus_agent.formats import Columns, Row
 from driftbus_agent.formats.fields import AmbiguousTime
-from driftbus_agent.formats.names import shown
+from driftbus_agent.formats.names import fold, shown
 from driftbus_lab.logs.devices import DeviceNames, stem
-from driftbus_lab.logs.notes import on_times, on_wild_values
+from driftbus_lab.logs.notes import on_kinds, on_times, on_wild_values
+from driftbus_lab.logs.recognition import recognise
 from driftbus_lab.logs.request import Request
 from driftbus_lab.logs.survey import check, survey
 from driftbus_lab.logs.timing import find_time, in_order, with_date_order
@@ -128,9 +129,24 @@ def load_logs(request: Request) -> Logs:
 
 
 def _load(request: Request) -> Logs:
+    """Where a setting is recognised, the rows are read again, as it now fills its own gaps."""
+    data, left_out = survey(request)
+    logs = _read(request, data, left_out)
+    given = set(map(fold, request.kinds))
+    found = {n: one for n, one in recognise(logs.data, logs.streams) if fold(n) not in given}
+    kinds = {"kinds": data.kinds | {name: one.kind for name, one in found.items()}}
+    settings = any(one.kind == "setting" for one in found.values())
+    if settings and (request.options.long or logs.counts.missing):
+        logs = _read(request, data.model_copy(update=kinds), left_out)
+    logs.data = logs.data.model_copy(update=kinds)
+    logs.notes += on_kinds(logs.data, logs.streams, found)
+    return logs
+
+
+def _read(request: Request, data: DataSpec, left_out: list[str]) -> Logs:
     names, column = DeviceNames(), request.device_column
     by_file = {} if column else {p: names.claim(stem(p), str(p)) for p in request.files}
-    logs = Logs(*survey(request))
+    logs = Logs(data, left_out)
     columns = Columns.of(logs.data)
     if column:
         columns = replace(columns, texts=(*columns.texts, column))

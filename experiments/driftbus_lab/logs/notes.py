@@ -1,10 +1,13 @@
 """Remarks for the user on whole logs. Nothing here changes a value."""
 
+import shlex
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
+from driftbus_agent.formats.names import shown
+from driftbus_lab.logs.recognition import Recognised
 from driftbus_lab.plan import Stream
 from driftbus_shared.model import Array
 from driftbus_shared.spec import DataSpec
@@ -14,6 +17,11 @@ _CODE_SPANS = 3
 _WILD_SPANS = 1000
 """How far a value must lie from a column's bulk to be named, if it is a usual code and if not."""
 _YEAR = 365 * 86_400
+_MEANINGS = {
+    "angle": "an angle in degrees",
+    "counter": "a counter, used as its rate",
+    "setting": "a setting, held until its next value",
+}
 
 
 def on_times(
@@ -34,6 +42,23 @@ def on_times(
         "with the same time as the row before": int(np.sum(steps == 0)),
     }
     yield from (f"Kept in place, rows {what}: {n:,}" for what, n in counts.items() if n)
+
+
+def on_kinds(
+    data: DataSpec, streams: Mapping[str, Stream], recognised: Mapping[str, Recognised]
+) -> Iterator[str]:
+    for name, kind in data.kinds.items():
+        line = f"Kind: {shown(name)} is {_MEANINGS[kind]}"
+        if found := recognised.get(name):
+            line += f", as {found.reason}. If not, add --kind {shlex.quote(f'{name}=plain')}"
+        yield line
+    for at, name in enumerate(data.features if data.reading.long else ()):
+        missing = np.concatenate([np.isnan(stream.x[:, at]) for stream in streams.values()])
+        if name not in data.kinds and missing.mean() > 0.05:
+            yield (
+                f"{shown(name)} has no recent reading in {missing.sum():,} samples. If it is sent"
+                f" only when it changes, add --kind {shlex.quote(f'{name}=setting')}"
+            )
 
 
 def on_wild_values(data: DataSpec, streams: Mapping[str, Stream]) -> Iterator[str]:

@@ -14,7 +14,7 @@ from driftbus_lab.logs.long import widen
 from driftbus_lab.logs.parquet import is_parquet, read_parquet
 from driftbus_lab.logs.workbook import is_workbook, read_workbook
 from driftbus_shared.errors import UserError
-from driftbus_shared.spec import Task
+from driftbus_shared.spec import ColumnKind, Task
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Request:
 
     Without a `target`, the logs are only monitored.
     `columns` has, for a name, the other titles under which a file may hold it.
+    In `kinds`, None says that a column is a plain measurement.
     """
 
     files: tuple[Path, ...]
@@ -36,6 +37,7 @@ class Request:
     time: str | None = None
     horizon: int | str | None = None
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    kinds: Mapping[str, ColumnKind | None] = field(default_factory=dict)
     optional: tuple[str, ...] = ()
     columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 

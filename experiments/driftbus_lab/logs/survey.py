@@ -8,7 +8,7 @@ from driftbus_agent.features.encoder import word_key
 from driftbus_agent.formats import Columns
 from driftbus_agent.formats.names import fold, shown
 from driftbus_agent.formats.numbers import BLANKS, is_blank, take_apart
-from driftbus_lab.logs.kinds import Kind, find_kinds
+from driftbus_lab.logs.kinds import find_kinds
 from driftbus_lab.logs.request import Request
 from driftbus_shared.config import parse
 from driftbus_shared.errors import UserError
@@ -45,7 +45,7 @@ def survey(request: Request) -> tuple[DataSpec, list[str]]:
     """The spec of the data, and the columns that were left out of the default features."""
     kinds, left_out = find_kinds(request)
     for name in filter(None, (request.target, *request.features)):
-        if kinds[name] == Kind():
+        if kinds[name].is_empty:
             _require_rows(request)
             raise UserError(f"column {name!r} has no value in any row of {_files(request)}")
     features = request.features
@@ -64,13 +64,20 @@ def survey(request: Request) -> tuple[DataSpec, list[str]]:
     if request.task == "regression" and not numeric:
         raise UserError(f"column {request.target!r} holds words, but regression needs numbers")
 
-    texts = [name for name in features if not kinds[name].mostly_numbers]
+    texts = [name for name in features if not kinds[name].reads_as_numbers]
     settled = not request.target or request.task == "regression" or request.classes
     labels = [] if settled else [request.target]
     words = _collect(request, features, texts + labels, may_be_quantity=numeric)
     task, classes = (
         _task(request, words.get(request.target), numeric) if request.target else (None, [])
     )
+    used = (*features, request.target)
+    for name in request.kinds:
+        if _spelt(name, used) not in used:
+            raise UserError(
+                f"--kind names {name!r}, which is not a feature or the target. "
+                f"Those are {', '.join(map(shown, filter(None, used)))}"
+            )
     values = {
         "features": features,
         "target": request.target,
@@ -79,7 +86,8 @@ def survey(request: Request) -> tuple[DataSpec, list[str]]:
         "categories": {name: list(words[name].counts()) for name in texts},
         "time": request.time or None,
         "horizon": request.horizon,
-        "ranges": {_spelt(n, (*features, request.target)): r for n, r in request.ranges.items()},
+        "ranges": {_spelt(name, used): limits for name, limits in request.ranges.items()},
+        "kinds": {_spelt(name, used): kind for name, kind in request.kinds.items() if kind},
         "optional": [_spelt(name, features) for name in request.optional],
         "missing": request.options.missing,
         "reading": request.options.model_dump(include=set(TableFormat.model_fields))

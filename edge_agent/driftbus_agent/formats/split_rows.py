@@ -1,0 +1,46 @@
+"""Rows with one timestamp that each fill other columns, as a logger with several sources writes."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
+
+from driftbus_agent.formats.fields import Row
+
+_Filled: TypeAlias = dict[str, float | str]
+_MAX_WAITING = 256
+
+
+def merged(rows: Iterable[Row], time: str, names: Iterable[str], live: bool) -> Iterator[Row]:
+    """Such rows become one, which has the line of the last. `names` are the log's wanted columns.
+
+    A row with blanks waits for the next, but on a `live` stream only once a sample has come split.
+    Several wait at once where the rows of several devices take turns.
+    """
+    known, waits = set(names), not live
+    waiting: list[tuple[Row, _Filled]] = []
+    for row in rows:
+        known.update(row.values)
+        filled: _Filled = {k: v for k, v in row.values.items() if v is not None}
+        if waiting and (filled.get(time) != waiting[0][1][time] or len(waiting) == _MAX_WAITING):
+            yield from (one for one, _ in waiting if waits)
+            waiting = []
+        at = next((i for i, (_, own) in enumerate(waiting) if _belong(own, filled, time)), None)
+        if at is not None and not waits:
+            waiting, waits = [], True
+        elif at is not None:
+            first, own = waiting.pop(at)
+            row, filled = row._replace(values=first.values | row.values | own), own | filled
+        if not waits:
+            yield row
+        if time in filled and (len(filled) < len(known) or waiting or not waits):
+            waiting.append((row, filled))
+        elif waits:
+            yield row
+    yield from (one for one, _ in waiting if waits)
+
+
+def _belong(one: _Filled, other: _Filled, time: str) -> bool:
+    """Each has what the other lacks, and they share only equal words, such as a device's name."""
+    both = one.keys() & other.keys()
+    return len(both) < min(len(one), len(other)) and all(
+        name == time or (isinstance(one[name], str) and one[name] == other[name]) for name in both
+    )
