@@ -31,11 +31,19 @@ def read(*cells, title="time", **options):
         "20260314T150926Z",
         "20260314150926",
         "14.03.2026 15:09:26",
-        "14.3.26, 15:09:26",
+        "14.3.2026, 15:09:26",
+        "Sat Mar 14 16:09:26 CET 2026",
+        "14/Mar/2026:15:09:26 +0000",
+        "2026-03-14 16:09:26 +0100 CET",
+        "14th of March 2026 at 3:09:26 p.m.",
+        "2026-3-14 15:9:26",
+        "2026-Mar-14 15h09m26s",
+        "20260314 150926",
+        "03/14/26 15:09:26",
         "15:09:26 14/03/2026",
         "3/14/2026 3:09:26 PM",
         "14-03-2026 16:09:26 CET",
-        "14-Mar-26 15:09:26",
+        "14-Mar-2026 15:09:26",
         "March 14, 2026 8:09:26 am PDT",
         "Sat, 14 Mar 2026 15:09:26 GMT",
         "Sat Mar 14 2026 16:09:26 GMT+0100 (Central European Standard Time)",
@@ -56,6 +64,8 @@ def test_every_spelling_is_the_same_moment(cell):
     ("cell", "options", "option"),
     [
         ("03/04/2026 10:00", {"date_order": "mdy"}, "--date-order"),
+        ("04.3.26, 10:00", {"date_order": "dmy"}, "--date-order"),
+        ("04-Mar-26 10:00", {"date_order": "dmy"}, "--date-order"),
         ("26-03-04 10:00", {"date_order": "ymd"}, "--date-order"),
         ("2026-03-04 15:30 IST", {"timezone": "Asia/Kolkata"}, "--timezone"),
         ("46085.416666667", {"time_format": "excel"}, "--time-format"),
@@ -119,3 +129,7 @@ def test_a_time_of_day_goes_on_past_midnight():
 
 def test_a_pattern_reads_any_other_form():
     assert read("2026 073 15h09m26", time_format="%Y %j %Hh%Mm%S") == [MOMENT]
+
+
+def test_a_month_is_its_first_day():
+    assert read("2026-03", "03/2026", "March 2026") == read("2026-03-01") * 3

@@ -5,12 +5,12 @@ import itertools
 from collections import deque
 from collections.abc import Iterator
 
+from driftbus_agent.formats.dates import is_date
 from driftbus_agent.formats.grid import Records, under_header
 from driftbus_agent.formats.header import ANNOTATION, Candidate, find_header, is_row
 from driftbus_agent.formats.lines import TOO_LONG, Line
 from driftbus_agent.formats.numbers import take_apart
 from driftbus_agent.formats.options import COMMENTS, MAX_PREAMBLE, Columns, ReadOptions
-from driftbus_agent.formats.times import is_date
 from driftbus_shared.errors import UserError
 
 _DELIMITERS = "\t;,|"

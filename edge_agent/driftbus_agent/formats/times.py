@@ -1,14 +1,15 @@
-"""Times as loggers write them, as seconds since 1970. dateutil parses the spelling.
+"""A column of times, as seconds since 1970. What may mean two moments is refused.
 
-What is left to do here takes a whole column: the order of day and month, the unit of a number, the
-hour that comes twice when summer time ends, and a time of day that passes midnight.
+Other rows may show the order of day and month, that digits are a count, which pass it is through
+the hour that comes twice when summer time ends, and that a time of day has passed midnight.
 """
 
 import logging
 import math
 import re
-from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, timezone
 
+from driftbus_agent.formats import dates
 from driftbus_agent.formats.names import shown
 from driftbus_agent.formats.numbers import AmbiguousError, UnreadableError, is_blank
 from driftbus_agent.formats.options import option_hint
@@ -22,63 +23,45 @@ _LATEST = 1e10
 _EXCEL_EPOCH = datetime(1899, 12, 30)
 _EXCEL_DAYS = (36_526, 54_789)
 """The years 2000 to 2049."""
-_NO_DATE = datetime(4, 1, 1)
 _RESENT = 60.0
 """Seconds of rows that a sender may repeat after a restart."""
 
 _COUNT = re.compile(r"[-+]?\d+(?:[.,]\d*)?(?:[eE][-+]?\d+)?")
-_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d[0-5]\d([0-5]\d)?)?")
-_NUMERIC_DATE = re.compile(r"(?<![\d:.+-])(\d{1,4})([-/.]) ?(\d\d?)\2 ?(\d{1,4})(?![\d:])")
 CLOCK = re.compile(r"(\d{1,5}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?(?:([AP])M)?", re.IGNORECASE)
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d:\d\d)?)?")
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-_DATE = re.compile(
-    r"(?:[a-z]{3,9},? )?(?:\d\d?:\d\d[\d:.]* (?:[ap]m )?)?"
-    r"(?:(?:\d{4}([-/.]) ?\d\d?\1 ?\d\d?|\d\d?([-/.]) ?\d\d?\2 ?(?:\d\d){1,2})(?![\d/-]|\.\d)"
-    rf"|\d{{8}}T\d{{4}}|\d\d?(?:st|nd|rd|th|\.)?[- /]?{_MONTH}[- /,]*\d\d"
-    rf"|{_MONTH}[- ]+\d\d?(?:st|nd|rd|th)?[-, ]+(?:[\d:]+ (?:[a-z]+ )?)?\d{{4}})",
-    re.IGNORECASE,
-)
-_NAMED_OFFSET = re.compile(r"(?:UTC|GMT) ?([-+]\d\d?(?::?\d\d)?)(?: \(.*\))?")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ](?!24)\d\d:\d\d(?::\d\d(\.\d+)?)?(Z|[-+]\d\d:\d\d)?)?")
+_NAMED_OFFSET = re.compile(r"(?:UTC|GMT) ?([-+]\d\d?(?::?\d\d)?)")
 _UNIT_IN_TITLE = re.compile(
     r"(?<![a-z])(?:(ms|milli)|([uµ]s|micro)|(ns|nano)|(s|sec))(?:s|secs?|(?:sec)?onds)?\b"
 )
 _ABBREVIATIONS = {
-    **{"UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2},
-    **{"EET": 2, "EEST": 3, "JST": 9, "AEST": 10, "AEDT": 11},
-    **{"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7},
+    **{"WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2, "EET": 2, "EEST": 3},
+    **{"JST": 9, "AEST": 10, "AEDT": 11, "EST": -5, "EDT": -4, "MST": -7, "MDT": -6, "PDT": -7},
 }
-"""Hours east of Greenwich. CST, IST and BST are not here, since each names several zones."""
-
-
-def is_date(text: str) -> bool:
-    """Whether `text` is written as a date is, with or without a time of day."""
-    return bool(_DATE.match(text))
+"""Hours east of Greenwich. CST, CDT, PST, IST and BST are not here: each names several zones."""
 
 
 class TimeColumn:
     """Reads one column's times. Its `title` may name a unit or an offset: `Time [ms]`.
 
     While it is `current`, rows are taken to be read when they are made, and not from a backlog.
+    Once it is `counted`, digits are a count even where they spell a date.
     """
 
     def __init__(self, options: ValueFormat, title: str = "") -> None:
-        self.order: str | None = options.date_order
-        self.needs_order = self.zone_assumed = False
-        self.current = True
+        self.orders: set[str] = {options.date_order} if options.date_order else set(dates.ORDERS)
+        self.current, self.counted, self.zone_assumed = True, False, False
         self._resumed: tuple[float, float] | None = None
-        self._options = options
+        self._form = options.time_format or ""
         self._zone = zone_named(options.timezone) if options.timezone else None
-        self._per_second = TIME_UNITS.get(options.time_format or "")
         self._titled_unit: float | None = None
         self._zoned: bool | None = None
-        self._counted = self._repeats = False
+        self._counts = self._dated_counts = 0
         self._last: float | None = None
-        self._step = 0.0
+        self._step, self._repeats = 0.0, False
         self.entitle(title)
 
     def entitle(self, title: str) -> None:
-        if not self._options.timezone and (found := _NAMED_OFFSET.search(title)):
+        if not self._zone and (found := _NAMED_OFFSET.search(title)):
             self._zone = zone_named(found[1])
         if found := _UNIT_IN_TITLE.search(title.lower()):
             self._titled_unit = (1e3, 1e6, 1e9, 1.0)[(found.lastindex or 0) - 1]
@@ -93,16 +76,13 @@ class TimeColumn:
         self._resumed = None if last is None else (last, step)
 
     def note(self, cell: object) -> None:
-        """Learn the order of day and month from a cell that lies ahead."""
-        if not self.order and isinstance(cell, str) and (found := _NUMERIC_DATE.search(cell)):
-            first, mark, second, last = found.groups()
-            self.needs_order |= len(first) <= 2
-            if len(first) > 2 or (mark == "-" and len(last) < 4):  # 26-01-05 may be any
-                return
-            if int(first) <= 12 < int(second) <= 31:
-                self.order = "mdy"
-            elif int(second) <= 12 and (12 < int(first) <= 31 or mark == "."):
-                self.order = "dmy"
+        """Learn from a cell, which may lie ahead, in what ways the column cannot be meant."""
+        if _COUNT.fullmatch(text := str(cell).strip()[:100]):
+            self._counts += 1
+            self._dated_counts += bool(dates.COMPACT.fullmatch(text))
+        elif (found := dates.DATE.match(text)) and dates.shows_order(found):
+            days = dates.days(found)
+            self.orders = {order for order in self.orders if days.get(order)} or self.orders
 
     def read(self, cell: object) -> float | None:
         """None if the cell is blank."""
@@ -110,7 +90,7 @@ class TimeColumn:
         if is_blank(text) or text == "NaT":
             return None
         try:
-            seconds = self._seconds(cell, text)
+            seconds = self._seconds(cell, text) if len(text) <= 100 else math.nan
         except UnreadableError:
             raise
         except (ValueError, ArithmeticError):
@@ -125,86 +105,95 @@ class TimeColumn:
         return seconds
 
     def _seconds(self, cell: object, text: str) -> float:
-        form = self._options.time_format or ""
         if isinstance(cell, timedelta):
             return cell.total_seconds()
         if isinstance(cell, date):
             whole = cell if isinstance(cell, datetime) else datetime.combine(cell, time())
-            return self._placed(whole, text)
-        if "%" in form:
-            return self._placed(datetime.strptime(text, form), text)
-        if _ISO.fullmatch(text):  # a hundred times as fast as dateutil
-            return self._placed(datetime.fromisoformat(text), text)
-        if _COUNT.fullmatch(text) and (form or self._counted or not _COMPACT.fullmatch(text)):
-            return self._count(float(text.replace(",", ".")), text)
+            return self._placed(whole, "", text)
+        if "%" in self._form:
+            digits = text.removesuffix(".0") if isinstance(cell, float) else text
+            moment, zone = dates.by_pattern(digits, self._form)
+            if re.search("%[djcxGyYmbB]", self._form):
+                return self._placed(moment, zone, text)
+            return self._time_of_day(
+                (moment.replace(tzinfo=None) - datetime(1900, 1, 1)).total_seconds()
+            )
+        if _ISO.fullmatch(text):
+            return self._placed(datetime.fromisoformat(text), "", text)
         if clock := CLOCK.fullmatch(text):
-            return self._time_of_day(clock)
-        return self._placed(self._parsed(text), text)
+            return self._time_of_day(dates.since_midnight(*clock.groups()))
+        self.note(text)
+        return self._count(text) if _COUNT.fullmatch(text) else self._spelt(text)
 
-    def _count(self, count: float, text: str) -> float:
+    def _count(self, text: str) -> float:
         """Large counts are told apart by their size. Small ones run from the logger's start."""
-        if self._options.time_format == "excel":
-            return self._placed(_EXCEL_EPOCH + timedelta(seconds=round(count * DAY, 3)), text)
-        if self._per_second:
-            return count / self._per_second
+        count = float(text.replace(",", "."))
+        if self._form == "excel":
+            return self._placed(_EXCEL_EPOCH + timedelta(seconds=round(count * DAY, 3)), "", text)
+        if self._form:
+            return count / TIME_UNITS[self._form]
+        if (
+            self._last is None
+            and not self._titled_unit
+            and _EXCEL_DAYS[0] <= count < _EXCEL_DAYS[1]
+        ):
+            raise _refusal(
+                text, "may count seconds or a spreadsheet's days", "time_format", "s", "excel"
+            )
+        # A few damaged cells among dates do not make a column of counts.
+        self.counted |= self._counts - self._dated_counts > max(2, self._counts / 10)
+        if not self.counted and (compact := dates.COMPACT.fullmatch(text)):
+            if iso := compact["iso"]:
+                return self._spelt(f"{iso[:8]}T{iso[8:] or '00'}")
+            if not self._titled_unit and abs(count - datetime.now(UTC).timestamp()) > DAY:
+                raise _refusal(text, "may be a count or a date", "time_format", "s", "%Y%m%d%H")
         if abs(count) >= _LATEST:
             return next((count / n for n in TIME_UNITS.values() if count / n < _LATEST), math.nan)
-        if not (self._counted or self._titled_unit) and _EXCEL_DAYS[0] <= count < _EXCEL_DAYS[1]:
-            raise AmbiguousError(
-                f"{shown(text)} may count seconds or a spreadsheet's days. "
-                f'Give "s", "ms" or "excel", as in {option_hint("time_format", "excel")}'
-            )
-        self._counted = True
         return count / (self._titled_unit or 1.0)
 
-    def _time_of_day(self, clock: re.Match[str]) -> float:
+    def _time_of_day(self, seconds: float) -> float:
         """Counts from the first midnight, and goes on through the next."""
-        hours = int(clock[1])
-        if clock[4]:
-            hours = hours % 12 + 12 * (clock[4].upper() == "P")
-        seconds = hours * 3600 + int(clock[2]) * 60 + float((clock[3] or "0").replace(",", "."))
         return seconds + DAY * max(0, round(((self._last or 0.0) - seconds) / DAY))
 
-    def _parsed(self, text: str) -> datetime:
-        from dateutil import parser
-
-        spelt = _NAMED_OFFSET.sub(r" \1", text)  # dateutil takes GMT+1 for an hour west
-        if found := _NUMERIC_DATE.search(spelt):  # dateutil would swap what does not fit an order
-            spelt = (
-                f"{self._year_first(found, text)} {spelt[: found.start()]}{spelt[found.end() :]}"
-            )
-        moment = parser.parse(spelt[:100], default=_NO_DATE, tzinfos=self._zone_of)
-        if moment.year == _NO_DATE.year:
+    def _spelt(self, text: str) -> float:
+        if not (found := dates.DATE.match(dates.with_day(text))):
             raise ValueError
-        return moment
+        (since_midnight, zone), days = dates.time_of(found), dates.days(found)
+        meant = {
+            day for order, day in days.items() if day and (order in self.orders or len(days) == 1)
+        }
+        if len(meant) > 1:
+            orders = sorted(order for order in self.orders if days.get(order))
+            if orders != ["dmy", "mdy"] or "." not in found["date"]:
+                raise _refusal(text, "may be one of several dates", "date_order", *orders)
+            self.orders = {"dmy"}  # Where dates have dots, the day comes before the month.
+            return self._spelt(text)
+        if not meant:
+            order = " or ".join(sorted(self.orders if len(days) > 1 else days))
+            raise UnreadableError(f"{shown(text)} is not a date{order and ' in the order '}{order}")
+        return self._placed(datetime.combine(meant.pop(), time()) + since_midnight, zone, text)
 
-    def _year_first(self, found: re.Match[str], text: str) -> date:
-        self.note(text)
-        order = "ymd" if len(found[1]) > 2 else self.order
-        if not order and int(found[1]) == int(found[3]) and len(found[4]) == 4:
-            order = "dmy"
-        if not order:
-            raise AmbiguousError(
-                f"{shown(text)} may have the day or the month first. "
-                f'Give "dmy", "mdy" or "ymd", as in {option_hint("date_order", "dmy")}'
-            )
-        parts = dict(zip(order, map(int, found.group(1, 3, 4)), strict=True))
-        century = 0 if parts["y"] > 99 else 1900 if parts["y"] >= 69 else 2000
-        try:
-            return date(century + parts["y"], parts["m"], parts["d"])
-        except ValueError:
-            raise UnreadableError(f"{shown(text)} is not a date in the order {order}") from None
+    def _in_zone(self, moment: datetime, name: str, text: str) -> datetime:
+        """An abbreviation must be that of the column's zone, if it has one."""
+        if name[0] in "+-" or name in ("Z", "UT", "UTC", "GMT"):
+            if not (zone := zone_named(name) if name[0] in "+-" else UTC):
+                raise ValueError
+            return moment.replace(tzinfo=zone)
+        known = timedelta(hours=_ABBREVIATIONS[name]) if name in _ABBREVIATIONS else None
+        if not self._zone and known is not None:
+            return moment.replace(tzinfo=timezone(known))
+        for local in (moment.replace(tzinfo=self._zone, fold=n) for n in (0, 1) if self._zone):
+            own = local.tzname() or ""
+            if own == re.split("[-+]", name)[0] or local.utcoffset() == known:
+                return local
+            if known is None and not own.isalpha():  # such as +08, which has no abbreviation
+                return moment
+        why = f"does not fit the zone {self._zone}" if self._zone else "may be in several zones"
+        raise _refusal(text, why, "timezone", "+01:00", "Europe/Berlin")
 
-    def _zone_of(self, name: str | None, offset: int | None) -> tzinfo | None:
-        if offset is not None:
-            return timezone(timedelta(seconds=offset))
-        if name in _ABBREVIATIONS:
-            return timezone(timedelta(hours=_ABBREVIATIONS[name]))
-        if name and not self._zone:
-            raise _zone_needed(f"{shown(name)} may be one of several zones")
-        return None
-
-    def _placed(self, moment: datetime, text: str) -> float:
+    def _placed(self, moment: datetime, zone: str, text: str) -> float:
+        if zone and not moment.tzinfo:
+            moment = self._in_zone(moment, zone, text)
         zoned = moment.tzinfo is not None
         if not self._zone:
             if self._zoned is None:
@@ -212,7 +201,7 @@ class TimeColumn:
                 if not zoned:
                     log.info("times such as %s name no zone, and are taken for UTC", shown(text))
             elif zoned != self._zoned:
-                raise _zone_needed(f"only some times name their zone, as {shown(text)} shows")
+                raise _refusal(text, "differs from other times in naming a zone", "timezone", "UTC")
         if zoned:
             return moment.timestamp()
         first = moment.replace(tzinfo=self._zone or UTC).timestamp()
@@ -234,5 +223,8 @@ class TimeColumn:
         return abs(second - last - step) <= abs(first - last - step)
 
 
-def _zone_needed(why: str) -> AmbiguousError:
-    return AmbiguousError(f"{why}. Give it, as in {option_hint('timezone', 'Europe/Berlin')}")
+def _refusal(text: str, why: str, key: str, *values: str) -> AmbiguousError:
+    others = "".join(f' or "{value}"' for value in values[:-1])
+    return AmbiguousError(
+        f"{shown(text)} {why}. Settle it, as in {option_hint(key, values[-1])}{others}"
+    )

@@ -8,7 +8,9 @@ from typing import TypeAlias, cast
 from pydantic import field_validator
 
 from driftbus_agent.formats.joining import Joined, Joiner
+from driftbus_agent.formats.json_lines import pick
 from driftbus_agent.formats.messages import FORMATS, Message, Point, points_in
+from driftbus_agent.formats.names import shown
 from driftbus_agent.formats.numbers import UnreadableError
 from driftbus_agent.formats.options import ValueOptions
 from driftbus_agent.formats.times import TimeColumn
@@ -82,7 +84,12 @@ class Gateway:
         self._columns, self._names = self._pipeline.columns, data.columns
         self._needed = {*data.sources} - {*data.optional}
         options = self._source.completed(data.reading)
-        self._times = TimeColumn(ValueOptions(timezone=options.timezone))
+        # A time column has the format for itself, and a gateway's count shows its unit by its size.
+        form = options.time_format if "%" in (options.time_format or "") and not data.time else None
+        self._times = TimeColumn(
+            ValueOptions(timezone=options.timezone, date_order=options.date_order, time_format=form)
+        )
+        self._times.counted = True
         self._times.resume(*last_time(self._pipeline))
         self._joiner = Joiner(
             self._names, data.target, self._columns.settings, options.hold, live=True
@@ -90,6 +97,7 @@ class Gateway:
         self._last: tuple[float | None, set[str]] = None, set()
         """The time and the columns of the last point."""
         self._series: dict[str, str | None] = {}
+        self._units: dict[str, str] = {}
         self._whole: set[str] = set()
         """The series that have sent whole samples. A part from one of them has lost a reading."""
 
@@ -98,6 +106,8 @@ class Gateway:
         alone = point.record and not self._scattered
         values = pipeline.read(point.cells, strict=alone)
         readings = {name: values[name] for name in self._names if name in values}
+        if point.unit is not None:
+            self._check_unit(readings, point, point.unit)
         if self._needed <= readings.keys() and len(self._whole) < _MAX_SERIES:
             self._whole.add(point.series)
         stamp = self._stamp(point, values)
@@ -139,6 +149,18 @@ class Gateway:
             if stamp > _UNSET and (counted or not self._times.zone_assumed):
                 return stamp
         return None
+
+    def _check_unit(self, readings: Values, point: Point, unit: str) -> None:
+        """A column keeps to one unit: the first, unless the message leaves open which is meant."""
+        unclear = pick(dict.fromkeys(point.unclear), self._columns)
+        for name in readings:
+            if (isinstance(unclear, dict) and name in unclear) or (
+                self._units.setdefault(name, unit) != unit
+            ):
+                raise Rejected(
+                    f"{name!r} comes in several units. Name one in [input.columns], "
+                    f"as in {shown(f'{point.series}.{unit or self._units[name]}')}"
+                )
 
     def _check_series(self, readings: Values, series: str) -> None:
         for name in readings:

@@ -17,7 +17,7 @@ from driftbus_lab.logs.notes import on_kinds, on_times, on_wild_values
 from driftbus_lab.logs.recognition import recognise
 from driftbus_lab.logs.request import Request
 from driftbus_lab.logs.survey import check, survey
-from driftbus_lab.logs.timing import find_time, in_order, with_date_order
+from driftbus_lab.logs.timing import find_time, in_order, with_time_options
 from driftbus_lab.logs.titles import Titles
 from driftbus_lab.plan import Stream
 from driftbus_shared.durations import parse_duration
@@ -113,17 +113,19 @@ class _Device:
 
 
 def load_logs(request: Request) -> Logs:
-    """Times that were not asked for are left aside if they are ambiguous."""
+    """Times that were not asked for are left aside if ambiguous, but never become a feature."""
     check(request)
     if request.time is not None:
-        return _load(with_date_order(request))
+        return _load(with_time_options(request))
     time, notes = find_time(request)
     try:
-        logs = _load(with_date_order(replace(request, time=time)))
+        logs = _load(with_time_options(replace(request, time=time)))
     except AmbiguousTime as error:
         if request.horizon and parse_duration(request.horizon).seconds:
             raise
         logs, notes = _load(request), [f"Time: none, as it is ambiguous. {error}"]
+        if time in logs.data.features:
+            raise
     logs.notes[:0] = notes
     return logs
 

@@ -43,12 +43,17 @@ class Point(NamedTuple):
 
     `time` is as written. `series` tells apart two sources that use the same names. A `record` is
     meant as a sample, where other points are readings that wait to be joined.
+
+    A reading with a `unit` is also known as `NAME.UNIT`. `unclear` are those of its names that the
+    message uses for other units as well.
     """
 
     cells: Mapping[str, object]
     time: object = None
     series: str = ""
     record: bool = False
+    unit: str | None = None
+    unclear: tuple[str, ...] = ()
 
 
 def points_in(message: Message, name: str) -> Iterable[Point | str]:

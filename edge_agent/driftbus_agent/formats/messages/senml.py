@@ -1,6 +1,10 @@
-"""SenML's JSON packs (RFC 8428). A record is known by its whole name, and by its own part."""
+"""SenML's JSON packs (RFC 8428). A record is known by its whole name, and by its own part.
+
+One name may have several units, and each is a series: `NAME.UNIT`. A sum's unit is `UNIT.sum`.
+"""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,27 +30,39 @@ def points(message: Message) -> list[Point]:
         found = sorted(_resolved(message.json), key=lambda record: record[0])
     except (TypeError, AttributeError, OverflowError):
         raise UnreadableError("a SenML record has a field of the wrong type") from None
-    return [point._replace(time=_absolute(time, message.now)) for time, point in found]
+    units = Counter(name for name, _ in {(point.series, point.unit) for _, point in found})
+    return [
+        _with_unit(point, units[point.series] > 1)._replace(time=_absolute(time, message.now))
+        for time, point in found
+    ]
+
+
+def _with_unit(point: Point, several: bool) -> Point:
+    if not point.unit:
+        return point
+    cells = {f"{name}.{point.unit}": cell for name, cell in point.cells.items()}
+    return point._replace(cells={**point.cells, **cells}, unclear=(*point.cells,) * several)
 
 
 def _resolved(pack: list[Any]) -> Iterator[tuple[float, Point]]:
-    base: dict[str, Any] = {"bn": "", "bt": 0, "bv": 0, "bs": 0, "bver": _VERSION}
+    base: dict[str, Any] = {"bn": "", "bt": 0, "bu": "", "bv": 0, "bs": 0, "bver": _VERSION}
     for record in pack:
         base |= {label: value for label, value in record.items() if label in base}
         if base["bver"] > _VERSION or any(label.endswith("_") for label in record):
             raise UnreadableError("the SenML pack needs a later version or an extension")
+        unit = str(record.get("u") or base["bu"] or "")
         if "v" in record:
             value = base["bv"] + record["v"]
         elif "vs" in record or "vb" in record:
             value = record.get("vs", record.get("vb"))
         elif "s" in record:
-            value = base["bs"] + record["s"]
+            value, unit = base["bs"] + record["s"], f"{unit}.sum".lstrip(".")
         else:
             continue
         name = base["bn"] + record.get("n", "")
         names = (name, record.get("n", name), re.split("[:/]", name.rstrip(":/"))[-1])
         time = float(base["bt"] + record.get("t", 0))
-        yield time, Point(dict.fromkeys(names, value), series=name)
+        yield time, Point(dict.fromkeys(names, value), series=name, unit=unit)
 
 
 def _absolute(time: float, now: float | None) -> float | None:
