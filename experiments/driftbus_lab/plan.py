@@ -58,6 +58,7 @@ class Trace(NamedTuple):
     """One value per accepted sample of a device, in the terms of `Stream.y`.
 
     `width` reaches from a prediction to either end of its interval, and is NaN where it had none.
+    The labels and predictions of a `circular` trace are angles.
     """
 
     label: Array
@@ -65,9 +66,11 @@ class Trace(NamedTuple):
     cluster: Array
     time: Array | None = None
     width: Array | None = None
+    circular: bool = False
 
     def since(self, start: int) -> "Trace":
-        return Trace._make(None if part is None else part[start:] for part in self)
+        arrays = (None if part is None else part[start:] for part in self[:5])
+        return Trace._make([*arrays, self.circular])
 
 
 @dataclass

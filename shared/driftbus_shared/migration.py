@@ -1,4 +1,4 @@
-"""Carrying a model over to a spec with other inputs or more classes.
+"""Carrying a model over to a spec with other inputs, more classes or other kinds of column.
 
 The coordinator and every agent convert their own copies with these functions, and so agree on each
 version without sending it. Inputs are matched by `DataSpec.layout`, and classes by name.
@@ -22,11 +22,28 @@ _HANDICAP = 5.0
 def fingerprint(data: DataSpec) -> int:
     """Equal for two specs exactly when a model means the same under both."""
     meaning = [data.layout, data.target, data.task, data.classes, data.horizon]
+    if form := data.form(data.target):
+        meaning.append(form)
     return zlib.crc32(json.dumps(meaning).encode())
 
 
 def needed(old: DataSpec, new: DataSpec) -> bool:
     return fingerprint(old) != fingerprint(new)
+
+
+def recast(old: DataSpec, new: DataSpec) -> list[str]:
+    """The columns that have become, or have stopped being, an angle or a counter."""
+    return [name for name in _kept(new.columns, old.columns) if old.form(name) != new.form(name)]
+
+
+def recounted(old: DataSpec, new: DataSpec) -> list[str]:
+    """Those of `recast` whose readings are other numbers now: rates for totals, or the reverse."""
+    return [name for name in recast(old, new) if "counter" in (old.form(name), new.form(name))]
+
+
+def relearns_target(old: DataSpec, new: DataSpec) -> bool:
+    """Whether the outputs mean something else now, so that only the hidden layers carry over."""
+    return new.target in recast(old, new)
 
 
 def obstacles(old: DataSpec, spec: FleetSpec) -> list[str]:
@@ -40,11 +57,12 @@ def obstacles(old: DataSpec, spec: FleetSpec) -> list[str]:
         "horizon": old.horizon != new.horizon,
         "task": old.task != new.task and not grows,
         "classes": _kept(new.classes, old.classes) != list(old.classes),
-        "features": not set(old.layout) & set(new.layout),
+        "features": not (set(old.layout) & set(new.layout) or {*recast(old, new)} & {*new.sources}),
     }
     if spec.model.tensors:  # Which of a custom module's weights belong to an input is not known.
         shaping = ("features", "classes", "categories", "history")
         fixed |= {key: getattr(old, key) != getattr(new, key) for key in shaping}
+        fixed["kinds"] = bool(recast(old, new))
     return [key for key, changed in fixed.items() if changed]
 
 
@@ -63,6 +81,8 @@ def changes(old: DataSpec, new: DataSpec) -> str:
         "adding the classes": _lacking(new.classes, old.classes),
     }
     parts = [f"{what} {_some(names)}" for what, names in lists.items() if names]
+    if relearns_target(old, new):
+        parts.append(f"learning {new.target!r} afresh, since its kind has changed")
     return "; ".join(parts) or "rearranging the inputs or outputs"
 
 
@@ -71,14 +91,17 @@ def convert_model(model: Model, old: DataSpec, spec: FleetSpec) -> Model:
 
     An added input has no weight, and an added class never wins, so the answers stay the same. A
     dropped input is held at its mean, or at 0 if it is one of several categories that remain.
+    A target of another kind gets a blank last layer.
     """
     new = spec.data
     if not needed(old, new):
         return model
     weights, was = dict(model.weights), model.scaling
     weights["w0"], weights["b0"] = convert_first_layer(weights["w0"], weights["b0"], was, old, new)
-    if (old.task, old.classes) != (new.task, new.classes):
-        w, b = f"w{len(spec.model.hidden)}", f"b{len(spec.model.hidden)}"
+    w, b = f"w{len(spec.model.hidden)}", f"b{len(spec.model.hidden)}"
+    if relearns_target(old, new):
+        weights[w], weights[b] = np.zeros(spec.shapes[w]), np.zeros(spec.shapes[b])
+    elif (old.task, old.classes) != (new.task, new.classes):
         weights[w], weights[b] = convert_last_layer(weights[w], weights[b], old, new)
     return Model(
         weights={name: tensor.astype(np.float32) for name, tensor in weights.items()},
@@ -108,7 +131,8 @@ def convert_scaling(was: Scaling, old: DataSpec, spec: FleetSpec) -> Scaling:
     sources, start = _sources(old, spec.data), scaling.starting_scaling(spec)
     unknown = (LARGEST,) * len(sources) if spec.rescales else start.scale
     mean, scale = _arranged(was.mean, sources, start.mean), _arranged(was.scale, sources, unknown)
-    return was.model_copy(update={"mean": mean, "scale": scale})
+    kept = start if relearns_target(old, spec.data) else was
+    return kept.model_copy(update={"mean": mean, "scale": scale})
 
 
 def _sources(old: DataSpec, new: DataSpec) -> list[int]:

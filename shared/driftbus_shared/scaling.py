@@ -1,5 +1,6 @@
 """Keeping a model's scaling in step with the data, without losing what it has learned."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,18 +17,20 @@ WILD = 20.0
 """A value is wild if it lies this many times its column's usual range outside that range."""
 
 TARGET = "target"
+_TARGET_RATE = "target rate"
 _MAX_GAIN = 1.5
 _HARMLESS_EXCESS, _HOPELESS_EXCESS = 4.0, 64.0
 """A network learns a target whose scale is too wide by the first factor, but not by the second."""
 
 
 def columns(spec: FleetSpec) -> tuple[str, ...]:
-    """The names of a model's inputs, followed in regression by the target's.
+    """The names of a model's inputs, followed by the target's if that is scaled.
 
     An input has the same name under every spec, and no two can have the same.
     """
     inputs = tuple(ascii(tuple(one)) for one in spec.data.layout)
-    return (*inputs, TARGET) if spec.data.task == "regression" else inputs
+    target = _TARGET_RATE if spec.data.form(spec.data.target) == "counter" else TARGET
+    return (*inputs, target) if spec.data.scales_target else inputs
 
 
 def columns_by_kind(spec: FleetSpec) -> dict[Kind, tuple[str, ...]]:
@@ -39,12 +42,12 @@ def columns_by_kind(spec: FleetSpec) -> dict[Kind, tuple[str, ...]]:
 
 def width(spec: FleetSpec) -> int:
     """The number of `columns`."""
-    return spec.data.inputs + (spec.data.task == "regression")
+    return spec.data.inputs + spec.data.scales_target
 
 
 def measure(spec: FleetSpec, x: Array, y: Array, unread: Sequence[int] = ()) -> Sums:
     """Of samples, `without_wild` values. The inputs in `unread` hold no readings."""
-    rows = np.column_stack([x, y]) if spec.data.task == "regression" else np.array(x, np.float64)
+    rows = np.column_stack([x, y]) if spec.data.scales_target else np.array(x, np.float64)
     rows[:, list(unread)] = np.nan
     return without_wild(columns(spec), rows)
 
@@ -83,20 +86,25 @@ def scaling_for(spec: FleetSpec, moments: Sums) -> Scaling:
     Such an input has nothing to teach, and training on it would show on which side of its rounded
     mean it lies. So if it is larger than a flag, and the scaling can follow later, it is hidden.
     An unmeasured column is hidden too: under a scale of `LARGEST` a model sees only 0.
+
+    An angle's sine and cosine have one scale, so that it does not matter where north is.
     """
     scale, inputs, means = [], spec.data.inputs, moments.mean.tolist()
     spreads = np.where(moments.count > 0, np.sqrt(moments.variance), LARGEST).tolist()
+    for at, one in enumerate(spec.data.layout if spec.data.kinds else ()):
+        if one.kind == "sin" and one.column:
+            spreads[at : at + 2] = [math.hypot(*spreads[at : at + 2])] * 2
     for at, (mean, spread) in enumerate(zip(means, spreads, strict=True)):
         size = abs(mean) or 1.0
         if spread <= NO_SPREAD * size:
             spread = LARGEST if at < inputs and size > 1 and spec.rescales else size
         scale.append(min(max(spread, 2 / LARGEST), LARGEST))
-    regression = spec.data.task == "regression"
+    scaled = spec.data.scales_target
     return Scaling(
         mean=means[:inputs],
         scale=scale[:inputs],
-        target_mean=means[-1] if regression else 0.0,
-        target_scale=scale[-1] if regression else 1.0,
+        target_mean=means[-1] if scaled else 0.0,
+        target_scale=scale[-1] if scaled else 1.0,
     )
 
 

@@ -29,6 +29,10 @@ MIN_SAMPLES = 30
 Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
 Task = Literal["binary", "multiclass", "regression"]
 ColumnKind = Literal["angle", "counter", "setting"]
+InputKind = Literal[
+    "value", "category", "change", "from mean", "sin", "cos",
+    "rate", "change of rate", "rate from mean", "turn", "turn from mean",
+]  # fmt: skip
 GuardedPart = Literal["novel", "clearance", "mixture", "merging", "calibration", "last-label"]
 
 
@@ -49,10 +53,11 @@ class HistorySpec(Frozen):
 class ModelInput(NamedTuple):
     """One value that a model takes, and the `column` that it comes from.
 
-    `detail` is the category, the rows of the running mean, or `day` or `week`.
+    `detail` is the category, the rows of the running mean, or `day` or `week`. The inputs of a
+    counter and of an angle have kinds of their own, so none is taken for a plain column's.
     """
 
-    kind: Literal["value", "category", "change", "from mean", "sin", "cos"]
+    kind: InputKind
     column: str | None
     detail: str = ""
 
@@ -60,6 +65,18 @@ class ModelInput(NamedTuple):
         if self.kind in ("value", "category"):
             return f"{self.column}={self.detail}" if self.kind == "category" else str(self.column)
         return f"{self.kind}({', '.join(filter(None, (self.column, self.detail)))})"
+
+    @property
+    def is_reading(self) -> bool:
+        """Whether it is one of a column's present values, and not from its past or the clock."""
+        return self.column is not None and self.kind in ("value", "category", "rate", "sin", "cos")
+
+
+_PAST_INPUTS: dict[ColumnKind | None, tuple[InputKind, InputKind]] = {
+    None: ("change", "from mean"),
+    "counter": ("change of rate", "rate from mean"),
+    "angle": ("turn", "turn from mean"),
+}
 
 
 class DataSpec(Frozen):
@@ -108,6 +125,21 @@ class DataSpec(Frozen):
         """A column's categories or classes. A column of numbers has none."""
         return self.classes if column == self.target else self.categories.get(column, ())
 
+    def form(self, column: str) -> ColumnKind | None:
+        """Its kind, if that matters to a model. A setting is a plain number to it."""
+        kind = self.kinds.get(column)
+        return None if kind == "setting" else kind
+
+    @property
+    def circular(self) -> bool:
+        """Whether the target is an angle."""
+        return self.kinds.get(self.target) == "angle"
+
+    @property
+    def scales_target(self) -> bool:
+        """Classes have no scale, and an angle's sine and cosine need none."""
+        return self.task == "regression" and not self.circular
+
     @property
     def remembered(self) -> tuple[str, ...]:
         """The columns whose past gives inputs."""
@@ -122,12 +154,17 @@ class DataSpec(Frozen):
         """A model's inputs, in order: the `sources`, each remembered column's past, the clock."""
         inputs: list[ModelInput] = []
         for name in self.sources:
-            words = [ModelInput("category", name, word) for word in self.words(name)]
-            inputs += words or [ModelInput("value", name)]
+            if words := self.words(name):
+                inputs += [ModelInput("category", name, word) for word in words]
+            elif self.form(name) == "angle":
+                inputs += [ModelInput("sin", name), ModelInput("cos", name)]
+            else:
+                inputs.append(ModelInput("rate" if self.form(name) else "value", name))
         if history := self.history:
             for name in self.remembered:
-                inputs += [ModelInput("change", name)] * history.changes
-                inputs += [ModelInput("from mean", name, str(rows)) for rows in history.means]
+                change, from_mean = _PAST_INPUTS[self.form(name)]
+                inputs += [ModelInput(change, name)] * history.changes
+                inputs += [ModelInput(from_mean, name, str(rows)) for rows in history.means]
             for cycle in history.clock:
                 inputs += [ModelInput("sin", None, cycle), ModelInput("cos", None, cycle)]
         return tuple(inputs)
@@ -138,6 +175,8 @@ class DataSpec(Frozen):
         count = len(self.features) + sum(map(len, self.categories.values())) - len(self.categories)
         if self.horizon:
             count += len(self.classes) or 1
+        if self.kinds:
+            count += sum(self.form(name) == "angle" for name in self.sources)
         if history := self.history:
             count += len(self.remembered) * (history.changes + len(history.means))
             count += 2 * len(history.clock)
@@ -145,8 +184,9 @@ class DataSpec(Frozen):
 
     @property
     def outputs(self) -> int:
-        """One per class for multiclass; else one: the second class's probability, or the value."""
-        return len(self.classes) if self.task == "multiclass" else 1
+        """One per class for multiclass, and an angle's sine and cosine. Else one: the second
+        class's probability, or the value."""
+        return len(self.classes) if self.task == "multiclass" else 1 + self.circular
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -338,6 +378,8 @@ class FleetSpec(Frozen):
         fixed, inputs = self.model.fixed, self.data.inputs
         if fixed and not len(fixed.mean) == len(fixed.scale) == inputs:
             raise ValueError(f"model.fixed: mean and scale need {inputs} values each")
+        if fixed and self.data.circular and (fixed.target_mean, fixed.target_scale) != (0, 1):
+            raise ValueError("model.fixed: an angle target takes no target_mean or target_scale")
         if (size := sum(math.prod(shape) for shape in self.shapes.values())) > MAX_WEIGHTS:
             raise ValueError(f"model: {size:,} weights; the limit is {MAX_WEIGHTS:,}")
         return self

@@ -59,7 +59,7 @@ class FleetScaling:
         if subject.cluster and not alone and self._would_single_out(subject):
             return None
         lone_target = subject == Subject("scaling") and not alone and self._few_have_labels()
-        columns = self._columns[subject.kind] + (scaling.TARGET,) * lone_target
+        columns = self._columns[subject.kind] + self._columns.get("target", ()) * lone_target
         members = [samples for group in groups for samples in group.members.values()]
         changed = sum(2 * samples.new >= samples.total for samples in members)
         if not (
@@ -80,7 +80,7 @@ class FleetScaling:
         fleet, pool, terms = self._fleet, self._pool(subject), recipe.read(Terms)
         if subject.cluster and len(fleet.state.clusters) == 1:
             return
-        columns = self._columns[subject.kind] + (scaling.TARGET,) * terms.lone_target
+        columns = self._columns[subject.kind] + self._columns.get("target", ()) * terms.lone_target
         opened = [scaling_sum.opened(columns, one.exact, terms.bounds) for one in sums]
         new = [
             ScalingSum(members=[*one.members], current=[*one.members], rows=one.total, sums=figures)
@@ -170,7 +170,7 @@ class FleetScaling:
             own = self._pool(Subject(kind, cluster)).pooled
             pooled += own.select(columns).weighted(pooled.count == 0)
         inputs = self._pool(Subject("scaling", cluster))
-        has_target = fleet.spec.data.task != "regression" or pooled.count[-1] > 0
+        has_target = not fleet.spec.data.scales_target or pooled.count[-1] > 0
         if not (inputs.history and inputs.layout == fleet.layout and has_target):
             return
         wanted = scaling.scaling_for(fleet.spec, pooled)

@@ -86,15 +86,23 @@ def describe(
 
 def _formula(one: ModelInput) -> str:
     cycle = f"2 pi * (Unix time mod the seconds of a {one.detail}) / those seconds"
+    if one.column:
+        cycle = f"{one.column} * pi / 180"
+    rate = f"the rate of the counter {one.column}"
+    value = rate if "rate" in one.kind else one.column
+    minus = "minus, the short way round the circle," if "turn" in one.kind else "minus"
+    change = f"{value} {minus} its value in the row before; 0 in the first row after a gap"
+    from_mean = (
+        f"{value} {minus} m; 0 in the first three rows after a gap. After the third, m is "
+        f"the median of the three. After each later row, m moves 1/{one.detail} of the way to "
+        "the median of the last three"
+    )
     return {
         "value": f"{one.column}",
         "category": f"1 if {one.column} is {one.detail}, else 0",
-        "change": f"{one.column} minus its value in the row before; 0 in the first row after a gap",
-        "from mean": (
-            f"{one.column} minus m; 0 in the first three rows after a gap. After the third, m is "
-            f"the median of the three. After each later row, m moves 1/{one.detail} of the way to "
-            "the median of the last three"
-        ),
+        "rate": rate,
+        **dict.fromkeys(("change", "change of rate", "turn"), change),
+        **dict.fromkeys(("from mean", "rate from mean", "turn from mean"), from_mean),
         "sin": f"sin({cycle})",
         "cos": f"cos({cycle})",
     }[one.kind]
@@ -209,6 +217,7 @@ def _description(path: Path, spec: FleetSpec, text: str) -> Description:
         for key in ("features", "target", "task", "classes", "categories")
     }
     pairs["data.horizon"] = described.data.horizon, spec.data.horizon
+    pairs["data.kinds"] = _forms(described.data), _forms(spec.data)
     pairs["data.history"] = _derived(described.data), _derived(spec.data)
     if described.activation and not spec.model.tensors:
         pairs["model.activation"] = described.activation, spec.model.activation
@@ -222,4 +231,8 @@ def _description(path: Path, spec: FleetSpec, text: str) -> Description:
 
 
 def _derived(data: DataSpec) -> list[str]:
-    return [str(one) for one in data.layout if one.kind not in ("value", "category")]
+    return [str(one) for one in data.layout if not one.is_reading]
+
+
+def _forms(data: DataSpec) -> dict[str, str]:
+    return {name: form for name in data.columns if (form := data.form(name))}

@@ -39,9 +39,7 @@ def write_onnx(
     x = _scaled(graph, model.scaling)
     out = _layers(graph, spec, model, x) if isinstance(model, Model) else _scores(graph, model, x)
     if data.task == "regression":
-        value = graph.node("Cast", out, to=TensorProto.DOUBLE)
-        value = graph.node("Mul", value, graph.constant("target_scale", model.scaling.target_scale))
-        value = graph.node("Add", value, graph.constant("target_mean", model.scaling.target_mean))
+        value = _angle(graph, out) if data.circular else _unscaled(graph, model.scaling, out)
         graph.node("Reshape", value, graph.constant("flat", [-1], np.int64), name="prediction")
         outputs = [("prediction", TensorProto.DOUBLE, ["samples"])]
     else:
@@ -81,6 +79,28 @@ def _scaled(graph: _Graph, scaling: Scaling) -> str:
     x = graph.node("Where", graph.node("IsNaN", x), graph.constant("missing", 0, np.float32), x)
     low = graph.constant("low", -scaling.limit, np.float32)
     return graph.node("Clip", x, low, graph.constant("high", scaling.limit, np.float32))
+
+
+def _unscaled(graph: _Graph, scaling: Scaling, out: str) -> str:
+    value = graph.node("Cast", out, to=TensorProto.DOUBLE)
+    value = graph.node("Mul", value, graph.constant("target_scale", scaling.target_scale))
+    return graph.node("Add", value, graph.constant("target_mean", scaling.target_mean))
+
+
+def _angle(graph: _Graph, out: str) -> str:
+    """Degrees in [0, 360), from the sine and the cosine. ONNX has no atan2."""
+    sine, cosine = (
+        graph.node("Gather", out, graph.constant(name, at, np.int64), axis=1)
+        for at, name in enumerate(("sine", "cosine"))
+    )
+    zero, turn = graph.constant("zero", 0, np.float32), graph.constant("turn", 360)
+    angle = graph.node("Atan", graph.node("Div", sine, cosine))
+    angle = graph.node("Where", graph.node("IsNaN", angle), zero, angle)
+    opposite = graph.node("Add", angle, graph.constant("pi", np.pi, np.float32))
+    angle = graph.node("Where", graph.node("Less", cosine, zero), opposite, angle)
+    angle = graph.node("Cast", angle, to=TensorProto.DOUBLE)
+    angle = graph.node("Mul", angle, graph.constant("degrees", 180 / np.pi))
+    return graph.node("Mod", graph.node("Add", angle, turn), turn, fmod=1)
 
 
 def _scores(graph: _Graph, model: SharedModel, x: str) -> str:

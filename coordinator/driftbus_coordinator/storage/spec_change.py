@@ -45,6 +45,8 @@ def convert(db: Database, old: FleetSpec, spec: FleetSpec) -> None:
             "UPDATE versions SET model = ? WHERE cluster = ? AND version = ?",
             (codec.to_blob(model), *key),
         )
+    if migration.relearns_target(old.data, spec.data):
+        db.execute("UPDATE clusters SET loss = NULL")
 
 
 def remember(state: FleetState, old: FleetSpec | None, spec: FleetSpec) -> set[tuple[str, str]]:
@@ -75,6 +77,8 @@ def _shared_under(
         return None
     if old is None:
         return record
+    if migration.relearns_target(old.data, spec.data):
+        return None
     models = [
         (v, model and shared_model.convert(model, old.data, spec)) for v, model in record.models
     ]
@@ -91,7 +95,7 @@ def _obstacles(stored: FleetSpec, spec: FleetSpec, clusters: int) -> list[str]:
             keys.append(("model", "fixed"))
     keys += [("model", key) for key in kept if old["model"][key] != new["model"][key]]
     found = [f"fleet was {stored.fleet!r}"] if spec.fleet != stored.fleet else []
-    found += [f"{table}.{key} was {old[table][key]!r:.200}" for table, key in keys]
+    found += [f"{table}.{key} was {old[table].get(key, {})!r:.200}" for table, key in keys]
     if (limit := spec.policy.traits.max_clusters) is not None and clusters > limit:
         found.append(
             f"policy.name was {stored.policy.name!r}, and {spec.policy.name!r} "

@@ -54,6 +54,7 @@ class TaskState(Frozen):
         """With its models converted as the coordinator converts its own."""
         convert = functools.partial(migration.convert_model, old=old, spec=spec)
         layout = migration.fingerprint(spec.data)
+        relearns = migration.relearns_target(old, spec.data)
         library = tuple(
             version.model_copy(update={"model": convert(version.model), "layout": layout})
             for version in self.library
@@ -62,12 +63,21 @@ class TaskState(Frozen):
             one.model_copy(
                 update={"model": shared_model.convert(one.model, old, spec), "layout": layout}
             )
-            for one in self.shared
+            for one in (() if relearns else self.shared)
         )
         last = migration.convert_label(self.last_label, old, spec.data)
-        changes = {"live": convert(self.live), "library": library, "last_label": last}
+        changes: dict[str, object] = {"live": convert(self.live), "library": library}
+        changes["last_label"] = last
         if migration.needed(old, spec.data):
             changes["samples"] = self.samples.model_copy(update={"rows": b""})
+        if self.inputs:
+            stale = migration.recounted(old, spec.data)
+            past = {name: one for name, one in self.inputs.past.items() if name not in stale}
+            changes["inputs"] = self.inputs.model_copy(update={"past": past})
+        if relearns:  # The labels and errors so far were in other terms.
+            changes |= {"personal": {}, "interval": None, "last_label": None, "block": BlockState()}
+            changes["library"] = tuple(one.model_copy(update={"loss": None}) for one in library)
+            changes["catalog"] = self.catalog.model_copy(update={"shared": ()})
         return self.model_copy(update=changes | {"shared": shared})
 
 

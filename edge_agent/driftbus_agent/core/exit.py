@@ -78,8 +78,8 @@ class Exit:
     """Give every label to `recent`. While a regression's labels stand still, any loss on them is
     their distance from a model's answer, so it is withheld."""
 
-    def __init__(self, task: Task | None) -> None:
-        self.recent = RecentLoss(task)
+    def __init__(self, task: Task | None, circular: bool = False) -> None:
+        self.recent = RecentLoss(task, circular)
         self.shares_evidence = False
         self._regression = task == "regression"
 

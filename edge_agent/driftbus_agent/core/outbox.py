@@ -44,7 +44,7 @@ class Outbox:
         self._first_time: float | None = None
         self.data_time: float | None = None
         """That of the newest sample, if it has one."""
-        self.exit = Exit(spec.data.task)
+        self.exit = Exit(spec.data.task, spec.data.circular)
         self.welcomed = False
         self.rewinding = False
         """A rewind is due or unanswered. No work counts until then, so normals, which are large and

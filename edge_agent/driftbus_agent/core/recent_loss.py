@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftbus_shared import privacy
+from driftbus_shared import angles, privacy
 from driftbus_shared.config import Frozen
 from driftbus_shared.messages import MAX_LOSS
 from driftbus_shared.model import Array
@@ -36,8 +36,8 @@ class RecentLoss:
     A block in which a regression's labels stood still is left out, as its loss would give them.
     """
 
-    def __init__(self, task: Task | None) -> None:
-        self._task = task
+    def __init__(self, task: Task | None, circular: bool = False) -> None:
+        self._task, self._circular = task, circular
         self._blocks = 0
         self._mean = 0.0
         self.labels_still = task == "regression"
@@ -74,6 +74,8 @@ class RecentLoss:
         away. It is first brought into the range that two labels of one block have reached."""
         if self._task != "regression":
             return np.asarray(labels != lasts, float)
+        if self._circular:  # No angle is outsized.
+            return np.asarray(np.abs(angles.difference(labels, lasts)))
         ordered, (low, high) = np.sort(labels), self._range or (math.inf, -math.inf)
         self._range = low, high = min(low, float(ordered[1])), max(high, float(ordered[-2]))
         misses: Array = np.abs(labels.clip(low, high) - lasts.clip(low, high))

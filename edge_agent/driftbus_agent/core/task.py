@@ -18,6 +18,7 @@ from driftbus_agent.learning.learners import Backend
 from driftbus_agent.learning.samples import Sample
 from driftbus_agent.monitor.monitor import Row
 from driftbus_agent.policies import Membership, Policy, PolicyHooks, load_policy
+from driftbus_shared import angles
 from driftbus_shared import messages as m
 from driftbus_shared.masks import Random
 from driftbus_shared.model import Array
@@ -88,6 +89,7 @@ class Task:
         self._inputs = InputBuilder(spec.data, self._usual_inputs, state.inputs if state else None)
         regression = spec.data.task == "regression"
         self._interval = Interval(state.interval if state else None) if regression else None
+        self._minus = angles.subtraction(spec.data.circular)
         self._shares = spec.policy.traits.shares
         self._labels = self._labels_at_start = state.labels if state else 0
         self._first_row: int | None = rows
@@ -113,6 +115,8 @@ class Task:
         if self._interval:
             held = membership.cache.models.get(cluster or 0)
             width = self._interval.width(held.loss if held else None)
+            if width and self._data.circular:
+                width = min(width, 180.0)
         value = answer(self._data.task, output)
         known = self._labels, self._last_label, not (self._labels or membership.informed)
         return Prediction(row, x, value, output, width, cluster, version, adapting, memo, *known)
@@ -122,7 +126,8 @@ class Task:
         for this device alone: a policy that shares gets it only through `PolicyHooks.adapt`.
         While `rereading`, an earlier run may have had this label."""
         data = self._data
-        miss = abs(made.value - y) if self._interval else made.value != y
+        y = angles.wrapped(y) if data.circular else y
+        miss = abs(self._minus(made.value, y)) if self._interval else made.value != y
         if self._interval:
             self._interval.learn(miss, made.width, max(self._labels - made.labels, 0))
         self._labels += 1

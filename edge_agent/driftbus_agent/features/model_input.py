@@ -1,5 +1,6 @@
 """From one device's readings, row after row, to the vectors that a model takes."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from driftbus_agent.features.encoder import range_of
 from driftbus_agent.features.history import ColumnHistory, clock_inputs
 from driftbus_agent.features.stand_in import StandIn
 from driftbus_agent.features.timeline import Step
+from driftbus_shared import angles
 from driftbus_shared.config import Frozen
 from driftbus_shared.model import Array
 from driftbus_shared.spec import DataSpec
@@ -33,6 +35,7 @@ class InputBuilder:
 
     A column that has never had a reading gets the model's own mean, which `usual` gives for every
     input. A row that is out of order is answered from the history, and adds nothing to it.
+    An angle is two sources, its sine and its cosine, each with a stand-in of its own.
     """
 
     def __init__(
@@ -43,20 +46,26 @@ class InputBuilder:
     ) -> None:
         state, history = state or InputState(), data.history
         self._usual = usual
-        self._sources = [
-            _Source(len(data.words(name)), *range_of(data, name), StandIn())
-            for name in data.sources
+        circular = {name: data.form(name) == "angle" for name in data.sources}
+        self._angles = [
+            (at, *range_of(data, name)) for at, name in enumerate(data.sources) if circular[name]
         ]
-        self._row = 0
-        self._names, self._layout = data.sources, data.layout
+        self._names = [name for name in data.sources for _ in range(1 + circular[name])]
+        self._sources = [
+            _Source(0, -1.0, 1.0, StandIn())
+            if circular[name]
+            else _Source(len(data.words(name)), *range_of(data, name), StandIn())
+            for name in self._names
+        ]
+        self._row, self._layout = 0, data.layout
         self._means = history.means if history else ()
         self._cycles = history.clock if history else ()
         past = {
             name: _with_means(one, state.means, self._means) for name, one in state.past.items()
         }
-        places = {one.column: at for at, one in enumerate(data.layout) if one.kind == "value"}
+        places = {one.column: at for at, one in enumerate(data.layout) if one.is_reading}
         self._histories = {
-            name: (places[name], ColumnHistory(history, past.get(name, ())))
+            name: (places[name], ColumnHistory(history, past.get(name, ()), circular[name]))
             for name in data.remembered
             if history
         }
@@ -64,6 +73,9 @@ class InputBuilder:
     def build(self, readings: list[float], time: float | None, step: Step = Step.NEXT) -> Array:
         """`readings` has one for each of `data.sources`."""
         self._row += 1
+        for at, low, high in reversed(self._angles):
+            point = angles.point(readings[at]) if low <= readings[at] <= high else (math.nan,) * 2
+            readings = [*readings[:at], *point, *readings[at + 1 :]]
         x: list[float] = []
         unknown: list[int] = []
         for value, (categories, low, high, stand_in) in zip(readings, self._sources, strict=True):
@@ -80,9 +92,10 @@ class InputBuilder:
         for place, history in self._histories.values():
             if step is Step.AFTER_GAP or place in unknown:
                 history.past.clear()
-            x += history.inputs(x[place])
+            value = angles.direction(x[place - 1], x[place]) if history.circular else x[place]
+            x += history.inputs(value)
             if step is not Step.OUT_OF_ORDER and place not in unknown:
-                history.add(x[place])
+                history.add(value)
         if self._cycles:
             x += clock_inputs(self._cycles, time)
         return np.array(x)

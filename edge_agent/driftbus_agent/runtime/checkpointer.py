@@ -85,6 +85,9 @@ class Checkpointer:
             log.info("resumed at sample %d%s", pipeline.agent.rows, where * bool(spec.data.target))
             if kept.core.task and not spec.data.target:
                 log.warning("the spec has no target any more, so the model is dropped")
+            elif kept.core.task and migration.needed(kept.core.data, spec.data):
+                changes = migration.changes(kept.core.data, spec.data)
+                log.info("the spec has changed; the model is kept, %s", changes)
         return pipeline
 
     def change_spec(

@@ -20,6 +20,9 @@ class Answer:
     nine times in ten; they are None until the device or its cluster has had a label. `borrowed`
     says that the device serves `cluster` without being a member, as one with no labels does.
 
+    An angle's `prediction` is in [0, 360). Its interval runs across north unbroken, so `lower` may
+    be negative and `upper` over 360.
+
     `uninformed` says that the prediction means nothing: the device has had no label, and has no
     model from the fleet.
 

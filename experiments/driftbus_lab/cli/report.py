@@ -1,7 +1,7 @@
 """`driftbus-lab report`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import click
 
@@ -27,8 +27,9 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--truth", type=_FILE, help="An exported scenario's truth. Default: DIR/truth.json.")
 @click.option(
     "--task",
-    type=click.Choice(["binary", "multiclass", "regression"]),
-    help="Default: inferred from the logs.",
+    type=click.Choice(["binary", "multiclass", "regression", "angle"]),
+    help="An angle is a regression that is scored around the circle. Default: inferred from the "
+    "logs, but never an angle.",
 )
 @click.option("--fleet", metavar="NAME", help="Needed if the events are of several fleets.")
 @click.option(
@@ -48,7 +49,7 @@ def command(
     folder: Path,
     events: Path | None,
     truth: Path | None,
-    task: "Task | None",
+    task: 'Task | Literal["angle"] | None',
     fleet: str | None,
     window: int | None,
     out: Path | None,

@@ -33,7 +33,7 @@ class Player:
         self._widths = np.full(count, np.nan)
         self.uninformed = np.zeros(count, bool)
         if agent.spec.data.task == "regression":
-            self.trace = self.trace._replace(width=self._widths)
+            self.trace = self.trace._replace(width=self._widths, circular=agent.spec.data.circular)
         times = clock(stream)
         self.times = None if times is None else [*times.tolist(), math.inf, math.inf]
         self._stream, self._labels = stream, labels

@@ -15,6 +15,7 @@ from driftbus_lab.report.ranking import Concern, concerns, large_errors
 from driftbus_lab.run_folder.run import Run
 from driftbus_lab.scoring.comparison import MARGIN, Comparison, Contender
 from driftbus_lab.scoring.prediction import errors
+from driftbus_shared import angles
 from driftbus_shared.sentences import ALONE, count_text, printable, unjudged_texts
 
 SHOWN = 5
@@ -125,7 +126,9 @@ def _where_scored(run: Run) -> str:
 def _how_scored(run: Run) -> Iterator[str]:
     if unscored := _unscored(run):
         yield f"No label ever came on {_some(unscored)}, so nothing is known of the error there."
-    if run.scores.task == "regression" and not run.wording.unit:
+    if any(trace.circular for trace in run.record.traces.values()):
+        yield "Each figure is a mean absolute error in degrees, the short way round the circle."
+    elif run.scores.task == "regression" and not run.wording.unit:
         yield f"Each figure is a mean absolute error, in the logs' unit of {run.wording.target}."
 
 
@@ -133,8 +136,10 @@ def _alone(run: Run) -> Worth:
     words, task = run.wording, run.scores.task
     label = np.concatenate([trace.label for trace in run.record.traces.values()])
     label = label[~np.isnan(label)]
+    if circular := any(trace.circular for trace in run.record.traces.values()):
+        label = angles.unwrapped(label)
     usual = np.median(label) if task == "regression" else np.bincount(label.astype(int)).argmax()
-    constant = float(errors(label, np.full(len(label), usual), task).mean())
+    constant = float(errors(label, np.full(len(label), usual), task, circular).mean())
     evidence = [
         "Each prediction was made before its label was seen. Always giving the most usual answer "
         f"would be {words.erring(constant)}."

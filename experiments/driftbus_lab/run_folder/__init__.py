@@ -130,7 +130,7 @@ def _write_predictions(path: Path, run: Run) -> None:
             at = np.flatnonzero(trace.cluster != NOT_LOGGED)
             clusters = ("" if c < 0 else c for c in trace.cluster[at].astype(int).tolist())
             label, prediction = (cells(a[at], classes) for a in (trace.label, trace.prediction))
-            time, width = (np.full(len(at), np.nan) if a is None else a[at] for a in trace[3:])
+            time, width = (np.full(len(at), np.nan) if a is None else a[at] for a in trace[3:5])
             later = map(cells, (time, trace.prediction[at] - width, trace.prediction[at] + width))
             writer.writerows(
                 zip(repeat(as_spelt(device)), at.tolist(), label, prediction, clusters, *later)

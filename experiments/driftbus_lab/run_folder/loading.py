@@ -48,7 +48,11 @@ def load_run(
         raise UserError(f"{folder} has no predictions.csv, so it holds no run of a fleet")
     summary = read_json(folder / "summary.json", _Summary)
     paths = [folder / "predictions.csv"]
-    logs = read_logs(paths, note, summary.task, summary.classes, predicted=bool(summary.task))
+    data = summary.config.get("spec", {}).get("data", {})
+    circular = "angle" in summary.config or data.get("kinds", {}).get(data.get("target")) == "angle"
+    logs = read_logs(
+        paths, note, summary.task, summary.classes, predicted=bool(summary.task), circular=circular
+    )
     record = Record(
         traces=logs.traces,
         events=read_events(folder / "events.jsonl", note),

@@ -64,9 +64,11 @@ def read_logs(
     *,
     rebase: bool = False,
     predicted: bool = True,
+    circular: bool = False,
 ) -> Logs:
     """With `rebase`, a log that starts far from index 0 is moved there. Unless `predicted`, the
-    logs are of a run without a target, whose rows have only their times."""
+    logs are of a run without a target, whose rows have only their times. If `circular`, the
+    target is an angle."""
     skipped = Skipped()
     rows = _collect(paths, skipped, note, predicted)
     labels = {row.label for own in rows.values() for row in own.values()} - {""}
@@ -93,6 +95,7 @@ def read_logs(
             f"{gaps[device]:,} indices that have no row; the limit for all devices is {MAX_GAPS:,}"
         )
     traces = {d: _trace(own, origins.get(d, 0), value, skipped) for d, own in rows.items()}
+    traces = {device: trace._replace(circular=circular) for device, trace in traces.items()}
     skipped.report(note)
     if any(gaps.values()):
         note(f"indices without a row, which are not scored: {sum(gaps.values()):,}")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -47,11 +48,12 @@ def score_logs(
     note: Note,
     *,
     truth_file: Path | None = None,
-    task: Task | None = None,
+    task: Task | Literal["angle"] | None = None,
     fleet: str | None = None,
     window: int | None = None,
 ) -> Run:
-    logs = read_logs(paths, note, task, rebase=truth_file is None)
+    read_as = "regression" if task == "angle" else task
+    logs = read_logs(paths, note, read_as, rebase=truth_file is None, circular=task == "angle")
     if not any((~np.isnan(trace.prediction)).any() for trace in logs.traces.values()):
         raise UserError(f"there is no readable row in {', '.join(map(str, paths))}")
     if task is None:
@@ -81,6 +83,7 @@ def score_logs(
             "events": events_file and str(events_file),
             "truth": truth_file and str(truth_file),
             "first_index": logs.origins,
+            **({"angle": True} if task == "angle" else {}),
         },
     )
 

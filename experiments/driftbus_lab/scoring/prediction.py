@@ -8,6 +8,7 @@ import numpy as np
 
 from driftbus_lab.plan import Trace
 from driftbus_lab.scoring.spread import ratio
+from driftbus_shared import angles
 from driftbus_shared.config import Frozen
 from driftbus_shared.model import Array
 from driftbus_shared.spec import Task
@@ -65,9 +66,10 @@ class Binned(NamedTuple):
         return tuple(map(ratio, self.sums.sum(axis=0), self.counts.sum(axis=0)))
 
 
-def errors(label: Array, prediction: Array, task: Task | None) -> Array:
+def errors(label: Array, prediction: Array, task: Task | None, circular: bool) -> Array:
     """Each sample's 0/1 or absolute error."""
-    error: Array = np.abs(prediction - label) if task == "regression" else prediction != label
+    minus = angles.subtraction(circular)
+    error: Array = np.abs(minus(prediction, label)) if task == "regression" else prediction != label
     return error.astype(float, copy=False)
 
 
@@ -80,7 +82,7 @@ def quality(traces: Iterable[Trace], task: Task | None) -> Quality:
     known = ~np.isnan(label)
     label, count = label[known], int(known.sum())
     with np.errstate(over="ignore"):
-        error = errors(label, prediction[known], task)
+        error = errors(label, prediction[known], task, any(trace.circular for trace in traces))
         if task == "regression":
             mae, mse = ratio(error.sum(), count), ratio(np.square(error).sum(), count)
             rmse = None if mse is None else math.sqrt(mse)
@@ -137,7 +139,8 @@ def binned_errors(
     for row, (name, trace) in enumerate(traces.items()):
         at = np.flatnonzero(~np.isnan(trace.label))
         stretch = (((times[name][at] if times else at) - start) // step).astype(np.intp)
-        sums[row] = np.bincount(stretch, errors(trace.label[at], trace.prediction[at], task), bins)
+        error = errors(trace.label[at], trace.prediction[at], task, trace.circular)
+        sums[row] = np.bincount(stretch, error, bins)
         counts[row] = np.bincount(stretch, minlength=bins)
     return Binned(start, step, sums, counts)
 

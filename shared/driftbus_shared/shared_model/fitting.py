@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from driftbus_shared import privacy
+from driftbus_shared import angles, privacy
 from driftbus_shared.masked_sums import MAX_MEMBERS
 from driftbus_shared.model import Array
 from driftbus_shared.shared_model.model import LEAST_ERROR, SharedModel, outputs
@@ -98,9 +98,8 @@ def solve(recipe: Recipe, sums: Sequence[Array]) -> SharedModel | None:
 def _linearised(model: SharedModel, scores: Array, y: Array) -> tuple[Array, Array, Array]:
     """Each sample's size of residual, its weight in the Gram matrix, and its pull on the scores."""
     if model.task == "regression":
-        labels = (y[:, None] - model.scaling.target_mean) / model.scaling.target_scale
-        residuals = _without_offset(labels - scores, model).clip(-_LIMIT, _LIMIT)
-        sizes = np.abs(residuals[:, 0])
+        residuals = _residuals(model, scores, y).clip(-_LIMIT, _LIMIT)
+        sizes = np.hypot.reduce(np.abs(residuals), axis=1)
         weights = 1 / np.maximum(sizes / model.error, 1)
         return sizes, weights, residuals * weights[:, None]
     chances = outputs(model.task, scores)
@@ -109,6 +108,17 @@ def _linearised(model: SharedModel, scores: Array, y: Array) -> tuple[Array, Arr
     sizes = np.abs(residuals).max(axis=1)
     curvature = np.maximum((chances * (1 - chances)).max(axis=1), _LEAST_CURVATURE)
     return sizes, np.maximum(curvature, sizes / 4), residuals
+
+
+def _residuals(model: SharedModel, scores: Array, y: Array) -> Array:
+    """Two scores are an angle's sine and cosine. Its offset is a turn, which is measured in
+    radians, since a small one is then as long as its residual."""
+    if scores.shape[1] == 2:
+        given = angles.directions(scores)
+        turns = np.radians(angles.difference(y, given))
+        return np.asarray(angles.points(given + np.degrees(_without_offset(turns, model))) - scores)
+    labels = (y[:, None] - model.scaling.target_mean) / model.scaling.target_scale
+    return _without_offset(labels - scores, model)
 
 
 def _without_offset(residuals: Array, model: SharedModel) -> Array:

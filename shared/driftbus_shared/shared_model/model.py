@@ -31,7 +31,7 @@ HalfTensor: TypeAlias = Annotated[Tensor, PlainSerializer(_pack_half)]
 
 class SharedModel(Frozen):
     """With z the scaled inputs followed by a 1, its scores are `z @ linear + tanh(z @ units) @
-    weights`. They are the scaled target, the second class's logit, or each class's logit.
+    weights`. They are the scaled target, an angle's sine and cosine, or the classes' logits.
 
     `labels` stood behind its last generation, and `error` is the mean size of their residuals
     before it, in the scaled target or in probability. The arrays are shared: never write to them.

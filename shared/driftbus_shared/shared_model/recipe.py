@@ -163,7 +163,7 @@ def _thinned(model: SharedModel, count: int, rng: Generator) -> SharedModel:
 
 def _axes(data: DataSpec, model: SharedModel, count: int, rng: Generator) -> Array:
     """Random unit vectors of the inputs, which lean to where the model has found a slope."""
-    counts = [1.0 if one.kind in ("value", "category") else _HISTORY for one in data.layout]
+    counts = [1.0 if one.is_reading else _HISTORY for one in data.layout]
     anywhere = rng.normal(size=(data.inputs, count)) * np.array(counts)[:, None]
     steepness = 1 - model.terms(probes(model, rng))[:, data.inputs + 1 :] ** 2
     mix = rng.normal(size=(data.outputs, _PROBES))

@@ -3,7 +3,8 @@
 Everything takes and returns raw units: a learner applies its model's scaling itself. Inputs are
 finite C-contiguous float64. A label is a class's position as a float, or the target's value. An
 *output* is float64 with `spec.data.outputs` values: the probability of the second class, of every
-class, or the predicted target.
+class, or the predicted target. An angle's label is in degrees, and its output is its sine and
+cosine.
 """
 
 import importlib.util

@@ -215,6 +215,9 @@ def learn(
             for s in range(n):
                 out, label = work[top + k * n + s], y[start + s]
                 if layout[0] == _REGRESSION:
+                    if layout[-1] == 2:  # an angle
+                        label = math.radians(label)
+                        label = math.cos(label) if k else math.sin(label)
                     error = min(max((out - label) / target_scale, -HUBER), HUBER)
                 elif layout[0] == _MULTICLASS:
                     error = out - (label == k)

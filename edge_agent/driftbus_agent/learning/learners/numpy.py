@@ -24,6 +24,7 @@ from driftbus_agent.learning.learners._flat import (
     layer_sizes,
     table_size,
 )
+from driftbus_shared import angles
 from driftbus_shared.model import Array, Model
 from driftbus_shared.spec import FleetSpec
 
@@ -123,7 +124,10 @@ class NumpyLearner(FlatLearner):
 
     def _loss_gradient(self, out: Array, y: Array) -> Array:
         """Of the mean loss, by the last layer's result. For every task: output minus label."""
-        delta: Array = out - (y == self._classes if self._task == "multiclass" else y[None])
+        if self._task == "multiclass":
+            delta: Array = out - (y == self._classes)
+        else:
+            delta = out - (angles.points(y).T if len(out) == 2 else y[None])
         if self._task == "regression":
             scale = self._scaling.target_scale
             delta = np.minimum(np.maximum(delta, -HUBER * scale), HUBER * scale)

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from driftbus_agent.learning.learners import HUBER, Backend, Learner
 from driftbus_agent.learning.learners._custom import build, input_type, seeded, shared_tensors
+from driftbus_shared import angles
 from driftbus_shared.errors import UserError
 from driftbus_shared.model import Array, Model, Weights, initial_weights
 from driftbus_shared.spec import FleetSpec
@@ -113,6 +114,9 @@ class TorchLearner(_Network):
             return functional.cross_entropy(out, y.long())
         if self._task == "binary":
             return functional.binary_cross_entropy_with_logits(out[:, 0], y)
+        if out.shape[1] == 2:  # The sum over an angle's sine and cosine is twice their mean.
+            points = torch.from_numpy(angles.points(y.numpy()))
+            return 2 * functional.huber_loss(out, points, delta=HUBER)
         target = (y - self._scaling.target_mean) / self._scaling.target_scale
         return functional.huber_loss(out[:, 0], target, delta=HUBER)
 

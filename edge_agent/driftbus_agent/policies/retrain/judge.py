@@ -3,7 +3,7 @@
 import math
 
 from driftbus_shared.model import Array
-from driftbus_shared.outputs import answer, losses
+from driftbus_shared.outputs import losses
 from driftbus_shared.spec import Task
 
 _HORIZON = 500
@@ -29,7 +29,7 @@ class Judge:
 
     def is_error(self, output: Array, y: float) -> bool:
         """Judge the device's own prediction, and count it towards what is usual."""
-        residual = abs(answer(self._task, output) - y)
+        residual = float(losses(self._task, output, y))
         if self._task != "regression":
             return residual > 0
         error = residual > self._limit

@@ -1,7 +1,8 @@
 """What a team would build if it could upload all its data: one gradient-boosted model.
 
 It is refitted at growing intervals on all the labels that have arrived on any device. Rows of a
-device that has had no label yet go to a second model, which takes no lags.
+device that has had no label yet go to a second model, which takes no lags. An angle has a model
+for its sine and one for its cosine.
 """
 
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from driftbus_lab.compare.rivals.known import Arrivals, arrivals, inputs
 from driftbus_lab.information import clock
 from driftbus_lab.plan import Plan, Trace
+from driftbus_shared import angles
 from driftbus_shared.model import Array
 
 _FITS = 14
@@ -38,7 +40,11 @@ def central(plan: Plan) -> dict[str, Trace]:
             # Lags are of use once most of the rows to learn from had some.
             with_lags = due & ~unlabelled & ((taught & ~unlabelled).sum() * 2 > taught.sum())
             for x, rows in ((lagged, with_lags), (plain, due & ~with_lags)):
-                if rows.any():
+                if rows.any() and plan.spec.data.circular:
+                    point = angles.points(label[taught]).T
+                    both = [_fit_and_predict(x[taught], part, x[rows], 0) for part in point]
+                    prediction[rows] = angles.directions(np.transpose(both))
+                elif rows.any():
                     prediction[rows] = _fit_and_predict(x[taught], label[taught], x[rows], classes)
     ends = np.cumsum([len(one.label) for one in known.values()])
     parts = zip(known.items(), np.split(prediction, ends[:-1]), strict=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from driftbus_lab.information import NEVER, labels, model_inputs
 from driftbus_lab.plan import NO_CLUSTER, Plan, Stream, Trace
+from driftbus_shared import angles
 from driftbus_shared.model import Array
 from driftbus_shared.spec import HistorySpec
 
@@ -23,6 +24,7 @@ class Arrivals(NamedTuple):
     taught: Array
     after: Array
     arrived: Array
+    circular: bool = False
 
     def newest(self, back: int = 0) -> Array:
         """For each row the newest label that has arrived, or one `back` from that. NaN if none."""
@@ -33,14 +35,18 @@ class Arrivals(NamedTuple):
     def lags(self, classes: int) -> Array:
         """(rows, lags): the newest labels and their means, NaN before the first.
 
-        For `classes`, each one's share of the newest label and of those in the means.
+        For `classes`, each one's share of the newest label and of those in the means. For an
+        angle, the mean sine and cosine of the newest one, two and three, and of those.
         """
         values = self.label[self.taught, None]
         if classes:
             values = (values == np.arange(classes)).astype(float)
+        elif self.circular:
+            values = angles.points(values[:, 0])
         sums = np.vstack([np.zeros(values.shape[1]), values.cumsum(axis=0)])
-        columns = [] if classes else [self.newest(back)[:, None] for back in range(_LAGS)]
-        for length in (1, *_MEANS) if classes else _MEANS:
+        newest = 1 if classes else _LAGS if self.circular else 0
+        columns = [] if newest else [self.newest(back)[:, None] for back in range(_LAGS)]
+        for length in (*range(1, newest + 1), *_MEANS):
             used = np.minimum(self.arrived, length)
             total = sums[self.arrived] - sums[self.arrived - used]
             columns.append(total / np.where(used, used, np.nan)[:, None])
@@ -49,7 +55,8 @@ class Arrivals(NamedTuple):
     def trace(self, prediction: Array) -> Trace:
         """Where a rival knows nothing yet it answers 0, or the first class."""
         clusters = np.full(len(prediction), NO_CLUSTER)
-        return Trace(self.label, np.nan_to_num(prediction), clusters, self.stream.time)
+        answers = np.nan_to_num(prediction)
+        return Trace(self.label, answers, clusters, self.stream.time, circular=self.circular)
 
 
 def arrivals(plan: Plan, device: str) -> Arrivals:
@@ -57,7 +64,7 @@ def arrivals(plan: Plan, device: str) -> Arrivals:
     taught = np.flatnonzero((arrives != NEVER) & ~np.isnan(label))
     after = np.maximum.accumulate(arrives[taught])
     count = np.searchsorted(after, np.arange(len(label)))
-    return Arrivals(plan.streams[device], label, taught, after, count)
+    return Arrivals(plan.streams[device], label, taught, after, count, plan.spec.data.circular)
 
 
 def inputs(plan: Plan, device: str) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from driftbus_lab.compare.rivals.known import Arrivals, arrivals, inputs
 from driftbus_lab.plan import Plan, Trace
+from driftbus_shared import angles
 from driftbus_shared.model import Array
 
 _LIMIT = 6.0
@@ -25,7 +26,7 @@ def least_squares(plan: Plan) -> dict[str, Trace]:
 
 
 def forest(plan: Plan) -> dict[str, Trace]:
-    return _per_device(plan, _Forest)
+    return _per_device(plan, _AngleForests if plan.spec.data.circular else _Forest)
 
 
 def _per_device(plan: Plan, make: Callable[[Plan, Array, Arrivals], _Online]) -> dict[str, Trace]:
@@ -50,25 +51,29 @@ def _per_device(plan: Plan, make: Callable[[Plan, Array, Arrivals], _Online]) ->
 class _LeastSquares:
     """It predicts the step from the newest label, and keeps within the labels seen.
 
-    For classes it fits one output for each, and answers with the largest.
+    For classes it fits one output for each, and answers with the largest. For an angle it fits
+    the sine and the cosine.
     """
 
     def __init__(self, plan: Plan, x: Array, known: Arrivals) -> None:
         self._classes = classes = len(plan.spec.data.classes)
         lags = known.lags(classes)
-        self._newest = lags[:, : classes or 1].copy()
-        if not classes and len(known.taught):
+        self._circular, outputs = known.circular, classes or 1 + known.circular
+        self._newest = lags[:, :outputs].copy()
+        if outputs == 1 and len(known.taught):
             lags[:, 1:] -= self._newest
             lags[:, 0] -= known.label[known.taught[0]]
         self._rows = np.hstack([np.ones((len(x), 1)), standardised(x), lags])
         self._inverse = np.eye(self._rows.shape[1])
-        self._weights = np.zeros((len(self._inverse), classes or 1))
+        self._weights = np.zeros((len(self._inverse), outputs))
         self._low, self._high = np.inf, -np.inf
 
     def predict(self, row: int) -> float:
         out = self._newest[row] + self._rows[row] @ self._weights
         if self._classes:
             return float(out.argmax())
+        if self._circular:
+            return angles.direction(*out)
         newest = self._newest.item(row)
         return float(min(max(out.item(), min(self._low, newest)), max(self._high, newest)))
 
@@ -76,6 +81,8 @@ class _LeastSquares:
         z, inverse = self._rows[row], self._inverse
         self._low, self._high = min(self._low, label), max(self._high, label)
         wanted = np.arange(self._classes) == label if self._classes else label
+        if self._circular:
+            wanted = np.array(angles.point(label))
         direction = inverse @ z
         gain = direction / (_KEPT + z @ direction)
         self._weights += np.outer(gain, wanted - self._newest[row] - z @ self._weights)
@@ -107,6 +114,20 @@ class _Forest:
 
     def _features(self, row: int) -> dict[int, float]:
         return dict(enumerate(self._rows[row].tolist()))
+
+
+class _AngleForests:
+    """One forest for an angle's sine, and one for its cosine."""
+
+    def __init__(self, plan: Plan, x: Array, known: Arrivals) -> None:
+        self._forests = _Forest(plan, x, known), _Forest(plan, x, known)
+
+    def predict(self, row: int) -> float:
+        return angles.direction(*(forest.predict(row) for forest in self._forests))
+
+    def learn(self, row: int, label: float) -> None:
+        for forest, part in zip(self._forests, angles.point(label), strict=True):
+            forest.learn(row, part)
 
 
 def standardised(x: Array) -> Array:

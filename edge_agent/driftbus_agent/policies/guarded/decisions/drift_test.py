@@ -20,6 +20,7 @@ from driftbus_agent.learning.streams import FamiliarInputs
 from driftbus_agent.policies import Membership
 from driftbus_agent.policies.guarded.decisions.evidence import mean, reason
 from driftbus_agent.policies.guarded.decisions.window import OWN_MODEL_SHARE, Window
+from driftbus_shared import angles
 from driftbus_shared.messages import Reason, Version
 from driftbus_shared.model import Array
 from driftbus_shared.outputs import answer
@@ -53,6 +54,7 @@ class DriftTest:
     def __init__(self, membership: Membership, held: list[Sample], window: Window | None) -> None:
         self._membership = membership
         self._task = membership.spec.data.task
+        self._minus = angles.subtraction(membership.spec.data.circular)
         self._settings = membership.spec.policy.guarded
         self._waits = "clearance" not in self._settings.without
         self._held = held
@@ -88,7 +90,7 @@ class DriftTest:
         self._labels += 1
         given = answer(self._task, output)
         # The measured offset lags, so it is applied only to a label that still shows it.
-        if abs(sample.y - self._offset - given) < abs(sample.y - given):
+        if abs(self._minus(sample.y - self._offset, given)) < abs(self._minus(sample.y, given)):
             self._corrected[sample.index] = replace(sample, y=sample.y - self._offset)
         error, expected = self._measure.step(given, sample.y)
         self._errors.append(error)
@@ -145,7 +147,8 @@ class DriftTest:
             return None
         # A short stretch of a slow stream shows one way of running, not what is usual. And if a
         # model explains nothing, a rise in its errors shows no change of concept.
-        enough = window.long_enough or len(errors) >= MIN_SAMPLES * window.dependence(window.y)
+        labels = window.on_line(window.y)
+        enough = window.long_enough or len(errors) >= MIN_SAMPLES * window.dependence(labels)
         self._cusum_on = enough and window.useful(errors)
         if not self._cusum_on:
             self._sums = {}
@@ -174,8 +177,10 @@ class DriftTest:
         residuals = (window.y - window.base)[-count:][self._familiar.rows(window.x[-count:])]
         if len(residuals) < count / 2:
             return 0.0
+        residuals = window.on_line(residuals)
         level = float(np.median(residuals))
         shared = _OFFSET_SHARED * max(float(np.median(abs(residuals - level))), self._usual)
+        level = float(self._minus(level, 0.0))  # An offset of an angle is the short way round.
         return level - min(max(level, -shared), shared)
 
     def _test_own_model(self, errors: Array) -> Alarm | None:

@@ -13,6 +13,7 @@ from typing import Protocol
 
 import numpy as np
 
+from driftbus_shared import angles
 from driftbus_shared.messages import Reason
 from driftbus_shared.model import Array
 from driftbus_shared.spec import DataSpec, Scaling
@@ -30,6 +31,8 @@ _LEVEL = 5
 """A residual's level is the median of this many before it, which two wild values cannot move."""
 _NEGLIGIBLE = 0.02
 """An error below this share of the target's standard deviation does not separate two concepts."""
+_GUESSED_ANGLE = 90.0
+"""The mean error of a guess at an angle."""
 _TINY = sys.float_info.min
 
 
@@ -115,19 +118,21 @@ _IF_RIGHT = [math.log(1 - share) for share in _TURNED_WRONG]
 class ValueMeasure:
     """Errors have a Laplace distribution, which is wider where the answer moves more."""
 
-    def __init__(self) -> None:
+    def __init__(self, circular: bool = False) -> None:
+        self._circular, self._minus = circular, angles.subtraction(circular)
         self._calm = self._slope = 0.0
         self._residuals = deque([0.0] * _LEVEL, _LEVEL)
         self._answers = self._residuals.copy()
 
     def errors(self, answers: Array, y: Array) -> Array:
-        residuals = y - answers
+        residuals = self._minus(y, answers)
         mirrored = np.concatenate([residuals[..., _LEVEL:0:-1], residuals[..., :-1]], axis=-1)
         before = np.lib.stride_tricks.sliding_window_view(mirrored, _LEVEL, axis=-1)
-        return self.losses(np.sort(before)[..., _LEVEL // 2], residuals)
+        distances = np.sort(self._minus(residuals[..., None], before))
+        return np.asarray(np.abs(distances[..., _LEVEL // 2]))
 
     def losses(self, answers: Array, y: Array) -> Array:
-        return np.asarray(np.abs(y - answers))
+        return np.asarray(np.abs(self._minus(y, answers)))
 
     def constant_errors(self, y: Array) -> Array:
         return self.errors(np.zeros_like(y), y)
@@ -138,10 +143,11 @@ class ValueMeasure:
         return np.asarray(np.minimum(errors, np.partition(errors, rank)[rank]))
 
     def least(self, y: Array) -> float:
+        y = angles.unwrapped(y) if self._circular else y
         return _NEGLIGIBLE * float(self.capped(abs(y - np.median(y))).std())
 
     def untrained(self, scaling: Scaling) -> float:
-        return scaling.target_scale
+        return _GUESSED_ANGLE if self._circular else scaling.target_scale
 
     def evidence(self, error: float, expected: float) -> list[float]:
         times = min(error / (expected or _TINY), _CAP)
@@ -160,15 +166,18 @@ class ValueMeasure:
         return np.asarray(np.minimum(errors, _CAP * expected) / expected)
 
     def step(self, answer: float, y: float) -> tuple[float, float]:
-        error = abs(y - answer - sorted(self._residuals)[_LEVEL // 2])
-        move = abs(answer - sorted(self._answers)[_LEVEL // 2])
-        self._residuals.append(y - answer)
+        minus, residual = self._minus, self._minus(y, answer)
+        error = abs(sorted([minus(residual, one) for one in self._residuals])[_LEVEL // 2])
+        move = abs(sorted([minus(answer, one) for one in self._answers])[_LEVEL // 2])
+        self._residuals.append(residual)
         self._answers.append(answer)
         return error, self._calm + self._slope * move
 
 
 def measure_for(data: DataSpec) -> Measure:
-    return ValueMeasure() if data.task == "regression" else ClassMeasure(len(data.classes))
+    if data.task == "regression":
+        return ValueMeasure(data.circular)
+    return ClassMeasure(len(data.classes))
 
 
 def mean(measure: Measure, errors: Array) -> float:

@@ -133,7 +133,8 @@ class Probation:
             return Join(best.cluster, reason("new inputs", values), self._samples)
         if self._newcomer:
             constant = mean(measure, measure.constant_errors(window.y))
-            both_flat = self._flat and given.std() < _VARIES * best.model.scaling.target_scale
+            scale = measure.untrained(best.model.scaling)
+            both_flat = self._flat and window.on_line(given).std() < _VARIES * scale
             harmless = both_flat or window.evidence(errors, constant) < 0
             proven = (over and not self._flat) or (whole < 0 and harmless)
         if newer < 0 and lead < 0 and proven:

@@ -8,6 +8,7 @@ from driftbus_agent.learning.samples import Sample
 from driftbus_agent.learning.streams import FamiliarInputs, dependence
 from driftbus_agent.policies import Membership
 from driftbus_agent.policies.guarded.decisions.evidence import mean, measure_for
+from driftbus_shared import angles
 from driftbus_shared.messages import Version
 from driftbus_shared.model import Array
 from driftbus_shared.outputs import answers
@@ -113,6 +114,10 @@ class Window:
             if differing < (1 - _MOSTLY) * len(y):
                 return rows * len(y) / max(differing, 1)
         return rows
+
+    def on_line(self, values: Array) -> Array:
+        """Labels, answers or residuals, such that their median and their spread make sense."""
+        return angles.unwrapped(values) if self._membership.spec.data.circular else values
 
     def evidence(self, errors: Array, expected: float) -> float:
         """The evidence of all these errors for the smallest rise, were they independent."""

@@ -28,7 +28,7 @@ class Borrowing:
         self.cluster: int | None = None
         self._cache = membership.cache
         layout = membership.spec.data.layout
-        self._readings = sum(one.kind in ("value", "category") for one in layout)
+        self._readings = sum(one.is_reading for one in layout)
         self._recent: deque[Array] = deque(maxlen=_KEPT)
         self._rows = self._due = 0
 

@@ -3,6 +3,7 @@
 It learns what the shared model misses on this device, or without one, the labels themselves.
 It is a Gaussian process whose kernel is a constant, a linear term and a bump (Rasmussen and
 Williams, "Gaussian Processes for Machine Learning", 2006). Rows without labels scale its inputs.
+An angle is learned as its sine and cosine.
 """
 
 from collections import deque
@@ -10,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from driftbus_shared import scaling
+from driftbus_shared import angles, scaling
 from driftbus_shared.model import Array
 from driftbus_shared.spec import FleetSpec
 
@@ -43,9 +44,9 @@ class FirstLabels:
         if self._y:
             self._fit()
 
-    def predict(self, x: Array) -> float:
-        """There must have been a label."""
-        return self._level + float(self._kernel(self._scaled(x)) @ self._weights)
+    def predict(self, x: Array) -> Array:
+        """As a learner's output. There must have been a label."""
+        return np.atleast_1d(self._level + self._kernel(self._scaled(x)) @ self._weights)
 
     def learn(self, x: Array, y: float) -> None:
         self.count += 1
@@ -68,13 +69,12 @@ class FirstLabels:
         self._mean, self._scale = np.array(found.mean), np.array(found.scale)
         self._known = self._scaled(np.array(self._x))
         self._halves = np.square(self._known).sum(axis=1) / 2
-        self._level, noise = float(y.mean()), _NOISE
+        if self._spec.data.circular:
+            y = angles.points(y)
+        self._level, noise = y.mean(axis=0), _NOISE
         if self._corrected:
-            y, self._level, noise = (
-                y - self._corrected(np.array(self._x))[:, 0],
-                0.0,
-                _RESIDUAL_NOISE,
-            )
+            y = y - self._corrected(np.array(self._x)).reshape(y.shape)
+            self._level, noise = 0.0, _RESIDUAL_NOISE
         gram = self._kernel(self._known) + noise * np.eye(len(y))
         self._weights = np.linalg.solve(gram, y - self._level)
 

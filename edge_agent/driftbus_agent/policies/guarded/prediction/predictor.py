@@ -24,6 +24,7 @@ from driftbus_agent.policies.guarded.prediction.classes import ClassBlend
 from driftbus_agent.policies.guarded.prediction.values import ValueBlend
 from driftbus_shared.masked_sums import MIN_MEMBERS
 from driftbus_shared.model import Array
+from driftbus_shared.outputs import answer, answers
 from driftbus_shared.shared_model import SharedModel
 from driftbus_shared.spec import MIN_SAMPLES
 
@@ -68,8 +69,9 @@ class Predictor:
         self._first = first_labels.FirstLabels(spec) if self._regression else None
         self._first_weight = 0.5
         """What the first labels' model enters with. After a restart, it is what it had before."""
-        self._blend: Any = (ValueBlend if self._regression else ClassBlend)(
-            "last-label" not in without
+        corrects, circular = "last-label" not in without, spec.data.circular
+        self._blend: Any = (
+            ValueBlend(corrects, circular) if self._regression else ClassBlend(corrects)
         )
         self._mixes = "mixture" not in without
         self._rows = self._labels = self._labels_before = self._rehearsed = 0
@@ -249,11 +251,12 @@ class Predictor:
         shared = self._predict_shared(x) if self._predict_shared else None
         if not self._regression:
             return outputs if shared is None else np.concatenate([outputs, shared[None]])
-        values, level = outputs.ravel().tolist(), 0.0
+        values = answers("regression", outputs).tolist()
         if shared is not None:
-            values.append(level := shared.item())
+            values.append(answer("regression", shared))
         if self._first and self._first.count:
-            values.append(level + self._first.predict(x))
+            first = self._first.predict(x)
+            values.append(answer("regression", first if shared is None else shared + first))
         return values
 
     def _take_first_label(self) -> None:

@@ -2,6 +2,8 @@
 
 The models are mixed first. A second mixture then weighs that value, the same with the personal
 layer's shift, and the newest label. The last two start with almost no weight.
+
+Angles are mixed like other values, once each has been written within half a turn of the leader.
 """
 
 import math
@@ -13,6 +15,7 @@ import numpy as np
 
 from driftbus_agent.policies import PolicyState
 from driftbus_agent.policies.guarded.prediction.mixture import Mixture
+from driftbus_shared import angles
 from driftbus_shared.model import Array
 from driftbus_shared.scaling import NO_SPREAD, WILD
 
@@ -44,15 +47,17 @@ _Details: TypeAlias = tuple[tuple[float, ...], tuple[float, ...]]
 
 
 class ValueBlend:
-    def __init__(self, corrects: bool) -> None:
+    def __init__(self, corrects: bool, circular: bool = False) -> None:
+        self._circular, self._minus = circular, angles.subtraction(circular)
         self.models = Mixture()
         self._corrects = corrects
         self._choices = Mixture(_CHOICES)
         self._choices.set_weight(_MODELS, 1 - _START_WEIGHT)
-        self._layer = PersonalLayer()
+        self._layer = PersonalLayer(circular)
         self._count = 0
         self._usual = self._served_error = 0.0
-        self._low, self._high = math.inf, -math.inf
+        # An angle has no range to keep to: these lie beyond all that it can be mixed to.
+        self._low, self._high = (-720.0, 720.0) if circular else (math.inf, -math.inf)
         self._left_out = False
 
     def is_lone_outlier(self, y: float) -> bool:
@@ -65,13 +70,13 @@ class ValueBlend:
     def serve(self, outputs: list[float]) -> tuple[Array, _Details | None]:
         value = self._mixed(outputs)
         if not (self._count and self._corrects):
-            return np.array([value]), None
+            return self._output(value), None
         layer, low, high = self._layer, min(self._low, value), max(self._high, value)
         terms = layer.terms(value, self._usual or NO_SPREAD * abs(value) or NO_SPREAD)
         margin = _BEYOND * (high - low) + self._usual
         shifted = min(max(value + layer.shift(terms), low - margin), high + margin)
-        choices = (value, shifted, layer.label)
-        return np.array([sum(map(mul, self._choices.weights, choices))]), (choices, terms)
+        choices = (value, shifted, value + terms[0] if self._circular else layer.label)
+        return self._output(sum(map(mul, self._choices.weights, choices))), (choices, terms)
 
     def learn(
         self,
@@ -84,19 +89,21 @@ class ValueBlend:
     ) -> None:
         """`then` are the outputs of `names` when it predicted, and `now` the present ones."""
         value = details[0][_MODELS] if details and not delay else self._mixed(now)
-        error = abs(y - (details[0][_MODELS] if details else value))
+        minus = self._minus
+        error = abs(minus(y, details[0][_MODELS] if details else value))
         if self._count:
             share = 1 / min(self._count, _USUAL_HORIZON)
             self._usual += share * (error - self._usual)
             if details:
                 choices, terms = details
                 served = sum(map(mul, self._choices.weights, choices))
-                self._served_error += share * (abs(y - served) - self._served_error)
-                self._choices.update(_CHOICES, _likelihoods(y, choices, self._served_error), delay)
-                self._layer.learn(terms, y - choices[_MODELS], delay)
+                self._served_error += share * (abs(minus(y, served)) - self._served_error)
+                likelihoods = self._likelihoods(y, choices, self._served_error)
+                self._choices.update(_CHOICES, likelihoods, delay)
+                self._layer.learn(terms, minus(y, choices[_MODELS]), delay)
         if self._usual:
-            self.models.update(names, _likelihoods(y, then, self._usual), delay)
-        self._layer.add_label(y, (y - value) * bool(self._count))
+            self.models.update(names, self._likelihoods(y, then, self._usual), delay)
+        self._layer.add_label(y, minus(y, value) * bool(self._count))
         self._count += 1
         if not self._low <= y <= self._high:
             self._low, self._high = min(self._low, y), max(self._high, y)
@@ -117,9 +124,20 @@ class ValueBlend:
         """Even the least weight would let one wild model spoil it, so all stay near the leader."""
         weights, reach = self.models.weights, WILD * self._usual if self._count else math.inf
         leader = outputs[weights.index(max(weights))]
+        if self._circular:
+            outputs = [leader + angles.difference(value, leader) for value in outputs]
         low, high = leader - reach, leader + reach
         near = [low if value < low else high if value > high else value for value in outputs]
         return float(sum(map(mul, weights, near)))
+
+    def _output(self, value: float) -> Array:
+        return np.array(angles.point(value) if self._circular else [value])
+
+    def _likelihoods(self, y: float, values: Sequence[float], usual: float) -> list[float]:
+        """Each over the best one's."""
+        errors = [abs(self._minus(y, value)) for value in values]
+        least, rate = min(errors), _RATE / (usual or NO_SPREAD)
+        return [math.exp(rate * (least - error)) + _LEAST_LIKELY for error in errors]
 
 
 class PersonalLayer:
@@ -130,7 +148,8 @@ class PersonalLayer:
     present weights. So however late a label comes, it cannot make the layer oscillate.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, circular: bool = False) -> None:
+        self._minus = angles.subtraction(circular)
         self.label = 0.0
         self._count = 0
         self._step = self._residual = 0.0
@@ -141,7 +160,7 @@ class PersonalLayer:
 
     def terms(self, value: float, usual: float) -> tuple[float, ...]:
         """The newest label less `value`, its step and residual, the means, `usual`."""
-        return (self.label - value, self._step, self._residual, *self._means, usual)
+        return (self._minus(self.label, value), self._step, self._residual, *self._means, usual)
 
     def shift(self, terms: tuple[float, ...]) -> float:
         return float(sum(map(mul, self._weights, terms)))
@@ -155,7 +174,7 @@ class PersonalLayer:
 
     def add_label(self, y: float, residual: float) -> None:
         """The newest label, and the present models' residual on its sample."""
-        self._step = y - self.label if self._count else 0.0
+        self._step = self._minus(y, self.label) if self._count else 0.0
         self._count = count = self._count + 1
         self.label, self._residual = y, residual
         self._means = [
@@ -183,10 +202,3 @@ class PersonalLayer:
     def _update_weights(self) -> None:
         gram = self._moments[:-1, :-1] + _RIDGE * np.eye(_TERMS)
         self._weights = np.linalg.solve(gram, self._moments[:-1, -1]).tolist()
-
-
-def _likelihoods(y: float, values: Sequence[float], usual: float) -> list[float]:
-    """Each over the best one's."""
-    errors = [abs(y - value) for value in values]
-    least, rate = min(errors), _RATE / (usual or NO_SPREAD)
-    return [math.exp(rate * (least - error)) + _LEAST_LIKELY for error in errors]
