@@ -94,7 +94,7 @@ class Device:
 
         def learn(pipeline: SamplePipeline) -> None:
             served = self._waiting(pipeline, x)
-            pipeline.attach_label(served, pipeline.encoder.label(y))
+            pipeline.attach_label(served, pipeline.encode_label(y))
             self._last = None
             if isinstance(served.label, str) and isinstance(y, Hashable):
                 self._spelling.setdefault(served.label, y)
@@ -107,7 +107,7 @@ class Device:
         In a fleet without a target, this is how a sample is given, and `prediction` is None.
         """
         given = None if id is None else str(id)
-        return self._on_pipeline(lambda pipeline: pipeline.predict(_read(pipeline, x), given)[0])
+        return self._on_pipeline(lambda on: on.predict(on.read(_record(x)), given)[0])
 
     def label(self, id: str | int, y: object) -> str:
         """The label of an earlier answer: `learned`, `duplicate`, `unknown` or `unusable`."""
@@ -178,13 +178,14 @@ class Device:
         """`predict_one` and `predict_proba_one` in a row, on one dict, are one sample."""
         if not pipeline.data.target:
             raise UserError("the fleet has no data.target to predict. Give samples to answer(x)")
-        values = _read(pipeline, x)
+        values, lost = pipeline.look_at(_record(x))
         key = _key(pipeline, values)
         if self._last:
             asked, how, answer, served = self._last
             if asked is x and how not in (method, "both") and served and served.key == key:
                 self._last = x, "both", answer, served
                 return answer
+        pipeline.count_cells(values, lost)
         answer, served = pipeline.predict(values, key=key)
         self._last = x, method, answer, served
         return answer
@@ -192,11 +193,12 @@ class Device:
     def _waiting(self, pipeline: SamplePipeline, x: Features) -> Served:
         """The prediction just made for this very dict, else the oldest for equal features."""
         pipeline.require_target()
-        values = _read(pipeline, x)
+        values, lost = pipeline.look_at(_record(x))
         key = _key(pipeline, values)
         just_asked = self._last is not None and self._last[0] is x
-        waiting = pipeline.waiting.unlabelled(key, newest=just_asked)
-        served = waiting or pipeline.predict(values, key=key)[1]
+        if not (served := pipeline.waiting.unlabelled(key, newest=just_asked)):
+            pipeline.count_cells(values, lost)
+            served = pipeline.predict(values, key=key)[1]
         assert served
         return served
 
@@ -210,10 +212,10 @@ class Device:
         return {"true": True, "false": False}.get(name.lower(), name)
 
 
-def _read(pipeline: SamplePipeline, x: Features) -> Values:
+def _record(x: Features) -> dict[str, object]:
     if not hasattr(x, "items"):
         raise Rejected(f"the features must be a dict, not {type(x).__name__}")
-    return pipeline.read({str(name): value for name, value in x.items()})
+    return {str(name): value for name, value in x.items()}
 
 
 def _key(pipeline: SamplePipeline, values: Values) -> Hashable:

@@ -61,14 +61,14 @@ async def test_a_file_is_predicted_then_learned(tmp_path):
 
 
 async def test_bad_rows_are_named_and_counted_without_flooding_the_log(tmp_path, caplog):
-    (tmp_path / "in.csv").write_text(HEADER + rows(2) + "1,oops,no\n" * 1000 + "\n,3,\n")
+    (tmp_path / "in.csv").write_text(HEADER + rows(2) + "what,oops,\n" * 1000 + "\n,3,\n")
     pipeline = await run_to_end(agent_toml(tmp_path, FILE))
     assert (pipeline.agent.rows, pipeline.agent.rejected, pipeline.status()["imputed"]) == (
         3,
         1000,
         1,
     )
-    assert "in.csv, line 4, column 'b'" in caplog.messages[0]
+    assert "in.csv, line 4, column 'a'" in caplog.messages[0]
     assert len(caplog.messages) == 16
 
 

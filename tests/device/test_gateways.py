@@ -157,13 +157,19 @@ def test_on_one_topic_an_object_that_lacks_a_feature_is_still_a_sample():
         ([{"n": "speed", "v": "fast"}], "wrong type"),
         ("m other=1\nm speed=", "'m speed=' is not line protocol"),
         ({"metrics": [metric("m", other=1), 7]}, "expected a Telegraf metric"),
-        (("car/speed", "fast"), "'fast' is not a number"),
         ("[1, 2]", "expected a JSON object"),
     ],
 )
 def test_what_cannot_be_read_is_named(message, said):
     (problem,) = read(message)
     assert said in problem
+
+
+@pytest.mark.parametrize("word", ["fast", "unavailable"])
+def test_an_unreadable_reading_is_named_and_keeps_its_sample(caplog, word):
+    (sample,) = read(("car/speed", word), ("car/rpm", "1800"), ("car/fuel", "4"))
+    assert sample[0] == {"speed": None, "rpm": 1800, "fuel": 4}
+    assert "Unreadable cells of 'speed': 1" in caplog.text and repr(word) in caplog.text
 
 
 def test_two_sources_of_one_name_are_pointed_out(caplog):

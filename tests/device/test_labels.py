@@ -90,7 +90,7 @@ def test_labels_that_never_come_take_no_more_memory(tmp_path):
     [
         ({"speed": 1}, "none of the expected keys: a, b"),
         ({"label": "no"}, "none of the features is given: a, b"),
-        ({"a": "fast", "b": 1}, "column 'a'"),
+        ({"a": "fast", "b": None}, "column 'a'"),
         ({"a": 1, "id": "x" * 257}, "the limit is 256"),
     ],
 )

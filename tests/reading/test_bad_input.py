@@ -27,14 +27,6 @@ def read(tmp_path):
 @pytest.mark.parametrize(
     ("line", "problem"),
     [
-        ("b;fast;2", ", column 'speed': 'fast' is not a number"),
-        ("b;12k;2", ", column 'speed': '12k' is not a number"),
-        ("b;0x1F;2", ", column 'speed': '0x1F' is not a number"),
-        ("b;1_000;2", ", column 'speed': '1_000' is not a number"),
-        ("b;1.2.3;2", ", column 'speed': '1.2.3' is not a number"),
-        ("b;12 34;2", ", column 'speed': '12 34' is not a number"),
-        ("b;00:03:02;2", ", column 'speed': '00:03:02' is not a number"),
-        ("b;1;2kg/h", ", column 'fuel': '2kg/h' is not in 'g/s'"),
         ("b;1", ": expected 3 cells, found 2"),
         ("b;1;2;3", ": expected 3 cells, found 4"),
         ("Total;9;9", ": a row of totals"),
@@ -46,6 +38,15 @@ def test_a_bad_row_is_named_and_costs_no_other(read, line, problem):
     assert f"log.csv, line 3{problem}" in bad.problem
     assert (first.values, bad.values) == ({"speed": 1, "fuel": 2}, {})
     assert (last.line, last.values) == (4, {"speed": 3, "fuel": 4})
+
+
+@pytest.mark.parametrize("cell", ["fast", "12k", "0x1F", "1_000", "1.2.3", "12 34", "00:03:02"])
+def test_a_bad_cell_is_named_and_costs_no_other(read, cell):
+    _, bad, other_unit = read(f"id;speed;fuel\na;1;2g/s\nb;{cell};2\nc;3;4kg/h\n")
+    assert f"{cell!r} is not a number" in bad.lost["speed"]
+    assert "'4kg/h' is not in 'g/s'" in other_unit.lost["fuel"]
+    assert bad.values == {"speed": None, "fuel": 2}
+    assert other_unit.values == {"speed": 3, "fuel": None}
 
 
 @pytest.mark.parametrize(

@@ -203,11 +203,12 @@ async def test_a_label_without_any_feature_is_not_learned(tmp_path, caplog):
         (["0", "50mph", "51MPH", "80km/h"], [0, 50, 51, None]),
     ],
 )
-def test_a_change_of_unit_is_rejected_and_named(cells, values):
+def test_a_change_of_unit_is_lost_and_named(cells, values):
     text = "t,x\n1,0\n" + "".join(f"1,{cell}\n" for cell in cells)
     _, *rows = read_table(io.BytesIO(text.encode()), ReadOptions(), Columns(("t", "x")))
     assert [row.values.get("x") for row in rows] == values
-    assert all(cell in row.problem for cell, row in zip(cells, rows, strict=True) if not row.values)
+    for cell, row in zip(cells, rows, strict=True):
+        assert row.values["x"] is not None or cell in row.lost["x"]
 
 
 def test_categories_and_large_values_are_taken_as_they_are():

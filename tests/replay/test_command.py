@@ -63,7 +63,7 @@ def test_bad_rows_are_counted_and_bad_values_do_no_harm(tmp_path):
     dirty = [list(row) for row in clean]
     dirty[0][1], dirty[400][0], dirty[410][2], dirty[420][2] = 65535, "inf", 65535, ""
     dirty[430][0], dirty[440][1], dirty[450][2] = "", 3e12, -1e9
-    dirty[10:10] = [["fast", 1, 1], [1]]
+    dirty[10:10] = [["fast", "high", "low"], [1]]
     out = tmp_path / "dirty"
     output, summary, rows = replay(out, write(tmp_path / "a.csv", dirty), *arguments)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from driftbus_agent.formats.fields import Missing, as_number
 from driftbus_agent.formats.names import fold
-from driftbus_agent.formats.numbers import BLANKS, NumberColumn, UnreadableError
+from driftbus_agent.formats.numbers import BLANKS, SWITCHES, NumberColumn, UnreadableError
 from driftbus_shared.spec import DataSpec
 from driftbus_shared.sums import LARGEST
 
@@ -54,7 +54,7 @@ class Vocabulary:
         self.size = len(words)
         self._exact = {word: position for position, word in enumerate(words)}
         self._loose = {word_key(word): position for word, position in self._exact.items()}
-        for word, number in (("false", 0.0), ("true", 1.0)):
+        for word, number in SWITCHES.items():
             if number in self._loose and self.size == 2:
                 self._loose.setdefault(word, self._loose[number])
 

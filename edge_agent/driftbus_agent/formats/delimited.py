@@ -2,19 +2,26 @@
 
 import csv
 import itertools
+import logging
+import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from driftbus_agent.formats.dates import is_date
-from driftbus_agent.formats.grid import Records, under_header
-from driftbus_agent.formats.header import ANNOTATION, Candidate, find_header, is_row
+from driftbus_agent.formats.grid import Cells, Records, under_header
+from driftbus_agent.formats.header import ANNOTATION, Candidate, Header, find_header, is_row
 from driftbus_agent.formats.lines import TOO_LONG, Line
 from driftbus_agent.formats.numbers import take_apart
 from driftbus_agent.formats.options import COMMENTS, MAX_PREAMBLE, Columns, ReadOptions
 from driftbus_shared.errors import UserError
 
+log = logging.getLogger(__name__)
+
 _DELIMITERS = "\t;,|"
 _MAX_QUOTED_LINES = 50
+_RULER = re.compile(r"(?=.*[-=_─]{3})[-=_─+:|,;\s]+$")
+_OF_A_ROW = re.compile(r"time|dat[eu]|zeit|stamp|(?<![a-z])(id|index|n[or]?|row|name|step|t)\b|#")
+"""A first title like this is meant for the rows' own times or numbers."""
 
 
 def read_delimited(
@@ -27,7 +34,7 @@ def read_delimited(
         for number, text in lines:
             if text is None:
                 raise UserError(f"{file}, line {number}: {TOO_LONG}")
-            if text.strip(f' "{_DELIMITERS}'):
+            if text.strip(f' "{_DELIMITERS}') and not _RULER.match(text):
                 seen.append((number, text))
                 yield number, text
 
@@ -44,8 +51,9 @@ def read_delimited(
         for below in range(2 * ("," not in text)):  # units may lie between
             ahead.extend(itertools.islice(source, max(0, below + 1 - len(ahead))))
             cells = _spaced_cells(ahead[below][1] or "", len(words)) if below < len(ahead) else []
-            if len(cells) != len(words) or _mostly_numbers(cells):
-                return len(cells) == len(words) and not any(c.endswith(",") for c in cells)
+            if _mostly_numbers(cells) or any(c in "".join(cells) for c in _DELIMITERS):
+                fits = len(cells) - len(words) in (0, 1) and _mostly_numbers(cells)  # or row names
+                return fits and not any(c.endswith(",") for c in cells)
         return False
 
     def candidates() -> Iterator[list[Candidate]]:
@@ -59,8 +67,67 @@ def read_delimited(
 
     header = find_header(candidates(), columns, options.header, file, live)
     unread = [line for line in seen if line[0] >= header.first_row or header.inherited]
-    rows = _rows(itertools.chain(unread, lines), header.start, 1 if live else _MAX_QUOTED_LINES)
+    own = {text for number, text in seen if header.start.line <= number < header.first_row}
+    again = own if len(own) > 1 else set()
+    rows = _rows(
+        itertools.chain(unread, lines), header.start, 1 if live else _MAX_QUOTED_LINES, again
+    )
+    if header.named and live:  # The header is known before its first row comes.
+        return under_header(header, _retitled(header, rows, own, again, file), columns, file)
+    above = [(number, text or "") for number, text in seen if number < header.start.line]
+    if header.named or (above and not columns.required and options.header is None):
+        start = header.start if header.named else _splits(*above[-1], header.start.delimiter)[0]
+        if names := _with_row_names(start, rows, first := list[Cells](), file, live):
+            header = Header(start._replace(cells=names), named=True)
+            again.update(own or [start.text])
+        rows = itertools.chain(first, rows)
     return under_header(header, rows, columns, file)
+
+
+def _retitled(
+    header: Header, rows: Iterator[Cells], own: set[str | None], again: set[str | None], file: str
+) -> Iterator[Cells]:
+    if names := _with_row_names(header.start, rows, first := list[Cells](), file, live=True):
+        again.update(own)
+        yield header.start.line, names
+    yield from itertools.chain(first, rows)
+
+
+def _with_row_names(
+    start: Candidate, rows: Iterator[Cells], first: list[Cells], file: str, live: bool
+) -> list[str]:
+    """The titles after a blank one, if each row opens with its own name, as R and pandas write it.
+
+    A decimal comma or an untitled last column makes rows too long as well, and must not pass for
+    that. The rows that had to be looked at are put in `first`.
+    """
+    long: list[list[str]] = []
+    for row in itertools.islice(rows, 3 if live else 20):
+        first.append(row)
+        if isinstance(row[1], str) or len(row[1]) <= len(start.cells):
+            break
+        long.append([str(cell).strip() for cell in row[1]])
+        if live and not long[0][-1] and long[0][0] not in ("0", "1"):
+            break
+    extra, quoted = {len(cells) - len(start.cells) for cells in long}, start.text.startswith('"')
+    enough = len(long) >= 3 or (quoted and len(long) == len(first))
+    if len(extra) != 1 or not enough or not any(cells[-1] for cells in long):
+        return []
+    count, names = extra.pop(), [cells[0] for cells in long]
+    counted = any(names == [str(n + one) for n in range(len(long))] for one in (0, 1))
+    numbers = [name.zfill(20) for name in names if take_apart(name)]
+    rising = quoted and "".join(numbers).isdecimal() and numbers == sorted(numbers)
+    named = rising if numbers else quoted or take_apart(long[0][-1])
+    cut = start.delimiter == "," and any(
+        all(take_apart(f"{cells[at]},{cells[at + 1]}") for cells in long)
+        for at in range(len(start.cells))
+    )
+    likely = counted or (named and not cut and len({(*c[:count],) for c in long}) == len(long))
+    sure = (quoted and counted) or (is_date(long[0][count]) and not is_date(names[0]))
+    if not (sure or (likely and not _OF_A_ROW.search(start.cells[0].lower()))):
+        return []
+    log.warning("%s: the rows have more cells than titles, so they open with their names", file)
+    return [""] * count + [*start.cells]
 
 
 def continues_table(text: str | None, options: ReadOptions, columns: Columns) -> bool:
@@ -107,7 +174,7 @@ def _splits(number: int, text: str, delimiters: str) -> list[Candidate]:
         mixed = sum(not rivals.isdisjoint(cell) and not take_apart(cell) for cell in split.cells)
         return len(split.cells) > 1, len(split.cells) - 2 * mixed
 
-    splits = (Candidate(number, _split(text, d) or text.split(d), d) for d in delimiters)
+    splits = (Candidate(number, _split(text, d) or text.split(d), d, text) for d in delimiters)
     return sorted(splits, key=merit, reverse=True)
 
 
@@ -128,9 +195,12 @@ def _annotates(cells: list[str], start: Candidate) -> bool:
 
 
 def _rows(
-    lines: Iterator[Line], start: Candidate, span: int
-) -> Iterator[tuple[int, list[str] | str]]:
-    """A quoted cell may run over `span` lines. A stray quote costs its own row and no other."""
+    lines: Iterator[Line], start: Candidate, span: int, again: Collection[str | None]
+) -> Iterator[Cells]:
+    """A quoted cell may run over `span` lines. A stray quote costs its own row and no other.
+
+    Rulers are passed over, and so are the header's lines that may come `again`.
+    """
     ahead: deque[Line] = deque()
     width, trusted = len(start.cells), False
     while line := (ahead.popleft() if ahead else next(lines, None)):
@@ -138,6 +208,8 @@ def _rows(
         if text is None:
             yield number, TOO_LONG
         elif (cells := _split(text, start.delimiter)) is not None:
+            if text in again or ((not trusted or len(cells) != width) and _RULER.match(text)):
+                continue
             if start.delimiter == " " and len(cells) > width:
                 cells = _spaced_cells(text, width)
             if text.startswith(COMMENTS) and (len(cells) != width or _annotates(cells, start)):

@@ -2,18 +2,38 @@
 
 import contextlib
 import itertools
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
+from driftbus_agent.formats.dates import is_date
 from driftbus_agent.formats.grid import Record
 from driftbus_agent.formats.names import fold, shown
-from driftbus_agent.formats.numbers import AmbiguousError, NumberColumn, UnreadableError
+from driftbus_agent.formats.numbers import SWITCHES, AmbiguousError, NumberColumn, UnreadableError
 from driftbus_agent.formats.options import Columns, ValueOptions
 from driftbus_agent.formats.times import TimeColumn
 from driftbus_shared.errors import UserError
 
 LOOK_AHEAD = 1000
 """Rows of a file that are searched for its decimal marks and JSON keys before any is read."""
+_OFFLINE = frozenset({"unavailable", "unknown"})
+"""Home Assistant's words for a sensor that gives no reading."""
+_SUMMARIES = {
+    "total",
+    "sum",
+    "mean",
+    "average",
+    "avg",
+    "median",
+    "min",
+    "max",
+    "minimum",
+    "maximum",
+}
+_REMEMBERED = 256
+
+Value: TypeAlias = float | str | None
 
 
 class AmbiguousTime(UserError):
@@ -24,13 +44,15 @@ class Row(NamedTuple):
     """`values` has a float for a number, stripped text for a text, and None for a blank.
 
     It leaves out an optional column that the log lacks, and a key that a JSON object lacks. An
-    unreadable row has no values, and a `problem` that names its file, line and column.
+    unreadable row has no values, and a `problem` that names its file, line and column. A cell
+    that cannot be read in a row that can is None, and `lost` says why.
     """
 
     file: str
     line: int
-    values: dict[str, float | str | None]
+    values: dict[str, Value]
     problem: str | None = None
+    lost: Mapping[str, str] = {}
 
 
 class Missing:
@@ -60,6 +82,9 @@ class Fields:
         self.time = columns.time
         self.times = TimeColumn(options, columns.time or "")
         self._missing = Missing((*columns.missing, *options.missing), options.decimal)
+        self._words = {name: set(map(fold, words)) for name, words in columns.words.items()}
+        self._seen: dict[str, set[Value]] = defaultdict(set)
+        """Each column's first few values."""
 
     @property
     def inferred_decimals(self) -> set[str]:
@@ -85,7 +110,8 @@ class Fields:
                     yield Row(file, line, {}, f"{file}, line {line}: {cells}")
                     continue
                 try:
-                    yield Row(file, line, self.read(cells))
+                    values, lost = self.read(cells)
+                    yield Row(file, line, values, None, lost)
                 except UnreadableError as error:
                     problem = f"{file}, line {line}, {error}"
                     if isinstance(error, AmbiguousError) and not live:
@@ -102,25 +128,83 @@ class Fields:
             if isinstance(cell := cells.get(name), str):
                 column.note(cell)
 
-    def read(self, cells: Mapping[str, object]) -> dict[str, float | str | None]:
-        """Raises `UnreadableError`, with the column's name in its message."""
-        values: dict[str, float | str | None] = {}
+    def read(
+        self, cells: Mapping[str, object], whole: bool = True
+    ) -> tuple[dict[str, Value], dict[str, str]]:
+        """The values, and why each lost cell is lost. Unless `whole`, they are part of a row.
+
+        Raises `UnreadableError`, with a column's name in its message, if the row is lost.
+        """
+        values: dict[str, Value] = {}
+        lost: dict[str, str] = {}
         for name, cell in cells.items():
             try:
-                if cell is None or self._missing.matches_text(cell):
-                    values[name] = None
-                elif column := self._numbers.get(name):
-                    value = column.read(cell) if isinstance(cell, str) else as_number(cell)
-                    values[name] = None if value in self._missing.numbers else value
-                elif name == self.time:
-                    values[name] = self.times.read(cell)
-                else:
-                    values[name] = as_text(cell)
+                values[name] = self._value(name, cell)
             except UnreadableError as error:
-                named = type(error)(f"column {name!r}: {error}")
-                named.in_time = name == self.time
-                raise named from None
-        return values
+                if name == self.time or isinstance(error, AmbiguousError):
+                    named = type(error)(f"column {name!r}: {error}")
+                    named.in_time = name == self.time
+                    raise named from None
+                values[name], lost[name] = None, str(error)
+        for name, why in lost.items():
+            if doubt := self._doubt(name, fold(str(cells[name])), values):
+                raise UnreadableError(f"column {name!r}: {why}, and {doubt}")
+        if lost and whole and not self._is_sample(cells, values, lost):
+            raise UnreadableError("column {!r}: {}".format(*next(iter(lost.items()))))
+        for name, value in () if lost else values.items():
+            if value is not None and len(seen := self._seen[name]) < _REMEMBERED:
+                seen.add(value)
+        return values, lost
+
+    def _value(self, name: str, cell: object) -> Value:
+        if cell is None or self._missing.matches_text(cell):
+            return None
+        if name == self.time:
+            return self.times.read(cell)
+        if not (column := self._numbers.get(name)):
+            text = as_text(cell)
+            if text and name in self._words and text.lower() in _OFFLINE - self._words[name]:
+                raise UnreadableError(f"{shown(text)} is not a reading")
+            return text
+        value = column.read(cell) if isinstance(cell, str) else as_number(cell)
+        worded = value in (0, 1) and isinstance(cell, str) and cell.strip().lower() in SWITCHES
+        if worded and len(self._seen[name]) > 2 and not self._seen[name] >= {0, 1}:
+            raise UnreadableError(f"{shown(cell)} is not a number like those above")  # nor 0 °C
+        return None if value in self._missing.numbers else value
+
+    def _doubt(self, name: str, text: str, values: Mapping[str, Value]) -> str:
+        """What an unreadable cell shows to be wrong with the rest of its row."""
+        if not text.isprintable() or re.search(r"\d[^ -~]\d", text):
+            return "noise may have hit the whole row"
+        if text == fold(name) or text.rstrip(":.") in _SUMMARIES:
+            return "the row looks like a header or a summary"
+        misplaced = text not in _OFFLINE and any(
+            self._is_word(other, text) and not self._is_word(other, value)
+            for other, value in values.items()
+        )
+        if misplaced or (values.get(self.time or "") is None and is_date(text)):
+            return "the row's cells look shifted"
+        return ""
+
+    def _is_sample(
+        self, cells: Mapping[str, object], values: Mapping[str, Value], lost: Mapping[str, str]
+    ) -> bool:
+        """Any text can be read, so only a known word counts. A time does if sensors are away."""
+        if any(
+            value is not None if name in self._numbers else self._is_word(name, value)
+            for name, value in values.items()
+            if name != self.time
+        ):
+            return True
+        return values.get(self.time or "") is not None and all(
+            fold(str(cells[name])) in _OFFLINE or (len(lost) == 1 and self._seen[name])
+            for name in lost
+        )
+
+    def _is_word(self, name: str, value: Value) -> bool:
+        return isinstance(value, str) and (
+            fold(value) in self._words[name] if name in self._words else value in self._seen[name]
+        )
 
 
 def as_number(cell: object) -> float | None:

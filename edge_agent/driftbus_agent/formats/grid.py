@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from driftbus_agent.formats.header import Header
 from driftbus_agent.formats.names import fold, no_such_column
-from driftbus_agent.formats.numbers import is_blank, take_apart
+from driftbus_agent.formats.numbers import SWITCHES, is_blank, take_apart
 from driftbus_agent.formats.options import Columns
 from driftbus_shared.errors import UserError
 
@@ -150,7 +150,9 @@ class _Grid:
                 self._remarks += 1 if _filled(last) else -1
                 self._last_is_remark = self._remarks < 100 and not _is_value(last)
         if not whole:
-            return f"expected {self._width} cells, found {count}"
+            by_number = ". If titles are lacking, set input.skip and input.header = false"
+            hint = f"{by_number} (--skip, --no-header), and give the columns by number"
+            return f"expected {self._width} cells, found {count}" + hint * (count > self._width)
         if str(cells[0]).strip().lower() in _TOTALS and not (
             0 in self._texts and all(map(_filled, self._wanted(cells).values()))
         ):
@@ -171,7 +173,7 @@ def _text(cell: object) -> str:
 
 def _is_value(cell: object) -> bool:
     text = _text(cell)
-    return bool(take_apart(text) or _DATED.search(text))
+    return bool(take_apart(text) or _DATED.search(text)) or text.lower() in SWITCHES
 
 
 def _filled(cell: object) -> bool:

@@ -1,8 +1,8 @@
 """Finding where a table starts, among titles, export details and group names.
 
-The header is the first line that names every required column. That takes no look at later lines, so
-a stream is answered from its first row on. Columns that are given by number need no header: the
-table then starts at the first line that is wide enough and holds numbers.
+The header is the first line that names every required column, alone or with the line above it. That
+takes no look at later lines, so a stream is answered from its first row on. Columns that are given
+by number need no header: the table then starts at the first wide enough line that holds numbers.
 """
 
 import difflib
@@ -17,6 +17,7 @@ from driftbus_shared.errors import UserError
 
 ANNOTATION = re.compile(r"#[a-z]+$")
 """As InfluxDB writes above its header: `#group`, `#datatype`."""
+_MAX_ALIGNED = 500
 
 
 class Candidate(NamedTuple):
@@ -25,6 +26,7 @@ class Candidate(NamedTuple):
     line: int
     cells: Sequence[str]
     delimiter: str = ""
+    text: str = ""
 
 
 class Header(NamedTuple):
@@ -97,10 +99,11 @@ def _by_name(lines: Iterable[Sequence[Candidate]], columns: Columns, file: str) 
     titles: list[Candidate] = []
     data: list[Candidate] = []
     for splits in lines:
-        for split in splits:
+        stacked = _stacked(titles[-1], splits[0], columns) if titles and not data else []
+        for split in (*stacked, *splits):
             fits = len(split.cells) >= width and all(_names(split, columns, n) for n in named)
             if fits and not _is_reading(split, titles):
-                return Header(split, named=True)
+                return Header(split, named=True, last=splits[0].line)
         split = splits[0]
         if is_row(split.cells, columns.inherited) and not any(
             len(title.cells) >= len(split.cells) for title in titles
@@ -127,6 +130,32 @@ def _by_name(lines: Iterable[Sequence[Candidate]], columns: Columns, file: str) 
         best = max(titles or data, key=lambda title: sum(map(bool, title.cells)))
     absent = (name for name in columns.required if not columns.locate(name, best.cells, file))
     raise no_such_column(columns.spellings(next(absent, required[0]))[0], best.cells, file)
+
+
+def _stacked(upper: Candidate, lower: Candidate, columns: Columns) -> list[Candidate]:
+    """Two lines as one header, if that has wanted names which the lower line alone lacks.
+
+    `Air` over `Temp` is `Air Temp`, unless one of the two is asked for. A group's name holds until
+    the next. Between spaces, a word belongs to the one below that it is nearest to.
+    """
+    tops = [cell.strip() for cell in upper.cells]
+    if lower.delimiter == " " and len(lower.cells) + len(upper.text.split()) < _MAX_ALIGNED:
+        below = [sum(word.span()) for word in re.finditer(r"\S+", lower.text)]
+        tops = [""] * len(below)
+        for word in re.finditer(r"\S+", upper.text):
+            at = min(range(len(below)), key=lambda at: abs(below[at] - sum(word.span())))
+            tops[at] = f"{tops[at]} {word[0]}".strip()
+    if len(tops) != len(lower.cells) or _has_number(lower.cells):
+        return []
+    wanted = {fold(title) for name in columns.names for title in columns.spellings(name)}
+    cells, group = [], ""
+    for top, own in zip(tops, map(str.strip, lower.cells), strict=True):
+        group = top or group
+        forms = (own, f"{top} {own}".strip(), f"{group} {own}", f"{top} ({own})", top)
+        cells.append(next((form for form in forms if fold(form) in wanted), forms[1]))
+    both = lower._replace(line=upper.line, cells=cells)
+    gained = any(_names(both, columns, n) > _names(lower, columns, n) for n in columns.names)
+    return [both] if gained else []
 
 
 def _is_reading(line: Candidate, titles: Sequence[Candidate]) -> bool:

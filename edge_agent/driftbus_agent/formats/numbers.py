@@ -15,6 +15,9 @@ from driftbus_agent.formats.options import option_hint
 BLANKS = frozenset({"", "na", "n/a", "nan", "null", "#n/a", "<na>", "?"})
 """What stands for no value in any column, in lower case."""
 
+SWITCHES = {"on": 1.0, "off": 0.0, "true": 1.0, "false": 0.0}
+"""The words that are numbers, in lower case."""
+
 _NO_NUMBER = BLANKS | {"-", "--", "–", "—", ".", "none", "nil", "nodata", "no data", "\\n"}
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _NUMBER = re.compile(
@@ -131,6 +134,8 @@ class NumberColumn:
         if written is None:
             if is_blank(text):
                 return None
+            if (state := SWITCHES.get(text.strip().lower())) is not None:
+                return state
             raise UnreadableError(f"{shown(text)} is not a number")
         if written.unit or written.digits.strip("0.,"):  # A bare 0 is 0 in any unit.
             self._check_unit(text, written.unit)

@@ -51,7 +51,7 @@ class Columns:
     `titles` has what a log calls a column, if not by its name: the first that it has counts. With
     `probing`, the optional columns are only looked at, and a row is whole without them.
 
-    `missing`, `reading` and `settings` are what the fleet's spec says of every device's logs.
+    `missing`, `reading`, `settings` and the `words` of text columns are from the fleet's spec.
     """
 
     numbers: tuple[str, ...] = ()
@@ -65,6 +65,7 @@ class Columns:
     missing: tuple[str, ...] = ()
     reading: ReadingSpec = field(default_factory=ReadingSpec)
     settings: tuple[str, ...] = ()
+    words: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, data: DataSpec, *extra: str, need_target: bool = True) -> Self:
@@ -84,6 +85,7 @@ class Columns:
             missing=data.missing,
             reading=data.reading,
             settings=tuple(name for name, kind in data.kinds.items() if kind == "setting"),
+            words={name: data.words(name) for name in data.columns if data.words(name)},
         )
 
     @property

@@ -81,8 +81,10 @@ class TableInput(Input, ReadOptions):
                 await answers.ready()
                 if position and pipeline.columns is not columns:
                     return False
-                pipeline.position = position or pipeline.position
+                before, pipeline.position = pipeline.position, position or pipeline.position
                 _take(pipeline, answers, row)
+                if not pipeline.losses.any_used:  # The next run, with its key mended, needs them.
+                    pipeline.position = before
         return True
 
     def open(
@@ -154,6 +156,7 @@ def _take(pipeline: SamplePipeline, answers: AnswerStream, row: Row) -> None:
     if row.problem:
         pipeline.reject(row.problem)
         return
+    pipeline.count_cells(row.values, row.lost, f"{row.file}, line {row.line}" if row.lost else "")
     if pipeline.absences.names:
         pipeline.absences.see(row.values)
     try:

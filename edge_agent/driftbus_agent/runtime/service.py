@@ -226,5 +226,7 @@ async def _keep_time(pipeline: SamplePipeline) -> None:
 def _log_the_end(pipeline: SamplePipeline) -> None:
     counts = (f"{key} {value}" for key, value in pipeline.counts().items() if value)
     log.info("stopped: %s", ", ".join(counts).replace("_", " "))
+    for text in pipeline.losses.cells.texts():
+        log.warning("%s", text)
     for text in unjudged_texts({pipeline.agent.device: pipeline.agent.monitor.unjudged()}):
         log.info("%s", printable(text))

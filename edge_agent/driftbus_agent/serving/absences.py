@@ -37,7 +37,7 @@ class Absences:
             self.warn(only_misspelt=self._records < _LATE)
 
     def found(self, name: str) -> None:
-        """It has come by another way, as a label that is given to `Device` does."""
+        """It has come, though unreadable, or as a label that is given to `Device`."""
         if name in self.names:
             self.names.remove(name)
 

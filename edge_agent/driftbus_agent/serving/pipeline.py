@@ -6,6 +6,7 @@ label, and is scored against the answer that was served for that id. Without a t
 only monitored: its answer has no prediction, and nothing waits for a label.
 """
 
+import contextlib
 import logging
 import math
 from collections import Counter
@@ -25,6 +26,7 @@ from driftbus_agent.formats.position import Position
 from driftbus_agent.serving.absences import Absences
 from driftbus_agent.serving.answers import Answer, answer_for
 from driftbus_agent.serving.clock import wall_clock
+from driftbus_agent.serving.losses import Losses
 from driftbus_agent.serving.settings import LabelSettings
 from driftbus_agent.serving.waiting import Served, Waiting
 from driftbus_shared.errors import UserError
@@ -36,7 +38,6 @@ from driftbus_shared.tally import Tally
 log = logging.getLogger(__name__)
 
 MAX_ID = 256
-_NAMED_REJECTS = 10
 
 Values: TypeAlias = Mapping[str, float | str | None]
 Outcome: TypeAlias = Literal["learned", "duplicate", "unknown", "unusable"]
@@ -66,6 +67,7 @@ class SamplePipeline:
         self.on_served: Callable[[Served], None] | None = None
         self.waiting = Waiting(settings.pending)
         self.handled = 0
+        self.losses = Losses()
         self.late: Counter[Outcome] = Counter()
         self.agent = agent
         self._settings = settings
@@ -93,19 +95,42 @@ class SamplePipeline:
     def read(self, record: Mapping[str, object], *, strict: bool = True) -> Values:
         """The values of one record, read as those of a row in a JSON Lines file are.
 
-        Unless `strict`, a record that has none of them is no mistake.
+        Unless `strict`, it may be a part of a sample, and need have no value that can be read.
         """
+        values, lost = self.look_at(record, strict=strict)
+        self.count_cells(values, lost)
+        return values
+
+    def look_at(
+        self, record: Mapping[str, object], *, strict: bool = True
+    ) -> tuple[Values, Mapping[str, str]]:
+        """As `read`, but the lost cells are returned, for a caller who may have had them before."""
         cells = pick(record, self.columns)
         if self.absences.names:
             self.absences.see({} if isinstance(cells, str) else cells, record)
         if isinstance(cells, str):
             if not strict:
-                return {}
+                return {}, {}
             raise Rejected(f"{cells}: {', '.join(self.columns.names)}")
         try:
-            return self._fields.read(cells)
+            return self._fields.read(cells, whole=strict)
         except UnreadableError as error:
             raise Rejected(str(error)) from None
+
+    def count_cells(self, values: Values, lost: Mapping[str, str], place: str = "") -> None:
+        self.losses.add_cells(values, lost, place)
+        for name in lost:
+            self.absences.found(name)
+
+    def encode_label(self, label: object) -> float | None:
+        """Of a label that comes straight from a caller, and has not been through `read`."""
+        y, target = self.encoder.label(label), self.data.target
+        lost: Mapping[str, str] = {}
+        if y is None:
+            with contextlib.suppress(UnreadableError):
+                lost = self._fields.read({target: label}, whole=False)[1]
+        self.count_cells({target: y}, lost)
+        return y
 
     def take(self, values: Values, time: float | None = None) -> Answer | Outcome:
         """A sample or a late label, whichever `values` is. `time` is that of its message."""
@@ -150,6 +175,7 @@ class SamplePipeline:
             id_ = f"{self.agent.outbox.boot:x}-{self.agent.rows}"
         elif len(id_) > MAX_ID:
             raise Rejected(f"the id has {len(id_)} characters; the limit is {MAX_ID}")
+        self.losses.any_used = True
         if time is None:
             time = cast(float | None, values.get(data.time)) if data.time else self._clock()
         target = self.encoder.label(values.get(data.target)) if self._horizon else None
@@ -176,10 +202,11 @@ class SamplePipeline:
         self.require_target()
         outcome: Outcome
         if served := self.waiting.newest(id_):
-            outcome = self.attach_label(served, self.encoder.label(label))
+            outcome = self.attach_label(served, self.encode_label(label))
         else:
             outcome = "duplicate" if self.waiting.knows(id_) else "unknown"
         self.late[outcome] += 1
+        self.losses.any_used = True
         self.handled += 1
         if outcome == "unknown" and self.late[outcome].bit_count() == 1:
             log.warning(
@@ -214,12 +241,9 @@ class SamplePipeline:
             raise Rejected("the fleet has no data.target: it only monitors, and takes no labels")
 
     def reject(self, problem: str) -> None:
-        """Count a record. The first few are all logged, and then the 16th, 32nd, 64th…"""
         self.agent.rejected += 1
         self.handled += 1
-        count = self.agent.rejected
-        if count <= _NAMED_REJECTS or count.bit_count() == 1:
-            log.warning("rejected (%d so far): %s", count, problem)
+        self.losses.add_record(problem)
 
     def id_in(self, values: Values) -> str | None:
         found = values.get(self._settings.id) if self._has_ids else None
@@ -260,6 +284,7 @@ class SamplePipeline:
             "version": base and base.version,
             "rows": agent.rows,
             "rejected": agent.rejected,
+            "unreadable_cells": self.losses.cells.counts.total(),
             "imputed": counts.imputed,
             "out_of_order": agent.timeline.out_of_order,
             "unusable_labels": counts.unknown_labels + counts.out_of_range_labels,

@@ -12,6 +12,7 @@ from driftbus_agent.features.encoder import Counts, Encoder
 from driftbus_agent.formats import Columns, Row
 from driftbus_agent.formats.fields import AmbiguousTime
 from driftbus_agent.formats.names import fold, shown
+from driftbus_agent.serving.losses import LostCells
 from driftbus_lab.logs.devices import DeviceNames, stem
 from driftbus_lab.logs.notes import on_kinds, on_times, on_wild_values
 from driftbus_lab.logs.recognition import recognise
@@ -155,6 +156,7 @@ def _read(request: Request, data: DataSpec, left_out: list[str]) -> Logs:
 
     by_cell: dict[object, str] = {}
     devices: dict[str, _Device] = {}
+    lost = LostCells()
     decimals: set[str] = set()
     units: dict[str, set[str]] = defaultdict(set)
     zone_assumed, titles = False, Titles(request)
@@ -177,6 +179,7 @@ def _read(request: Request, data: DataSpec, left_out: list[str]) -> Logs:
             if name not in devices:
                 devices[name] = _Device(logs.data)
             devices[name].add(row)
+            lost.add(row.values, row.lost, f"{row.file}, line {row.line}" if row.lost else "")
             accepted += 1
         zone_assumed |= table.times.zone_assumed
         decimals |= table.fields.inferred_decimals
@@ -201,6 +204,7 @@ def _read(request: Request, data: DataSpec, left_out: list[str]) -> Logs:
     logs.counts, logs.renamed = Counts(**totals), names.renamed
     resorted = sum(device.sorted for device in devices.values())
     logs.notes += on_times(logs.data, logs.streams, zone_assumed, resorted)
+    logs.notes += lost.texts()
     logs.notes += on_wild_values(logs.data, logs.streams)
     if request.target and all(np.isnan(stream.y).all() for stream in logs.streams.values()):
         among = f" among the classes {_listing(request.classes)}" if request.classes else ""

@@ -3,7 +3,6 @@
 from driftbus_agent.formats.messages import Message, Point
 
 _NAMELESS = ("state", "value")
-_NO_READING = ("unavailable", "unknown")
 
 
 def recognises(message: Message) -> bool:
@@ -12,8 +11,7 @@ def recognises(message: Message) -> bool:
 
 def points(message: Message) -> list[Point]:
     text = message.json if isinstance(message.json, str) else message.text
-    cell = None if text in _NO_READING else text
-    return [Point(named_by_topic(message.topic, cell), series=message.topic)]
+    return [Point(named_by_topic(message.topic, text), series=message.topic)]
 
 
 def named_by_topic(topic: str, cell: object) -> dict[str, object]:
