@@ -213,3 +213,15 @@ def test_true_and_false_are_default_features(tmp_path):
     logs = load_logs(Request((write("on_off", tmp_path),), "power"))
     contact = logs.streams["on_off"].x[:, logs.data.features.index("contact")]
     assert contact.tolist() == [i // 22 % 2 for i in range(1200)]
+
+
+@pytest.mark.parametrize("parts", [("speed", "rpm fuel"), ("speed rpm", "fuel")])
+def test_objects_on_one_topic_are_joined_once_two_have_shared_a_time(parts):
+    stamps = [f"2026-01-01T10:05:0{n}Z" for n in range(5)]
+    messages = [
+        {"Time": at, "OBD": dict.fromkeys(part.split(), n)}
+        for n, at in enumerate(stamps)
+        for part in parts
+    ]
+    whole = [(dict.fromkeys(("speed", "rpm", "fuel"), n), T + n) for n in range(1, 5)]
+    assert read(*messages, scattered=False)[2:] == whole
