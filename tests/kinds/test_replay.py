@@ -209,10 +209,38 @@ def test_split_rows_are_merged_for_each_device(tmp_path):
     assert logs.streams["one"].y.max() < 1000 < logs.streams["two"].x.min()
 
 
-def test_true_and_false_are_default_features(tmp_path):
+def test_on_off_and_true_false_are_default_features(tmp_path):
     logs = load_logs(Request((write("on_off", tmp_path),), "power"))
     contact = logs.streams["on_off"].x[:, logs.data.features.index("contact")]
     assert contact.tolist() == [i // 22 % 2 for i in range(1200)]
+    state = logs.streams["on_off"].x[:, logs.data.features.index("state")]
+    assert state.tolist() == [i // 14 % 2 for i in range(1200)]
+
+
+def test_on_and_off_stay_words_as_classes_and_among_other_words(tmp_path):
+    rows = [
+        x | {"fan": ["on", "off", "auto"][i % 3], "run": ["ON", "OFF"][i % 2]}
+        for i, _, x in pump(60)
+    ]
+    path = write_rows(tmp_path / "log.csv", rows)
+    assert load_logs(Request((path,), "run")).left_out == ["fan"]
+    data = load_logs(Request((path,), "run", ("fan",))).data
+    assert (data.classes, data.categories) == (("OFF", "ON"), {"fan": ("auto", "off", "on")})
+
+
+@pytest.mark.parametrize(("word", "count"), [("ERR", 5), ("ERR", 700), ("unavailable", 1100)])
+def test_a_column_with_unreadable_cells_is_still_numbers(tmp_path, word, count):
+    rows = [x | {"temp": word} if i < count else x for i, _, x in pump(1300)]
+    logs = load_logs(Request((write_rows(tmp_path / "log.csv", rows),), "power"))
+    assert (logs.data.features, logs.data.categories) == (("flow", "temp"), {})
+    assert (logs.rows, logs.counts.missing) == (1300, count)
+
+
+def test_a_merged_row_keeps_the_reason_for_a_lost_cell():
+    text = b"t,a,b,y\n1,ERR,2,\n1,,,3\n"
+    columns = Columns(("a", "b", "y"), time="t")
+    (row,) = read_table(io.BytesIO(text), ReadOptions(), columns, live=False)
+    assert row.values == {"t": 1, "a": None, "b": 2, "y": 3} and "ERR" in row.lost["a"]
 
 
 @pytest.mark.parametrize("parts", [("speed", "rpm fuel"), ("speed rpm", "fuel")])

@@ -17,7 +17,7 @@ from driftbus_shared.errors import UserError
 
 LOOK_AHEAD = 1000
 """Rows of a file that are searched for its decimal marks and JSON keys before any is read."""
-_OFFLINE = frozenset({"unavailable", "unknown"})
+OFFLINE = frozenset({"unavailable", "unknown"})
 """Home Assistant's words for a sensor that gives no reading."""
 _SUMMARIES = {
     "total",
@@ -163,7 +163,7 @@ class Fields:
             return self.times.read(cell)
         if not (column := self._numbers.get(name)):
             text = as_text(cell)
-            if text and name in self._words and text.lower() in _OFFLINE - self._words[name]:
+            if text and name in self._words and text.lower() in OFFLINE - self._words[name]:
                 raise UnreadableError(f"{shown(text)} is not a reading")
             return text
         value = column.read(cell) if isinstance(cell, str) else as_number(cell)
@@ -178,7 +178,7 @@ class Fields:
             return "noise may have hit the whole row"
         if text == fold(name) or text.rstrip(":.") in _SUMMARIES:
             return "the row looks like a header or a summary"
-        misplaced = text not in _OFFLINE and any(
+        misplaced = text not in OFFLINE and any(
             self._is_word(other, text) and not self._is_word(other, value)
             for other, value in values.items()
         )
@@ -197,7 +197,7 @@ class Fields:
         ):
             return True
         return values.get(self.time or "") is not None and all(
-            fold(str(cells[name])) in _OFFLINE or (len(lost) == 1 and self._seen[name])
+            fold(str(cells[name])) in OFFLINE or (len(lost) == 1 and self._seen[name])
             for name in lost
         )
 

@@ -1,11 +1,9 @@
 """Rows with one timestamp that each fill other columns, as a logger with several sources writes."""
 
 from collections.abc import Iterable, Iterator
-from typing import TypeAlias
 
-from driftbus_agent.formats.fields import Row
+from driftbus_agent.formats.fields import Row, Value
 
-_Filled: TypeAlias = dict[str, float | str]
 _MAX_WAITING = 256
 
 
@@ -16,10 +14,10 @@ def merged(rows: Iterable[Row], time: str, names: Iterable[str], live: bool) -> 
     Several wait at once where the rows of several devices take turns.
     """
     known, waits = set(names), not live
-    waiting: list[tuple[Row, _Filled]] = []
+    waiting: list[tuple[Row, dict[str, Value]]] = []
     for row in rows:
         known.update(row.values)
-        filled: _Filled = {k: v for k, v in row.values.items() if v is not None}
+        filled = {k: v for k, v in row.values.items() if v is not None or k in row.lost}
         if waiting and (filled.get(time) != waiting[0][1][time] or len(waiting) == _MAX_WAITING):
             yield from (one for one, _ in waiting if waits)
             waiting = []
@@ -28,7 +26,8 @@ def merged(rows: Iterable[Row], time: str, names: Iterable[str], live: bool) -> 
             waiting, waits = [], True
         elif at is not None:
             first, own = waiting.pop(at)
-            row, filled = row._replace(values=first.values | row.values | own), own | filled
+            values, lost = first.values | row.values | own, {**first.lost, **row.lost}
+            row, filled = row._replace(values=values, lost=lost), own | filled
         if not waits:
             yield row
         if time in filled and (len(filled) < len(known) or waiting or not waits):
@@ -38,7 +37,7 @@ def merged(rows: Iterable[Row], time: str, names: Iterable[str], live: bool) -> 
     yield from (one for one, _ in waiting if waits)
 
 
-def _belong(one: _Filled, other: _Filled, time: str) -> bool:
+def _belong(one: dict[str, Value], other: dict[str, Value], time: str) -> bool:
     """Each has what the other lacks, and they share only equal words, such as a device's name."""
     both = one.keys() & other.keys()
     return len(both) < min(len(one), len(other)) and all(

@@ -3,8 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from driftbus_agent.formats.fields import OFFLINE
 from driftbus_agent.formats.names import fold
-from driftbus_agent.formats.numbers import NumberColumn, UnreadableError, is_blank, take_apart
+from driftbus_agent.formats.numbers import SWITCHES, is_blank, take_apart
 from driftbus_lab.logs.request import Request
 
 _ENOUGH = 1000
@@ -23,14 +24,13 @@ class Kind:
     _different_numbers: set[str] = field(default_factory=set)
     _different_words: set[str] = field(default_factory=set)
 
-    def add(self, cell: object) -> None:
-        text = str(cell)
+    def add(self, text: str) -> None:
         if text in self._different_words:
             self.words += 1
         elif take_apart(text) or text.strip(" +-").lower() in ("inf", "infinity"):
             self.numbers += 1
             self._different_numbers.add(text)
-        elif isinstance(cell, bool) or _is_switch(text):
+        elif fold(text) in SWITCHES:
             self.switches += 1
         else:
             self.words += 1
@@ -67,18 +67,6 @@ class Kind:
         return self.has_few_words and len(self._different_numbers) > _MANY_NUMBERS
 
 
-def _is_switch(text: str) -> bool:
-    try:
-        return NumberColumn().read(text) is not None
-    except UnreadableError:
-        return False
-
-
-def _is_outage(word: str) -> bool:
-    """Home Assistant's words for no reading, which say nothing of what a column holds."""
-    return fold(word) in ("unavailable", "unknown")
-
-
 def find_kinds(request: Request) -> tuple[dict[str, Kind], list[str]]:
     """The kind of each column that was named, and without features, of each that all files have.
 
@@ -103,9 +91,9 @@ def find_kinds(request: Request) -> tuple[dict[str, Kind], list[str]]:
                     cell = cells.get(name)
                     if cell is None or is_blank(text := str(cell)) or fold(text) in missing:
                         continue
-                    if not _is_outage(text):
+                    if fold(text) not in OFFLINE:  # An outage says nothing of the column.
                         seen[name] += 1
-                        kinds[name].add(cell)
+                        kinds[name].add(text)
                 if not (unclear := [name for name in unclear if seen[name] < _ENOUGH]):
                     break
     return kinds, list(partial)
