@@ -94,6 +94,21 @@ async def test_the_agent_names_lost_cells_and_a_column_that_is_never_read(tmp_pa
     assert "Unreadable cells of 'b': 12, and it has had no readable one" in caplog.text
 
 
+async def test_a_label_outside_the_classes_is_named(tmp_path, caplog):
+    (tmp_path / "s.csv").write_text(HEADER + "1,2,yes.\n")
+    assert (await run_to_end(agent_toml(tmp_path, FILE))).status()["unusable_labels"] == 1
+    assert "data.classes" in caplog.text and "'yes.'" in caplog.text
+
+
+def test_a_spreadsheets_days_do_not_become_a_feature(tmp_path):
+    path = tmp_path / "s.csv"
+    path.write_text("time,a,y\n" + "".join(f"{46035 + n / 4},{n},{n}.5\n" for n in range(9)))
+    with pytest.raises(UserError, match="--time-format"):
+        load_logs(Request((path,), "y"))
+    logs = load_logs(Request((path,), "y", options=ReadOptions(time_format="excel")))
+    assert (logs.data.time, logs.data.features) == ("time", ("a",))
+
+
 def test_python_counts_a_cell_once(caplog):
     model, x = Device.standalone(["a", "b"]), {"a": "unavailable", "b": 2}
     model.predict_one(x)

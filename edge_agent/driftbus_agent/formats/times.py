@@ -21,7 +21,7 @@ DAY = 86_400.0
 _LATEST = 1e10
 """In the year 2286. A larger count is in a finer unit."""
 _EXCEL_EPOCH = datetime(1899, 12, 30)
-_EXCEL_DAYS = (36_526, 54_789)
+EXCEL_DAYS = (36_526, 54_789)
 """The years 2000 to 2049."""
 _RESENT = 60.0
 """Seconds of rows that a sender may repeat after a restart."""
@@ -132,11 +132,7 @@ class TimeColumn:
             return self._placed(_EXCEL_EPOCH + timedelta(seconds=round(count * DAY, 3)), "", text)
         if self._form:
             return count / TIME_UNITS[self._form]
-        if (
-            self._last is None
-            and not self._titled_unit
-            and _EXCEL_DAYS[0] <= count < _EXCEL_DAYS[1]
-        ):
+        if self._last is None and not self._titled_unit and EXCEL_DAYS[0] <= count < EXCEL_DAYS[1]:
             raise _refusal(
                 text, "may count seconds or a spreadsheet's days", "time_format", "s", "excel"
             )

@@ -19,7 +19,7 @@ from driftbus_agent.features.horizon import Due, Horizon
 from driftbus_agent.formats import Columns
 from driftbus_agent.formats.fields import Fields
 from driftbus_agent.formats.json_lines import pick
-from driftbus_agent.formats.names import fold
+from driftbus_agent.formats.names import fold, shown
 from driftbus_agent.formats.numbers import UnreadableError
 from driftbus_agent.formats.options import ValueOptions
 from driftbus_agent.formats.position import Position
@@ -123,10 +123,13 @@ class SamplePipeline:
             self.absences.found(name)
 
     def encode_label(self, label: object) -> float | None:
-        """Of a label that comes straight from a caller, and has not been through `read`."""
-        y, target = self.encoder.label(label), self.data.target
+        """Names a label that is unusable. One straight from a caller has not been read before."""
+        counts, target = self.encoder.counts, self.data.target
+        unknown, y = counts.unknown_labels, self.encoder.label(label)
         lost: Mapping[str, str] = {}
-        if y is None:
+        if counts.unknown_labels > unknown:
+            self._warnings.add("not among data.classes", f"the label {shown(label)}")
+        elif y is None:
             with contextlib.suppress(UnreadableError):
                 lost = self._fields.read({target: label}, whole=False)[1]
         self.count_cells({target: y}, lost)
@@ -147,7 +150,7 @@ class SamplePipeline:
             values, id_, findable=id_ is not None or label is None, time=time
         )
         if served and label is not None:
-            self.attach_label(served, self.encoder.label(label))
+            self.attach_label(served, self.encode_label(label))
             if served.key is None:
                 served.prediction = None  # No other label can find it.
         return answer

@@ -14,7 +14,7 @@ from driftbus_agent.formats import Columns, Table, dates
 from driftbus_agent.formats.fields import LOOK_AHEAD
 from driftbus_agent.formats.names import fold, shown
 from driftbus_agent.formats.numbers import UnreadableError, is_blank
-from driftbus_agent.formats.times import CLOCK, DAY, TimeColumn
+from driftbus_agent.formats.times import CLOCK, DAY, EXCEL_DAYS, TimeColumn
 from driftbus_lab.logs.request import Request
 from driftbus_shared.model import Array
 from driftbus_shared.reading import ValueFormat
@@ -90,7 +90,7 @@ def _date_columns(request: Request, path: Path) -> tuple[list[str], list[str]]:
     clocks = [n for n in names if 2 * sum(map(bool, map(CLOCK.fullmatch, cells[n]))) > len(rows)]
     in_digits = [name for name in names if _spelt_in_digits(name, cells[name])]
     found = [name for name in names if 2 * sum(map(dates.is_date, cells[name])) > len(cells[name])]
-    found = found or in_digits
+    found = found or in_digits or [n for n in names if _counts_days(n, cells[n])]
     if len(found) > 1:
         found = [name for name in found if len(set(cells[name])) > 1] or found
     if len(found) == 1 and not any(":" in c.removesuffix("00:00:00") for c in cells[found[0]]):
@@ -105,6 +105,13 @@ def _spelt_in_digits(title: str, cells: list[str]) -> bool:
     long = {one[0] for one in found if one["iso"] or len(one[0].partition(".")[0]) >= 10}
     titled = bool(_TIME_TITLE.search(title) and (long or len(set(cells)) > 1))
     return len(found) > 0.9 * len(cells) and (len(long) > 1 or titled)
+
+
+def _counts_days(title: str, cells: list[str]) -> bool:
+    """As a spreadsheet saves dates whose format was lost. An `uptime` or a `time (s)` is none."""
+    days = [int(cell[:5]) for cell in cells if re.fullmatch(r"\d{5}([.,]\d+)?", cell)]
+    dated = sum(EXCEL_DAYS[0] <= day < EXCEL_DAYS[1] for day in days) > 0.9 * len(cells)
+    return dated and bool(re.fullmatch(r"(date|time|stamp|[ _/])+", fold(title)))
 
 
 def _open_times(request: Request, path: Path) -> Table:
