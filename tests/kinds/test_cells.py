@@ -109,6 +109,20 @@ def test_a_spreadsheets_days_do_not_become_a_feature(tmp_path):
     assert (logs.data.time, logs.data.features) == ("time", ("a",))
 
 
+def test_replay_takes_unavailable_for_no_class_and_no_row_of_units(tmp_path):
+    path = tmp_path / "s.csv"
+    path.write_text("a,y\nunknown,unknown\n" + "1,on\n2,off\n3,unavailable\n" * 5)
+    logs = load_logs(Request((path,), "y"))
+    assert (logs.data.classes, logs.rows, logs.rejected) == (("off", "on"), 15, 1)
+    assert any("Unreadable cells of 'y': 5." in note for note in logs.notes)
+
+
+def test_the_line_above_tells_twin_names_apart(tmp_path):
+    path = tmp_path / "s.csv"
+    path.write_text("Air,Oil,Pump\nT,T,Power\n1,2,3.5\n4,5,6.5\n7,8,9.5\n")
+    assert load_logs(Request((path,), "Power")).data.features == ("Air T", "Oil T")
+
+
 def test_python_counts_a_cell_once(caplog):
     model, x = Device.standalone(["a", "b"]), {"a": "unavailable", "b": 2}
     model.predict_one(x)

@@ -126,7 +126,7 @@ def _with_row_names(
     sure = (quoted and counted) or (is_date(long[0][count]) and not is_date(names[0]))
     if not (sure or (likely and not _OF_A_ROW.search(start.cells[0].lower()))):
         return []
-    log.warning("%s: the rows have more cells than titles, so they open with their names", file)
+    log.info("%s: the rows have more cells than titles, so they open with their names", file)
     return [""] * count + [*start.cells]
 
 

@@ -10,27 +10,20 @@ from typing import NamedTuple, TypeAlias
 from driftbus_agent.formats.dates import is_date
 from driftbus_agent.formats.grid import Record
 from driftbus_agent.formats.names import fold, shown
-from driftbus_agent.formats.numbers import SWITCHES, AmbiguousError, NumberColumn, UnreadableError
+from driftbus_agent.formats.numbers import (
+    OFFLINE,
+    SWITCHES,
+    AmbiguousError,
+    NumberColumn,
+    UnreadableError,
+)
 from driftbus_agent.formats.options import Columns, ValueOptions
 from driftbus_agent.formats.times import TimeColumn
 from driftbus_shared.errors import UserError
 
 LOOK_AHEAD = 1000
 """Rows of a file that are searched for its decimal marks and JSON keys before any is read."""
-OFFLINE = frozenset({"unavailable", "unknown"})
-"""Home Assistant's words for a sensor that gives no reading."""
-_SUMMARIES = {
-    "total",
-    "sum",
-    "mean",
-    "average",
-    "avg",
-    "median",
-    "min",
-    "max",
-    "minimum",
-    "maximum",
-}
+_SUMMARY = re.compile(r"(total|sum|mean|average|avg|median|min(imum)?|max(imum)?)[:.]?")
 _REMEMBERED = 256
 
 Value: TypeAlias = float | str | None
@@ -176,7 +169,7 @@ class Fields:
         """What an unreadable cell shows to be wrong with the rest of its row."""
         if not text.isprintable() or re.search(r"\d[^ -~]\d", text):
             return "noise may have hit the whole row"
-        if text == fold(name) or text.rstrip(":.") in _SUMMARIES:
+        if text == fold(name) or _SUMMARY.fullmatch(text):
             return "the row looks like a header or a summary"
         misplaced = text not in OFFLINE and any(
             self._is_word(other, text) and not self._is_word(other, value)

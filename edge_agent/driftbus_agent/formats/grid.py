@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from driftbus_agent.formats.header import Header
 from driftbus_agent.formats.names import fold, no_such_column
-from driftbus_agent.formats.numbers import SWITCHES, is_blank, take_apart
+from driftbus_agent.formats.numbers import OFFLINE, SWITCHES, is_blank, take_apart
 from driftbus_agent.formats.options import Columns
 from driftbus_shared.errors import UserError
 
@@ -133,7 +133,7 @@ class _Grid:
         cells += ("",) * self._width
         numbers, texts = {cells[i] for i in self._numbers}, {cells[i] for i in self._texts}
         dashed = bool(numbers & _DASHES) and texts <= _DASHES | {""}
-        return dashed or not all(map(is_blank, numbers))
+        return dashed or not all(is_blank(cell) or cell.lower() in OFFLINE for cell in numbers)
 
     def _problem(self, cells: Sequence[object]) -> str:
         """Rows may leave out unused last cells, if those are remarks that most rows lack."""

@@ -133,7 +133,7 @@ def _by_name(lines: Iterable[Sequence[Candidate]], columns: Columns, file: str) 
 
 
 def _stacked(upper: Candidate, lower: Candidate, columns: Columns) -> list[Candidate]:
-    """Two lines as one header, if that has wanted names which the lower line alone lacks.
+    """Two lines as one header, if that adds a wanted name to the lower line's, or parts its twins.
 
     `Air` over `Temp` is `Air Temp`, unless one of the two is asked for. A group's name holds until
     the next. Between spaces, a word belongs to the one below that it is nearest to.
@@ -155,7 +155,9 @@ def _stacked(upper: Candidate, lower: Candidate, columns: Columns) -> list[Candi
         cells.append(next((form for form in forms if fold(form) in wanted), forms[1]))
     both = lower._replace(line=upper.line, cells=cells)
     gained = any(_names(both, columns, n) > _names(lower, columns, n) for n in columns.names)
-    return [both] if gained else []
+    own_names = [fold(cell) for cell in lower.cells if cell.strip()]
+    parted = len(set(own_names)) < len(own_names) and len(set(cells)) == len(cells)
+    return [both] if gained or parted else []
 
 
 def _is_reading(line: Candidate, titles: Sequence[Candidate]) -> bool:

@@ -15,6 +15,9 @@ from driftbus_agent.formats.options import option_hint
 BLANKS = frozenset({"", "na", "n/a", "nan", "null", "#n/a", "<na>", "?"})
 """What stands for no value in any column, in lower case."""
 
+OFFLINE = frozenset({"unavailable", "unknown"})
+"""Home Assistant's words for a sensor that gives no reading."""
+
 SWITCHES = {"on": 1.0, "off": 0.0, "true": 1.0, "false": 0.0}
 """The words that are numbers, in lower case."""
 

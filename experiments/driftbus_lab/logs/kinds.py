@@ -3,9 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from driftbus_agent.formats.fields import OFFLINE
 from driftbus_agent.formats.names import fold
-from driftbus_agent.formats.numbers import SWITCHES, is_blank, take_apart
+from driftbus_agent.formats.numbers import OFFLINE, SWITCHES, is_blank, take_apart
 from driftbus_lab.logs.request import Request
 
 _ENOUGH = 1000

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from driftbus_agent.features.encoder import word_key
 from driftbus_agent.formats import Columns
 from driftbus_agent.formats.names import fold, shown
-from driftbus_agent.formats.numbers import BLANKS, is_blank, take_apart
+from driftbus_agent.formats.numbers import BLANKS, OFFLINE, is_blank, take_apart
 from driftbus_lab.logs.kinds import find_kinds
 from driftbus_lab.logs.request import Request
 from driftbus_shared.config import parse
@@ -38,6 +38,8 @@ class Words:
     def counts(self) -> dict[str, int]:
         """Numbers in order of size, then words in order of the alphabet."""
         keys = sorted(self._spellings, key=lambda key: (isinstance(key, str), key))
+        if "unavailable" in keys and len(states := [k for k in keys if k not in OFFLINE]) > 1:
+            keys = states  # Home Assistant's log, in which these words are no states
         return {self._spellings[k].most_common(1)[0][0]: self._spellings[k].total() for k in keys}
 
 
