@@ -8,7 +8,9 @@ import numpy as np
 from driftbus_agent.features.encoder import range_of
 from driftbus_agent.features.horizon import Due, Horizon
 from driftbus_agent.features.model_input import InputBuilder
-from driftbus_agent.features.timeline import Timeline
+from driftbus_agent.features.signals import Signals
+from driftbus_agent.features.timeline import GAP_IN_STEPS, Timeline
+from driftbus_agent.monitor.parameters import WILD_STAMPS
 from driftbus_lab.plan import Plan, Stream
 from driftbus_shared.durations import parse_duration
 from driftbus_shared.errors import UserError
@@ -38,29 +40,54 @@ def row(stream: Stream, index: int) -> tuple[list[float], float | None, float]:
     return stream.x[index].tolist(), time if time == time else None, stream.y.item(index)
 
 
+def as_used(data: DataSpec, stream: Stream) -> Stream:
+    """With counters as rates and settings held, as a device uses them."""
+    if not data.kinds:
+        return stream
+    signals, table = Signals(data), np.empty((len(stream.y), len(data.features) + 1))
+    for index, (x, time, y) in enumerate(rows(stream)):
+        used = signals.row(index, time, [*x, y] if data.horizon else x).readings
+        table[index] = used if data.horizon else [*used, signals.label(index, time, y)]
+    return Stream(table[:, :-1], table[:, -1], stream.time)
+
+
 def model_inputs(data: DataSpec, stream: Stream) -> Array:
     """(rows, `data.inputs`), as a device would build them."""
     builder, timeline = InputBuilder(data), Timeline(data)
     built = [
         builder.build([*x, y] if data.horizon else x, time, timeline.advance(time))
-        for x, time, y in rows(stream)
+        for x, time, y in rows(as_used(data, stream))
     ]
     return np.array(built).reshape(-1, data.inputs)
 
 
 def clock(stream: Stream) -> Array | None:
-    """The newest time that the device has seen, at each row."""
+    """The newest time that the device has seen, at each row. A few wild stamps do not count."""
     if stream.time is None or np.isnan(stream.time).all():
         return None
-    newest: Array = np.fmax.accumulate(stream.time)
-    return np.nan_to_num(newest, nan=np.nanmin(stream.time))
+    newest: Array = np.fmax.accumulate(times := _tamed(stream.time))
+    return np.nan_to_num(newest, nan=np.nanmin(times))
+
+
+def _tamed(times: Array) -> Array:
+    """A stamp that leaps ahead, while the next ones go on from before it, becomes their median."""
+    known = times[times == times]
+    if not (np.diff(known) < 0).any():
+        return times
+    padded = np.pad(known, WILD_STAMPS, constant_values=(-np.inf, np.inf))
+    around = np.lib.stride_tricks.sliding_window_view(padded, 2 * WILD_STAMPS + 1)
+    middle, gap = np.median(around, axis=1), GAP_IN_STEPS * np.median(np.abs(np.diff(known)))
+    wild = (known - middle > gap) & (middle >= around[:, :WILD_STAMPS].min(1))
+    tamed = times.copy()
+    tamed[times == times] = np.where(wild, middle, known)
+    return tamed
 
 
 def labels(plan: Plan, device: str) -> Labels:
     data, stream = plan.spec.data, plan.streams[device]
     count = len(stream.y)
     known = np.arange(count) if data.horizon is None else _label_rows(data, stream)
-    as_read = np.append(stream.y, np.nan)[np.minimum(known, count)]
+    as_read = np.append(as_used(data, stream).y, np.nan)[np.minimum(known, count)]
     arrives = _delayed(np.minimum(known, count), plan.label_delay, stream)
     withheld = np.isnan(as_read) | (np.cumsum(~np.isnan(as_read)) % plan.label_every != 0)
     arrives[withheld | (arrives >= count) | (device in plan.unlabelled)] = NEVER

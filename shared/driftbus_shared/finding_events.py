@@ -120,9 +120,8 @@ def event_fields(
     details |= {"trend": trend}
     fields = cast(FindingFields, fields | {key: value for key, value in details.items() if value})
     if kind == "deviates":
-        fields["size"] = finding.size and coarse(
-            -finding.size if trend == "lower" else finding.size
-        )
+        size = finding.degrees or finding.size
+        fields["size"] = size and coarse(-size if trend == "lower" else size)
         if like is not None:
             fields["cause"], fields["like"] = "cluster", like
         elif trend == "drifting" or finding.rival:

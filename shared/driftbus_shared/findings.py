@@ -85,6 +85,8 @@ class Finding(Frozen):
     closed: Moment | None = None
     size: float | None = Field(None, ge=0)
     percent: float | None = Field(None, ge=0)
+    degrees: float | None = Field(None, ge=0)
+    """An angle's deviation, which has no `percent`."""
     rival: Column | None = None
     """A column that explains the deviation about as well."""
     value: Annotated[str, StringConstraints(max_length=LONGEST_VALUE)] | None = None

@@ -21,6 +21,7 @@ from driftbus_shared.config import Frozen
 from driftbus_shared.findings import MAX_NORMALS, Normal, column_slices
 from driftbus_shared.masked_sums import MAX_MEMBERS, BadInvitation, Recipe, pack_terms
 from driftbus_shared.model import Array
+from driftbus_shared.spec import DataSpec
 from driftbus_shared.sums import LARGEST, Doubles, Sums
 
 PEAKS = 11
@@ -59,6 +60,18 @@ class Opened(Frozen):
     sizes: Doubles
     logs: Doubles
 
+    def renamed(self, columns: tuple[str, ...]) -> "Opened":
+        """The same places. A column that has another name now is unmeasured."""
+        old, levels = self.normal, self.normal.levels
+        kept = np.array([a == b for a, b in zip(old.relations.columns, columns, strict=True)])
+        normal = Normal(
+            relations=old.relations.select(columns),
+            peaks=old.peaks.weighted(np.tile(kept, PEAKS)),
+            levels=levels and levels.select(columns),
+        )
+        figures = np.tile(kept, references_of(1))
+        return Opened(normal=normal, sizes=self.sizes * figures, logs=self.logs * figures)
+
 
 class _Part(NamedTuple):
     """The matrices are upper triangles."""
@@ -76,7 +89,20 @@ class _Part(NamedTuple):
     level_products: Array
 
 
-def column_groups(columns: Sequence[str]) -> list[tuple[str, ...]]:
+def normal_name(data: DataSpec, column: str) -> str:
+    """What a column's normal is kept under. Under another kind, or with a rate in another unit, it
+    has another name, and so nothing that was learned or pooled before is taken for it."""
+    kind = data.kinds.get(column)
+    unit = (" per hour" if data.time else " per row") * (kind == "counter")
+    return f"{column}\t{kind}{unit}" if kind else column
+
+
+def without_kinds(names: Sequence[str]) -> list[str]:
+    return [name.partition("\t")[0] for name in names]
+
+
+def column_groups(data: DataSpec) -> list[tuple[str, ...]]:
+    columns = [normal_name(data, column) for column in data.columns]
     return [tuple(columns[at]) for at in column_slices(len(columns))[:MAX_NORMALS]]
 
 

@@ -31,6 +31,7 @@ def coarse_finding(finding: Finding) -> Finding:
     figures: dict[str, object] = {
         "size": size and coarse(size),
         "percent": percent and coarse(percent),
+        "degrees": finding.degrees and coarse(finding.degrees),
         "curve": curve and curve.model_copy(update={"values": tenths(curve.values)}),
         "pattern": {name: tenths(pair) for name, pair in pattern.items()} if pattern else None,
     }

@@ -245,6 +245,7 @@ def _deviation_text(finding: Finding, verb: str, where: str = "", *, lasting: bo
     by = ", at first by about" if lasting else ", by about"
     size = f"{by} {finding.size:g} times its usual variation" if finding.size else ""
     size = f"{by} {finding.percent:g}%" if finding.percent else size
+    size = f"{by} {finding.degrees:g} degrees" if finding.degrees else size
     return f"{column} {verb} {trend} than expected{where}{size}"
 
 

@@ -19,7 +19,7 @@ from driftbus_shared import normal_sum
 from driftbus_shared.findings import Normal
 from driftbus_shared.masked_sums import MIN_MEMBERS, Recipe, Subject
 from driftbus_shared.model import Array
-from driftbus_shared.normal_sum import GroupTerms, Terms
+from driftbus_shared.normal_sum import GroupTerms, Opened, Terms
 
 _SUMS_KEPT, _DEVICES = 24, 64
 """Of a larger fleet, those that were summed last stand for all."""
@@ -33,7 +33,7 @@ _MOVED = math.log(2)
 class FleetNormal:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self._groups = normal_sum.column_groups(fleet.spec.data.columns)
+        self._groups = normal_sum.column_groups(fleet.spec.data)
         self._message = self._pooled()
 
     def plan(self, subject: Subject, groups: Sequence[Group]) -> Recipe | None:
@@ -81,10 +81,20 @@ class FleetNormal:
             self._fleet.send_large(device, self._message, self._message.serial)
 
     def _pool(self) -> NormalPool:
-        """Empty if the columns have changed. Devices keep the one that they hold meanwhile."""
+        """Empty if the columns have changed. Devices keep the one that they hold meanwhile. If only
+        a column's kind has, that column alone starts afresh."""
         pool = self._fleet.records(NORMAL_POOL).get("fleet")
         groups = [group.normal.relations.columns for group in pool.sums[0].groups] if pool else []
-        return pool if pool and groups == self._groups else NormalPool()
+        if pool and groups == self._groups:
+            return pool
+        plain = normal_sum.without_kinds
+        if not pool or [*map(plain, groups)] != [*map(plain, self._groups)]:
+            return NormalPool()
+        sums = [
+            one.model_copy(update={"groups": [*map(Opened.renamed, one.groups, self._groups)]})
+            for one in pool.sums
+        ]
+        return NormalPool(serial=pool.serial, sums=sums, unsettled=True)
 
     def _references(self, sums: Sequence[NormalSum]) -> list[Array]:
         references = []

@@ -1,6 +1,6 @@
 """The agent without I/O: rows, messages and clock ticks go in, publications come out.
 
-A row goes one way: to the monitor, and from there to the task, if the device has one.
+A row goes one way: through `Signals` to the monitor, and from there to the task, if there is one.
 """
 
 import logging
@@ -18,6 +18,7 @@ from driftbus_agent.core.rewinding import Rewinder
 from driftbus_agent.core.sum_client import SumClient
 from driftbus_agent.core.task import Prediction, Task
 from driftbus_agent.core.undo import Undo
+from driftbus_agent.features.signals import Signals
 from driftbus_agent.features.timeline import Step, Timeline
 from driftbus_agent.learning.learners import Backend
 from driftbus_agent.monitor.monitor import Monitor
@@ -65,6 +66,7 @@ class Agent:
         self.outbox = Outbox(spec, device, boot, saved.epoch)
         self.sums = SumClient(spec, self.outbox, saved.sums, random)
         self.timeline = Timeline(spec.data, saved.timeline)
+        self.signals = Signals(spec.data, saved.signals)
         self.monitor = Monitor(spec, saved.monitor, self.rows)
         self.task: Task | None = None
         if backend and spec.data.target:
@@ -102,12 +104,19 @@ class Agent:
             readings = [*readings, target]
         self.outbox.data_time = time
         step = self.timeline.advance(time)
-        row = self.monitor.observe(self.rows, readings, time, step is Step.AFTER_GAP)
+        readings, unknown = self.signals.row(self.rows, time, readings)
+        row = self.monitor.observe(self.rows, readings, time, step is Step.AFTER_GAP, unknown)
         self.rows += 1
-        return self.task.predict(row, self.monitor.stand_ins(row), step) if self.task else None
+        if not self.task:
+            return None
+        values = self.monitor.stand_ins(row)
+        for at, guess in unknown.items():
+            values[at] = values[at] if math.isnan(guess) else guess
+        return self.task.predict(row, values, step)
 
     def learn(self, prediction: Prediction, label: float) -> bool:
-        """Take the label of an earlier prediction, at most once. Says whether it could be used."""
+        """Take the label of an earlier prediction, at most once, as `Signals.label` gives it. Says
+        whether it could be used."""
         failed = self.monitor.label(prediction.row, label)
         if failed is not None and self.task:
             self.task.learn(prediction, label, failed, self.rewinder.rereading)
@@ -142,6 +151,7 @@ class Agent:
             stream=self.stream,
             rows=self.rows,
             timeline=self.timeline.state(),
+            signals=self.signals.state(),
             monitor=self.monitor.state(),
             task=self.task and self.task.state(),
             sums=self.sums.state(),

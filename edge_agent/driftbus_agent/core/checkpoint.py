@@ -11,6 +11,7 @@ from driftbus_agent.core.recent_loss import BlockState
 from driftbus_agent.core.scaling_summand import Statistics
 from driftbus_agent.core.sum_client import SumState
 from driftbus_agent.features.model_input import InputState
+from driftbus_agent.features.signals import SignalState
 from driftbus_agent.features.timeline import TimelineState
 from driftbus_agent.learning.label_memory import LabelState
 from driftbus_agent.monitor.monitor import MonitorState
@@ -87,6 +88,7 @@ class Checkpoint(Frozen):
     stream: Count
     rows: Count
     timeline: TimelineState | None = None
+    signals: SignalState | None = None
     monitor: MonitorState | None = None
     task: TaskState | None = None
     sums: SumState | None = None

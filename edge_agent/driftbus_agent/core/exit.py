@@ -27,7 +27,7 @@ ROUNDED = {
     "Score": {"loss"},
     "Period": {"loss", "baseline"},
     "Reason": {"values"},
-    "Finding": {"size", "percent", "pattern"},
+    "Finding": {"size", "percent", "degrees", "pattern"},
     "Curve": {"values"},
 }
 """By the class that declares them."""

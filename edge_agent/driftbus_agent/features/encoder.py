@@ -28,6 +28,11 @@ class Counts:
 
 
 def range_of(data: DataSpec, column: str) -> tuple[float, float]:
+    """Of a column's readings as they are used. A counter's are rates."""
+    return (0.0, LARGEST) if data.kinds.get(column) == "counter" else sent_range(data, column)
+
+
+def sent_range(data: DataSpec, column: str) -> tuple[float, float]:
     """What a column can really read. Without a range, that is all that a model can compute with."""
     low, high = data.ranges.get(column, (-LARGEST, LARGEST))
     return max(low, -LARGEST), min(high, LARGEST)
@@ -81,8 +86,8 @@ class Encoder:
         self._words = {name: Vocabulary(data.words(name)) for name in columns if data.words(name)}
         self._spellings = {name: NumberColumn(data.reading.decimal) for name in columns}
         self._missing = Missing(data.missing, data.reading.decimal)
-        self._features = [(name, *range_of(data, name)) for name in data.features]
-        self._lowest, self._highest = range_of(data, data.target)
+        self._features = [(name, *sent_range(data, name)) for name in data.features]
+        self._lowest, self._highest = sent_range(data, data.target)
 
     def readings(self, record: Mapping[str, object]) -> list[float]:
         """One for each feature: its value as read, or its category's position, or else NaN.
@@ -103,7 +108,7 @@ class Encoder:
                     value = float(self._words[name].size)
                     self.on_new_value(name, str(cell).strip())
                 else:
-                    counts.missing += 1
+                    counts.missing += self._data.kinds.get(name) != "setting"
                     value = math.nan
             readings.append(value)
         return readings

@@ -8,9 +8,9 @@ from driftbus_shared.config import Frozen
 from driftbus_shared.durations import parse_seconds
 from driftbus_shared.spec import DataSpec
 
-_STEPS_KEPT = 15
-_GAP_IN_STEPS = 10.0
-_SHORTEST_GAP = 10.0
+STEPS_KEPT = 15
+GAP_IN_STEPS = 10.0
+SHORTEST_GAP = 10.0
 """Seconds. A burst of rows that are stamped as they are read must not make each pause a gap."""
 
 
@@ -34,7 +34,7 @@ class Timeline:
     def __init__(self, data: DataSpec, state: TimelineState | None = None) -> None:
         state = state or TimelineState()
         self.newest = state.newest
-        self.steps = deque(state.steps, maxlen=_STEPS_KEPT)
+        self.steps = deque(state.steps, maxlen=STEPS_KEPT)
         self.usual_step = self._median()
         self.out_of_order = 0
         self._gap = parse_seconds(data.history.gap) if data.history and data.history.gap else None
@@ -49,7 +49,7 @@ class Timeline:
             return Step.NEXT
         step = time - newest
         usual = self.usual_step or math.inf
-        apart = abs(step) > (self._gap or max(_GAP_IN_STEPS * usual, _SHORTEST_GAP))
+        apart = abs(step) > (self._gap or max(GAP_IN_STEPS * usual, SHORTEST_GAP))
         if step < 0 and not apart and self.steps:
             self.out_of_order += 1
             return Step.OUT_OF_ORDER

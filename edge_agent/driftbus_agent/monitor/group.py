@@ -8,11 +8,12 @@ import numpy as np
 
 from driftbus_agent.features.encoder import range_of
 from driftbus_agent.monitor import parameters as p
+from driftbus_agent.monitor.angles import Angles, Pairs, turned
 from driftbus_agent.monitor.deviations import FLOORS, Deviation, Jumps, Onset, Suspicion
 from driftbus_agent.monitor.evidence import Recorder
 from driftbus_agent.monitor.journal import Journal, When
 from driftbus_agent.monitor.learning import Learned, Learning
-from driftbus_agent.monitor.normal import Residuals, dependence
+from driftbus_agent.monitor.normal import Kinds, Residuals, dependence
 from driftbus_agent.monitor.replacements import Replacement, Replacements
 from driftbus_agent.monitor.sensors import Sensors
 from driftbus_agent.monitor.statistics import (
@@ -31,6 +32,7 @@ from driftbus_agent.monitor.ways import NewWays
 from driftbus_agent.monitor.wear import Wear
 from driftbus_shared.findings import Finding, Symptom, Unjudged
 from driftbus_shared.model import Array
+from driftbus_shared.normal_sum import normal_name
 from driftbus_shared.spec import FleetSpec
 from driftbus_shared.verdicts import LARGER
 
@@ -38,22 +40,28 @@ from driftbus_shared.verdicts import LARGER
 @dataclass(slots=True)
 class ColumnState:
     """`readings` counts them, and `words` each category's. `ended` is the row at which the column's
-    last finding closed."""
+    last finding closed. All is of the `normal_name` in `kind`, if the column has a kind. A setting
+    counts its `values`, and an angle has `pairs`."""
 
     last: float | None = None
     readings: float = 0.0
     words: dict[str, int] = field(default_factory=dict)
     ended: int | None = None
+    kind: str | None = None
+    values: dict[str, int] = field(default_factory=dict)
+    pairs: Pairs = field(default_factory=dict)
 
 
 class Block(NamedTuple):
     """`fresh` is False in the cells that have been judged before, as a late label's inputs have.
-    `after_gap` marks the rows that follow a silence, in which any column may have moved far."""
+    `after_gap` marks the rows that follow a silence or a change of a setting, with which any column
+    may have moved far. A cell that is `unknown` is a counter that was read, and gave no rate."""
 
     whens: Sequence[When]
     rows: Array
     fresh: Array
     after_gap: Array
+    unknown: Array
 
 
 class Group:
@@ -74,8 +82,14 @@ class Group:
         self._numeric = np.array([not data.words(name) for name in columns])
         self._target = self.columns.index(data.target) if data.target in columns else None
         self._low, self._high = np.array([range_of(data, name) for name in columns]).T
-        self.learning = Learning(self.columns, self._numeric, saved, sensitivity)
-        self._statistics = Statistics(np.array([state.last for state in self._states], float))
+        self.kinds = kinds = Kinds._make(
+            np.array([data.kinds.get(name) == kind for name in columns]) for kind in Kinds._fields
+        )
+        names = tuple(normal_name(data, name) for name in columns)
+        self.learning = Learning(names, self._numeric, kinds, saved, sensitivity)
+        self._statistics = Statistics(np.array([one.last for one in self._states], float), kinds)
+        pairs = {n: one.pairs for n, one in columns.items() if data.kinds.get(n) == "angle"}
+        self._angles = Angles(kinds.angle, pairs)
         self._readings = np.array([state.readings for state in self._states])
         self._sensors = Sensors(data, self.columns)
         self._suspicion = Suspicion(len(columns))
@@ -86,20 +100,29 @@ class Group:
             for at, (name, state) in enumerate(columns.items())
             if data.words(name) and name != data.target
         }
-        self._ways = NewWays(categories, self.learning, journal)
+        settings = {at: self._states[at].values for at in np.flatnonzero(kinds.setting).tolist()}
+        self._ways = NewWays(categories, settings, self.columns, self.learning, journal)
         self.recorder = Recorder(self.columns, self._target)
-        self.replacements = Replacements(replaced, self.learning)
+        self.replacements = Replacements(replaced, self.learning, self.columns)
         self._compared_with_peers = self.learning.rows >= p.FIRST_ROWS
         self.unsound = np.zeros(len(columns), bool)
 
     def judge(self, block: Block, confirm: float) -> None:
         learning, normal, limits = self.learning, self.learning.normal, self.learning.limits
+        first_sight, block = block.fresh, block._replace(fresh=block.fresh & ~block.unknown)
         possible = (block.rows >= self._low) & (block.rows <= self._high)
-        rows, blank = np.where(possible, block.rows, np.nan), np.isnan(block.rows) & block.fresh
-        fresh = np.where(block.fresh, rows, np.nan)
+        read, blank = np.where(possible, block.rows, np.nan), np.isnan(block.rows) & block.fresh
+        rows, fresh = self._angles.as_leads(read, self.unsound), np.where(block.fresh, read, np.nan)
         before, self._readings = self._readings, self._readings + (~blank & block.fresh).sum(0)
         residuals = self._residuals(rows, block.fresh)
-        self.recorder.add(block.whens, block.rows, residuals.expected, block.fresh)
+        expected = residuals.expected
+        if (angle := self.kinds.angle).any():  # On the reading's side of north, so they subtract.
+            beside = (read - rows + expected)[:, angle]
+            expected = expected.copy()
+            expected[:, angle] = np.where(
+                beside == beside, beside, self._angles.expected(read, self.unsound)
+            )
+        self.recorder.add(block.whens, block.rows, expected, first_sight)
         lively = limits.mean[MOVES] * (normal.known & ~self.unsound)
         measured = self._statistics.measure(fresh, blank, residuals, lively, limits.mean[STEP])
         going_on = np.minimum(measured.runs[-1, 1], limits.usual[BLANK])  # It may be a fault.
@@ -109,7 +132,10 @@ class Group:
             measured.peaks[JUMP], np.abs(measured.jumps[~block.after_gap]).max(0, initial=0)
         )
         self._ways.watch(block.whens, fresh, (measured.steps > 0) & self._numeric)
-        longest = np.where(self._should_move, limits.limit[STILL], np.inf), limits.limit[BLANK]
+        # A column that has not been through its range once may rest at 0, as light does at night.
+        may_rest = (fresh == 0).any(0) & (normal.wanders > 1) & ~angle
+        still = np.where(self._should_move & ~may_rest, limits.limit[STILL], np.inf)
+        longest = still, limits.limit[BLANK]
         impossible = np.where(block.fresh & ~blank, np.where(possible, -1.0, 1.0), 0.0)
         runs = np.concatenate([measured.runs, self._sensors.count(impossible)[:, None]], 1)
         for symptom, since, now in self._sensors.changes(
@@ -118,12 +144,23 @@ class Group:
             self._open(symptom, since, now) if since else self._close(symptom, now, gradual=False)
         self._judge_deviations(block, rows, residuals, measured, confirm)
         self._judge_wear(block.whens, fresh, confirm)
+        self._angles.learn(read, self.unsound | (self._suspicion.counts > 0))
         suspected = self._suspicion.counts.any()
         learning.add(rows, measured.peaks, self.unsound, 2 * (confirm + p.PERIOD) * suspected)
         if self.replacements.learn(fresh, residuals):
             self._statistics.means[:] = 0.0
             self._suspicion.clear()
             self.follow_journal(block.whens[-1])
+
+    def expected(self, rows: Array) -> Array:
+        """What the other columns say that each should read."""
+        angle = self.kinds.angle
+        expected = self.learning.normal.residuals(
+            np.where(angle, np.nan, rows), self.unsound
+        ).expected
+        if angle.any():
+            expected[:, angle] = self._angles.expected(rows, self.unsound)
+        return expected
 
     def follow_journal(self, now: When) -> None:
         """Take up the open findings. Those of a lost normal, or of a former target, are closed."""
@@ -152,6 +189,7 @@ class Group:
         at = self.columns.index(name)
         self._statistics.means[:, at] = self._statistics.runs[:, at] = 0.0
         self._sensors.restart(at)
+        self._angles.forget(name)
         self.learning.take_back(at, usual=False)
 
     def record(self, finding: Finding) -> None:
@@ -179,6 +217,11 @@ class Group:
         for at, name in enumerate(self.columns):
             if not self._readings[at]:
                 yield name, "unread"
+            elif self.kinds.setting[at]:
+                continue
+            elif self.kinds.angle[at] and not normal.known[at]:  # It has no related one.
+                if not (self._should_move[at] and limit[STILL, at] < np.inf):
+                    yield name, "young" if limit[STILL, at] == np.inf else "constant"
             elif (
                 self._numeric[at] and not normal.known[at] and normal.own.count[at] >= p.FIRST_ROWS
             ):
@@ -192,6 +235,8 @@ class Group:
         lasts, counts = self._statistics.last[0].tolist(), self._readings.tolist()
         for state, last, readings in zip(self._states, lasts, counts, strict=True):
             state.last, state.readings = last if last == last else None, readings
+        for name, pairs in self._angles.state().items():
+            self._states[self.columns.index(name)].pairs = pairs
         return self.learning.state()
 
     @property
@@ -208,14 +253,14 @@ class Group:
         moves = normal.known.copy()
         if self._target is not None:
             moves[self._target] &= normal.moved[self._target]
-        return moves
+        return np.where(self.kinds.angle, self.learning.limits.mean[MOVES] > 0, moves)
 
     def _findings(self) -> Iterator[tuple[Symptom, Finding]]:
         return (pair for pair in self._journal.lasting.items() if pair[0].column in self.columns)
 
     def _residuals(self, rows: Array, fresh: Array) -> Residuals:
         residuals = self.learning.normal.residuals(rows, self.unsound)
-        limit, counted = self.learning.limits.limit[0], fresh & self._modelled
+        limit, counted = self.learning.limits.limit[0], fresh & self._modelled & ~self.kinds.setting
         reach = p.WILD * np.where(limit < np.inf, np.maximum(limit, 1 / residuals.unexplained), 1)
         score = np.where(counted, np.clip(residuals.score, -reach, reach), np.nan)
         return residuals._replace(score=score, size=np.where(counted, residuals.size, np.nan))
@@ -256,12 +301,32 @@ class Group:
             whens, rows, residuals, measured.means, bounds, Jumps(jumps, sudden, lone), confirm
         )
         if onset:
+            onset = self._between_angles(onset, measured)
             least = np.maximum(bounds * residuals.unexplained[-1], FLOORS) * normal.spread
             shown, at = least[[LASTING, ROUGH]], onset.column
             shown[0, at] = min(
                 *least[:ROUGH, at], jump_limit[at] if onset.deviation.abrupt else np.inf
             )
             self._report(onset, measured, shown)
+
+    def _between_angles(self, onset: Onset, measured: Measured) -> Onset:
+        """Of two angles that disagree, blame the one that stands still, or that clearly turned."""
+        if onset.rival is None or not self.kinds.angle[both := [onset.column, onset.rival]].all():
+            return onset
+        deviation, since = onset.deviation, onset.since.row
+        longest = np.maximum(self.learning.limits.limit[STILL, both], p.READINGS)
+        signs = 1.0 * (measured.runs[-1, 0, both] > longest)
+        if not signs.any():
+            rows = self.recorder.rows(None, since - p.CONTEXT_ROWS)
+            signs = turned(rows, both, since, noisy=deviation.trend == "noisier")
+            signs *= signs.max() > abs(deviation.size) * self.learning.normal.spread[both[0]] / 4
+        if signs.max() <= 2 * signs.min():
+            return onset
+        if signs.argmax() and deviation.trend != "noisier":
+            deviation.size = -deviation.size
+            deviation.trend = "higher" if deviation.size > 0 else "lower"
+        deviation.abrupt = deviation.trend != "noisier"
+        return onset._replace(column=both[signs.argmax()], rival=None)
 
     def _compare_with_peers(self, now: When) -> None:
         """A sensor that is wrong from the first row would pass for the device's own offset."""
@@ -274,6 +339,7 @@ class Group:
         peers = levels.count.max()
         if peers >= p.PEERS:
             offsets, spreads = normal.offsets(levels, self.unsound)
+            offsets[self.kinds.setting] = 0.0
             unexplained = normal.residuals(normal.mean[None], self.unsound).unexplained[0]
             allowed = limit[1] * unexplained + p.PEER_SPREADS * (1 + p.PEERS / peers) * spreads
             if (np.abs(offsets) > np.maximum(allowed, 2 * p.LARGE)).any():
@@ -286,11 +352,12 @@ class Group:
         normal, at, deviation = self.learning.normal, onset.column, onset.deviation
         symptom = Symptom("deviates", self.columns[at], deviation.trend)
         error, span = deviation.size * normal.spread[at], (onset.since, onset.now)
-        expected = onset.reading - error
+        expected, angle = onset.reading - error, self.kinds.angle[at]
         has_share = normal.mean[at] > normal.spread[at] and expected > max(-error, error / 10)
         details: dict[str, Any] = {
             "size": abs(deviation.size),
-            "percent": abs(100 * error / expected) if has_share else None,
+            "percent": abs(100 * error / expected) if has_share and not angle else None,
+            "degrees": min(abs(error), 180) if angle else None,
             "rival": None if onset.rival is None else self.columns[onset.rival],
         }
         still, longest = measured.runs[-1, 0, at], self.learning.limits.limit[STILL, at]
@@ -314,8 +381,13 @@ class Group:
         if not learning.milestones or overhauled or whens[0].row < self._ways.until:
             return
         worn = next((s for s, _ in self._findings() if s.trend == "drifting"), None)
-        rows, step = np.where(self.unsound | (rows == 0), np.nan, rows), learning.limits.mean[STEP]
-        early = learning.milestones[0]
+        early, step = learning.milestones[0], learning.limits.mean[STEP]
+        angle, _, setting = self.kinds
+        if setting.any() and not worn:  # Under other settings, the early life is no measure.
+            apart = np.abs(rows - early.mean) - 1e-9 * np.abs(early.mean)
+            if (setting & (early.count > 0) & (apart > p.WORN * np.sqrt(early.variance))).any():
+                return
+        rows = np.where(self.unsound | angle | setting | (rows == 0), np.nan, rows)
         if change := self._wear.judge(rows, learning.normal, early, step, bool(worn), confirm):
             now, at, size, limit = whens[change[0]], *change[1:]
             if worn:

@@ -13,7 +13,7 @@ import numpy as np
 
 from driftbus_agent.monitor import parameters as p
 from driftbus_agent.monitor.limits import Limits, peak_names
-from driftbus_agent.monitor.normal import Normal
+from driftbus_agent.monitor.normal import Kinds, Normal
 from driftbus_agent.monitor.statistics import JUMP, NAMES, RECENT, RESOLUTION, ROUGH, STEP
 from driftbus_shared import findings, privacy
 from driftbus_shared.model import Array
@@ -22,7 +22,7 @@ from driftbus_shared.sums import Sums
 
 @dataclass(slots=True)
 class Learned:
-    """What a checkpoint keeps of a group, all by the columns' names.
+    """What a checkpoint keeps of a group, all by the columns' `normal_name`s.
 
     `milestones` are its `own` sums when the `rows` last doubled, of which the oldest is its early
     life. They end when the sums begin to forget.
@@ -52,12 +52,13 @@ class Learning:
         self,
         columns: tuple[str, ...],
         numeric: Array,
+        kinds: Kinds,
         saved: Sequence[Learned],
         sensitivity: p.Sensitivity,
     ) -> None:
         saved = [one for one in saved if not set(columns).isdisjoint(one.own.relations.columns)]
         relations, peaks, self.levels = gather(columns, [one.own for one in saved])
-        self.normal, self.limits = Normal(relations, numeric), Limits(peaks, sensitivity)
+        self.normal, self.limits = Normal(relations, numeric, kinds), Limits(peaks, sensitivity)
         self.rows = max((one.rows for one in saved), default=0)
         self.milestones = [one.select(columns) for one in saved[0].milestones] if saved else []
         self._rows: list[Array] = []
@@ -117,7 +118,8 @@ class Learning:
     def peers_show(self, row: Array, column: int, jump: float, unsound: Array) -> bool:
         """Whether the fleet's normal alone explains the column in this row, and its `jump`: with
         this device's offsets, or with none."""
-        peers, usual = Normal(self.normal.fleet, self.normal.known), self.limits.of_peers[:, column]
+        peers = Normal(self.normal.fleet, self.normal.known, self.normal.kinds)
+        usual = self.limits.of_peers[:, column]
         peers.refit(self.limits.mean[RESOLUTION], self.limits.mean[STEP])
         peers.mean = np.array([self.normal.mean, self.levels.mean])
         residuals = peers.residuals(np.array([row, row]), unsound)

@@ -6,7 +6,7 @@ other: its label joins its row, or if that has been judged, comes with a copy of
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -33,6 +33,7 @@ from driftbus_shared.findings import (
 )
 from driftbus_shared.masked_sums import Samples
 from driftbus_shared.messages import FleetNormal, VerdictList
+from driftbus_shared.normal_sum import normal_name
 from driftbus_shared.spec import FleetSpec, HealthSpec
 from driftbus_shared.verdicts import Verdict
 
@@ -61,7 +62,8 @@ class MonitorState:
 
 
 class Row(NamedTuple):
-    """A sample's `readings`, with NaN in the columns whose sensors have `failed`.
+    """A sample's `readings`, with NaN in the columns whose sensors have `failed`. A counter
+    whose rate is unknown is among those.
 
     One that is `blank` came with no reading at all.
     """
@@ -82,9 +84,18 @@ class Monitor:
         self._unlabelled = [math.nan] * (len(columns) - len(data.sources))
         """What a row has in the target's place until its label comes."""
         self._label_range = range_of(data, data.target)
-        if state.columns.keys() != set(columns):
+        kinds = {name: normal_name(data, name) for name in data.kinds}
+        changed = {name for name, one in state.columns.items() if one.kind != kinds.get(name)}
+        if changed or state.columns.keys() != set(columns):
             state.offered = 0, 0
-        state.columns = {name: state.columns.get(name) or ColumnState() for name in columns}
+        kept = {name: one for name, one in state.columns.items() if name not in changed}
+        state.columns = {n: kept.get(n) or ColumnState(kind=kinds.get(n)) for n in columns}
+        for one in state.replaced:
+            if one.column in changed:
+                one.done, one.shift, one.gain = True, 0.0, 1.0
+        self._settings = [
+            at for at, name in enumerate(data.sources) if data.kinds.get(name) == "setting"
+        ]
         self._groups = [
             (
                 Group(
@@ -102,7 +113,9 @@ class Monitor:
             state.late = state.samples = 0
         self._confirm = parse_duration(spec.health.confirm)
         factor = p.SENSITIVITIES[spec.health.sensitivity].length
-        self._silence = Silence(self.journal, state.input, factor, spec.rounds.heartbeat)
+        self._silence = Silence(
+            self.journal, state.input, factor, spec.rounds.heartbeat, lambda: self._confirm_rows
+        )
         self._patience = spec.rounds.heartbeat / 2
         self.data_clock: Callable[[], float | None] = lambda: None
         """The present in data time, where that runs at another pace than the device's clock."""
@@ -113,9 +126,12 @@ class Monitor:
         self._rows: list[list[float]] = []
         self._late: list[int] = []
         self._after_gap: list[int] = []
+        self._unknown: list[tuple[int, int]] = []
         self._newest = [state.columns[name].last or 0.0 for name in data.sources]
         self._faults: list[tuple[int, str, Group]] = []
         self._progress: dict[str, Unjudged] | None = None
+        for symptom in [one for one in self.journal.lasting if one.column in changed]:
+            self.journal.end(symptom, self._when)
         if state.fleet:
             self.take_fleet_normal(state.fleet)
         if state.verdicts:
@@ -128,25 +144,31 @@ class Monitor:
         return self._state.clock
 
     def observe(
-        self, index: int, readings: list[float], time: float | None, gap: bool = False
+        self,
+        index: int,
+        readings: list[float],
+        time: float | None,
+        gap: bool = False,
+        unknown: Collection[int] = (),
     ) -> Row:
-        """Take a sample's readings, one for each of `data.sources`. It may follow a `gap`."""
+        """Take a sample's readings, one for each of `data.sources`. It may follow a `gap`.
+        `unknown` are the places of the counters that were read, and gave no rate."""
         if len(self._rows) >= self._room:
             self._judge()
         self._when = self._present = when = When(index, time, self._state.clock)
-        silence, resting = self._silence, None
-        if silence.is_long(seconds := silence.gap(when)):
-            silence.wait(when, resting := self._rests(), self._confirm_rows)
-        silence.arrive(when, seconds, resting)
-        if gap:
+        self._silence.take(when, self._rests)
+        if gap or any(abs(readings[at] - self._newest[at]) > 0 for at in self._settings):
             self._after_gap.append(len(self._rows))
+        self._unknown += [(len(self._rows), at) for at in unknown]
         self._finished, self._newest = False, readings
         self._whens.append(when)
         self._rows.append([*readings, *self._unlabelled])
-        blank = all(map(math.isnan, readings))
-        if not self._faults:
+        blank = not unknown and all(map(math.isnan, readings))
+        if not (self._faults or unknown):
             return Row(when, readings, (), blank)
-        failed = self._failed(readings)
+        failed = tuple(
+            dict.fromkeys([*self._failed(readings), *(self._columns[at] for at in unknown)])
+        )
         sound = [
             math.nan if name in failed else value
             for name, value in zip(self._columns, readings, strict=False)
@@ -159,11 +181,8 @@ class Monitor:
             return row.readings
         values = np.array([[*row.readings, *self._unlabelled]])
         for group, at in self._groups:
-            if group.unsound.any():
-                expected = group.learning.normal.residuals(values[:, at], group.unsound).expected
-                values[:, at] = np.where(
-                    np.isin(group.columns, row.failed), expected, values[:, at]
-                )
+            if (failed := np.isin(group.columns, row.failed)).any():
+                values[:, at] = np.where(failed, group.expected(values[:, at]), values[:, at])
         return list(values[0, : len(row.readings)].tolist())
 
     def label(self, row: Row, label: float) -> tuple[str, ...] | None:
@@ -204,11 +223,12 @@ class Monitor:
             time = last.time + state.clock - last.clock
         self._present = When(last.row + 1, time, state.clock)
         if not self._finished and self._silence.is_long(self._silence.gap(self._present)):
-            self._silence.wait(self._present, self._rests(), self._confirm_rows)
+            self._silence.wait(self._present, self._rests())
 
     def finish(self, *, expected: bool = True) -> None:
         """The input has ended. If that was `expected`, the silence that follows is no finding."""
         self._finished = expected
+        self._silence.settle()
         self._judge()
         for group, _ in self._groups:
             group.recorder.complete()
@@ -295,7 +315,7 @@ class Monitor:
         self._judge()
         confirm, gap = self._confirm_rows, self._silence.gap(self._present)
         signs = [sign for group, _ in self._groups for sign in group.signs(confirm)]
-        stopping = not self._finished and 2 * self._silence.share(gap, self._rests(), confirm) > 1
+        stopping = not self._finished and 2 * self._silence.share(gap, self._rests()) > 1
         return [*[STOPPED] * stopping, *signs][:MAX_FINDINGS]
 
     def adopt(self, findings: list[Finding]) -> None:
@@ -333,7 +353,9 @@ class Monitor:
             own = [one for one in journal.lasting.values() if one.symptom.column == column]
             later = any(one.since.index > verdict.finding.opened.index for one in own)
             later &= not any(map(verdict.is_on, own))
-            replaced.append(Replacement(verdict.id, column, symptom.trend == "drifting", later))
+            worn = symptom.trend == "drifting"
+            angle = self._data.kinds.get(column) == "angle" and not worn  # Its restart does it all.
+            replaced.append(Replacement(verdict.id, column, worn, later or angle))
             if not later:
                 for one in own:
                     journal.end(one.symptom, self._when)
@@ -345,7 +367,9 @@ class Monitor:
             value == 0 and known
             for group, at in self._groups
             for value, known in zip(
-                self._newest[at], group.learning.normal.known.tolist(), strict=False
+                self._newest[at],
+                (group.learning.normal.known & ~group.kinds.angle).tolist(),
+                strict=False,
             )
         )
 
@@ -364,10 +388,14 @@ class Monitor:
         rows, after_gap = np.array(self._rows), np.zeros(len(self._rows), bool)
         fresh, confirm = np.ones(rows.shape, bool), self._confirm_rows
         fresh[self._late, :-1], after_gap[self._after_gap] = False, True
+        unknown = np.zeros(rows.shape, bool)
+        for cell in self._unknown:
+            unknown[cell] = True
         for group, at in self._groups:
-            group.judge(Block(self._whens, rows[:, at], fresh[:, at], after_gap), confirm)
+            block = Block(self._whens, rows[:, at], fresh[:, at], after_gap, unknown[:, at])
+            group.judge(block, confirm)
         self._state.late += len(self._late)
-        self._whens, self._rows, self._late, self._after_gap = [], [], [], []
+        self._whens, self._rows, self._late, self._after_gap, self._unknown = [], [], [], [], []
         self._note_progress()
 
     def _note_progress(self) -> None:

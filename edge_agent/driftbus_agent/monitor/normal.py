@@ -21,6 +21,14 @@ from driftbus_shared.sums import Sums
 _CACHED_FITS = 32
 
 
+class Kinds(NamedTuple):
+    """Which of a group's columns are of each of `data.kinds`."""
+
+    angle: Array
+    counter: Array
+    setting: Array
+
+
 class _Fit(NamedTuple):
     """For one set of predictors: `u @ slopes` is each column's expected value, within `spread`."""
 
@@ -54,11 +62,14 @@ def dependence(step: Array) -> Array:
 
 
 class Normal:
-    """A column is `known` once it has been read here, and has moved here or in the fleet."""
+    """A column is `known` once it has been read here, and has moved here or in the fleet.
 
-    def __init__(self, own: Sums, numeric: Array) -> None:
+    An angle's column holds its lead, which has been predicted already and predicts no other.
+    """
+
+    def __init__(self, own: Sums, numeric: Array, kinds: Kinds) -> None:
         self.own, self.fleet = own, own.weighted(0.0)
-        self._numeric = numeric
+        self._numeric, self.kinds = numeric, kinds
         self._present = np.ones(len(numeric))
 
     @property
@@ -69,20 +80,23 @@ class Normal:
     @property
     def measured_spread(self) -> Array:
         own = _spread(self.own)
-        return blend(own, _spread(self.fleet), self._own_share * (own > 0))
+        spread = blend(own, _spread(self.fleet), self._own_share * (own > 0))
+        return np.asarray(np.maximum(spread, p.ANGLE_SPREAD * self.kinds.angle))
 
     def refit(self, resolution: Array, step: Array) -> None:
         """No spread is below the column's `resolution`, or a coarse column's next step would be a
         gross deviation. One whose mean `step` is small has shown few independent values, and is
-        trusted less as a predictor."""
+        trusted less as a predictor, unless it is a setting, which is a cause and no bystander."""
         own, fleet, share = self.own, self.fleet, self._own_share
         spread = np.maximum(self.measured_spread, resolution)
         self.known = self._numeric & (own.count > 0) & (spread > 0)
         self.moved = _spread(own) > 0
         self.mean, self.spread = own.mean, np.where(self.known, spread, 1.0)
         rows = np.maximum(own.count + fleet.count, 1)
-        self._ridge = np.minimum(dependence(step / self.spread) / rows, 10)
+        self.wanders = np.where(self.kinds.setting, 1, dependence(step / self.spread)) / rows
+        self._ridge = np.minimum(self.wanders, 10)
         self._correlation = _correlation(own, share) + _correlation(fleet, 1 - share)
+        self._correlation[self.kinds.angle] = self._correlation[:, self.kinds.angle] = 0.0
         np.fill_diagonal(self._correlation, 1 + p.NOISE + self._ridge)
         self._fits: dict[bytes, _Fit] = {}
 

@@ -97,6 +97,20 @@ WORN_COLUMNS = 4
 WORN_ROWS = 8
 """A column's level is its running mean over so many rows. Wear speeds up at the end."""
 
+# Angles and settings
+
+ANGLE_SPREAD = 20.0
+"""Degrees. An angle's standard deviation counts as at least this, so under 10 is not `LARGE`."""
+RELATED = 0.5
+"""Two angles are related if their difference varies less than this share of what they do."""
+TOGETHER = 0.75
+"""Any two slow angles agree for a while. So from period to period, their difference must also turn
+less than this share of what they do, and less still while few periods have been seen."""
+NEW_SETTING_ROWS = LAG * PERIOD + UNFAMILIAR_ROWS
+"""A setting's value is new until it has held for so many rows, of which some have been learned."""
+FEW_SETTINGS = 8
+"""With more values than this, a setting is a scale, and one between familiar ones is familiar."""
+
 # Evidence
 
 EVIDENCE_ROWS = 640
@@ -108,9 +122,15 @@ CURVE_ROWS = 8
 
 # Silences
 
-WEEK, LONG_WEEKEND = 7 * 86_400.0, 4 * 86_400.0
+DAY = 86_400.0
+WEEK, LONG_WEEKEND = 7 * DAY, 4 * DAY
 """Until a device has logged a week, it may be silent for a long weekend if its machine rests."""
 HALF_LIFE = 500
 """A usual silence is half forgotten after this many times its own length."""
+WILD_STAMPS = 4
+"""So many timestamps in a row may be wrong. A leap in time is believed when more follow it."""
+PUNCTUAL = 0.05
+"""A pause keeps a timetable if it begins a day or a week after the last, to within a step and this
+share of its length."""
 LONGEST_GAP = 365 * 86_400.0
 """Seconds. If two timestamps in a row are further apart, one of them is taken to be wrong."""

@@ -33,9 +33,11 @@ class Replacement:
 class Replacements:
     """Those of the device's `records` that are in this group."""
 
-    def __init__(self, records: list[Replacement], learning: Learning) -> None:
+    def __init__(
+        self, records: list[Replacement], learning: Learning, columns: tuple[str, ...]
+    ) -> None:
         self._records, self._learning = records, learning
-        self._columns = learning.normal.own.columns
+        self._columns = columns
         self._rows: dict[int, list[Array]] = defaultdict(list)
 
     @property
@@ -61,7 +63,8 @@ class Replacements:
     def undo(self, one: Replacement) -> None:
         if one.done and one.column in self._columns:
             if one.milestones:
-                self._learning.milestones = [s.select(self._columns) for s in one.milestones]
+                names = self._learning.normal.own.columns
+                self._learning.milestones = [s.select(names) for s in one.milestones]
             at = self._columns.index(one.column)
             self._learning.transform(at, -one.shift / one.gain, 1 / one.gain)
 

@@ -32,6 +32,7 @@ class Sensors:
         self._needed = np.array(
             [name != data.target and name not in data.optional for name in columns]
         )
+        self._settings = np.array([data.kinds.get(name) == "setting" for name in columns])
         self._impossible = np.zeros(len(columns))
         self._since = np.full((len(kinds), len(columns)), None)
         """The first row of each count that is above 0."""
@@ -74,6 +75,7 @@ class Sensors:
         """
         never = np.where(self._needed & (readings == 0), 0, np.inf)
         longest[1] = np.where(readings >= p.READINGS, longest[1], never)
+        longest[:, self._settings] = np.inf
         limits = np.vstack(
             [np.maximum(longest, p.PLAIN * confirm), np.full(len(readings), p.IMPOSSIBLE)]
         )

@@ -4,8 +4,11 @@ A machine that rests, as a parked vehicle does, may be silent for much longer th
 the longest usual silence is kept for each.
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from driftbus_agent.features.timeline import GAP_IN_STEPS
 from driftbus_agent.monitor import parameters as p
 from driftbus_agent.monitor.journal import Journal, When
 from driftbus_shared.findings import Symptom
@@ -21,6 +24,14 @@ class Gaps:
     longest_ended: float = 0.0
     reported: float = 0.0
     reported_ended: float = 0.0
+
+    def due(self, now: float, step: float) -> float:
+        """The length of the reported one, if a silence that begins `now` keeps its timetable."""
+        apart = now - self.reported_ended + self.reported
+        off = min(abs(apart - p.DAY), abs(apart - p.WEEK))
+        return self.reported * (
+            now > self.reported_ended and off <= p.PUNCTUAL * self.reported + step
+        )
 
     def usual(self, now: float) -> float:
         age = max(now - self.longest_ended, 0.0)
@@ -49,10 +60,19 @@ class SilenceState:
 
 
 class Silence:
-    """No gap up to `least` seconds is a finding."""
+    """No gap up to `least` seconds is a finding, nor one of up to `confirm` steps."""
 
-    def __init__(self, journal: Journal, state: SilenceState, factor: float, least: float) -> None:
-        self.state = state
+    def __init__(
+        self,
+        journal: Journal,
+        state: SilenceState,
+        factor: float,
+        least: float,
+        confirm: Callable[[], float],
+    ) -> None:
+        self.state, self._confirm = state, confirm
+        self._doubted: list[tuple[When, bool]] = []
+        """The rows since a leap in time that may be a wrong stamp, and if each followed rest."""
         self._journal, self._factor, self._least = journal, factor, least
         self.excused = 0.0
         """The longest silence that the operator has called normal, on any device."""
@@ -61,35 +81,78 @@ class Silence:
 
     def gap(self, now: When) -> float:
         """By the data's clock or the device's, whichever says longer."""
+        return now.clock - self._doubted[-1][0].clock if self._doubted else self._since_last(now)
+
+    def take(self, now: When, rests: Callable[[], bool]) -> None:
+        """A row has come. `rests` says whether the machine did in the row before."""
+        if self._doubted or self._leaps(now):
+            self._doubted.append((now, rests()))
+            self.settle(p.WILD_STAMPS)
+        else:
+            self._arrive(now, rests)
+
+    def settle(self, patience: int = 0) -> None:
+        """Take the doubted rows, unless a leap has fewer than `patience` rows after it."""
+        doubted = self._doubted
+        while doubted and not (len(doubted) <= patience and self._leaps(doubted[0][0])):
+            when, resting = doubted.pop(0)
+            self._arrive(self._mended(when) if self._leaps(when) else when, resting.__bool__)
+
+    def _leaps(self, now: When) -> bool:
+        """Whether its stamp is far from the last, and the device's clock does not bear that out."""
+        last = self.state.last
+        if not last or last.time is None or now.time is None or STOPPED in self._journal.lasting:
+            return False
+        unexplained = abs(now.time - last.time) - (now.clock - last.clock)
+        return unexplained > max(GAP_IN_STEPS * self.state.step, self._least / self._factor)
+
+    def _mended(self, leap: When) -> When:
+        """If a later row goes on from before the leap, with a time between those two."""
+        last = self.state.last
+        assert last and last.time is not None and leap.time is not None
+        start, later = last.time, [one for one, _ in self._doubted]
+        ahead = [(w.time - start, w.row) for w in later if w.time is not None and w.time >= start]
+        span, row = min(ahead, default=(math.inf, 0))
+        if span >= abs(leap.time - start) / 2:
+            return leap
+        return leap._replace(time=start + span / (row - leap.row + 1))
+
+    def _since_last(self, now: When) -> float:
         if (last := self.state.last) is None:
             return 0.0
         passed = now.clock - last.clock
         stamped = 0.0 if now.time is None or last.time is None else now.time - last.time
         return passed if self._resumed or not passed < stamped <= p.LONGEST_GAP else stamped
 
-    def share(self, gap: float, resting: bool, confirm: float) -> float:
+    def share(self, gap: float, resting: bool) -> float:
         """How near a gap is to being a finding, which it is at 1."""
         state = self.state
         usual = max(
-            gaps.usual(state.elapsed) for gaps in (state.working, state.resting)[: 1 + resting]
+            max(gaps.usual(state.elapsed), gaps.due(state.elapsed, state.step))
+            for gaps in (state.working, state.resting)[: 1 + resting]
         )
         weekend = p.LONG_WEEKEND * (resting and state.elapsed < p.WEEK)
         limit = max(
-            self._least, confirm * state.step, self._factor * max(usual, self.excused), weekend
+            self._least,
+            self._confirm() * state.step,
+            self._factor * max(usual, self.excused),
+            weekend,
         )
         return gap / limit * (state.arrivals >= p.READINGS)
 
-    def wait(self, now: When, resting: bool, confirm: float) -> None:
-        if self.state.last and self.share(self.gap(now), resting, confirm) > 1:
+    def wait(self, now: When, resting: bool) -> None:
+        if self.state.last and self.share(self.gap(now), resting) > 1:
+            self.settle()
             self._journal.begin(STOPPED, self.state.last, now)
 
     def is_long(self, gap: float) -> bool:
         return gap > 2 * self.state.step and gap * self._factor > self._least
 
-    def arrive(self, now: When, gap: float, resting: bool | None) -> None:
-        """`resting` is None for a gap that is not long."""
-        state = self.state
-        journal = self._journal
+    def _arrive(self, now: When, rests: Callable[[], bool]) -> None:
+        state, journal, gap = self.state, self._journal, self._since_last(now)
+        resting = rests() if self.is_long(gap) else None
+        if state.last and resting is not None and self.share(gap, resting) > 1:
+            journal.begin(STOPPED, state.last, now)
         fault = STOPPED in journal.open and journal.is_fault(journal.open[STOPPED])
         reported = STOPPED in journal.open
         if reported or STOPPED in journal.excused:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from driftbus_agent.monitor import parameters as p
-from driftbus_agent.monitor.normal import Residuals
+from driftbus_agent.monitor.normal import Kinds, Residuals
 from driftbus_shared.model import Array
 
 NAMES = (
@@ -39,6 +39,11 @@ def running_counts(start: Array | float, steps: Array) -> Array:
     return np.asarray(total - np.minimum(np.minimum.accumulate(total, axis=0), 0.0))
 
 
+def shorter_way(degrees: Array) -> Array:
+    """The same turn, from -180 to 180."""
+    return (degrees + 180) % 360 - 180
+
+
 class Measured(NamedTuple):
     """Per row and column: the `means` up to `ROUGH`, the absolute `steps`, the signed `jumps`, and
     the `runs` that are `STILL` and `BLANK`. `peaks` has every statistic's, or NaN. That of the
@@ -52,8 +57,8 @@ class Measured(NamedTuple):
 
 
 class Statistics:
-    def __init__(self, last_readings: Array) -> None:
-        width = len(last_readings)
+    def __init__(self, last_readings: Array, kinds: Kinds) -> None:
+        width, self._kinds = len(last_readings), kinds
         self.means = np.zeros((ROUGH + 1, width))
         self.runs = np.zeros((2, width))
         self.last = np.array([last_readings, *np.full((2, width), np.nan)])
@@ -69,6 +74,8 @@ class Statistics:
         """
         read, counted = rows == rows, residuals.score == residuals.score
         signed = self._changes(np.stack([rows, residuals.score, residuals.size], 1), counted.all())
+        angle, counter, setting = self._kinds
+        signed[:, 0, angle] = shorter_way(signed[:, 0, angle])
         steps = np.abs(signed)
         values = np.repeat(np.where(counted, residuals.score, 0.0)[:, None], ROUGH + 1, 1)
         values[:, ROUGH] = steps[:, 1]
@@ -87,9 +94,10 @@ class Statistics:
         weight = (
             read
             * activity**2
-            * np.where(rows == 0, p.AT_ZERO * (abs(residuals.size) > p.LARGE), 1.0)
+            * np.where((rows == 0) & ~angle, p.AT_ZERO * (abs(residuals.size) > p.LARGE), 1.0)
         )
-        run_steps = np.where(moved, RESET, weight), np.where(read, RESET, blank)
+        alive = moved | setting | (counter & (rows > 0))
+        run_steps = np.where(alive, RESET, weight), np.where(read, RESET, blank)
         runs = running_counts(self.runs, np.stack(run_steps, 1))
         ended = np.vstack([self.runs[1], runs[:-1, 1]]) * read
         self.means, self.runs, self._counted = means[-1], runs[-1], so_far[-1]
@@ -99,7 +107,7 @@ class Statistics:
             [
                 np.where(counted.any(0), np.abs(means).max(0), np.nan),
                 np.where(readings, [step, moved.sum(0) / np.maximum(readings, 1)], np.nan),
-                np.where(smallest < np.inf, smallest, np.nan),
+                np.where((smallest < np.inf) & ~setting, smallest, np.nan),
                 np.where(counted.any(0), np.abs(jumps).max(0), np.nan),
                 np.where(readings, runs[:, 0].max(0), np.nan),
                 ended.max(0),

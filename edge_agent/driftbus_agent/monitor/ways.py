@@ -14,23 +14,31 @@ from driftbus_shared.model import Array
 
 
 class NewWays:
-    """`categories` has each such column's words, and how often each has been seen."""
+    """`categories` has each such column's words, and how often each has been seen. `settings` has
+    how often each value of a setting has."""
 
     def __init__(
         self,
         categories: dict[int, tuple[tuple[str, ...], dict[str, int]]],
+        settings: dict[int, dict[str, int]],
+        columns: tuple[str, ...],
         learning: Learning,
         journal: Journal,
     ) -> None:
+        self._settings, self._columns = settings, columns
         self._categories, self._learning, self._journal = categories, learning, journal
         self.until = 0
         """The row before which the latest is still unfamiliar."""
 
     def watch(self, whens: Sequence[When], rows: Array, moves: Array) -> None:
-        """For a column of numbers that `moves` for the first time, and a category that is rare."""
+        """For a column of numbers that first `moves`, and a rare category or setting."""
         normal = self._learning.normal
-        first = moves & ~normal.known & (normal.own.count > 0)
+        first = moves & ~normal.known & (normal.own.count > 0) & ~normal.kinds.setting
         new = first.any()
+        for at, seen in self._settings.items():
+            values, counts = np.unique(rows[rows[:, at] == rows[:, at], at], return_counts=True)
+            for value, count in zip(values.tolist(), counts.tolist(), strict=True):
+                new |= _is_new_setting(seen, value, count)
         for at in np.flatnonzero(first.any(0) & (normal.own.count >= p.READY_ROWS)).tolist():
             if whens[0].row >= self.until:
                 self._note(at, whens[int(first[:, at].argmax())])
@@ -49,7 +57,7 @@ class NewWays:
         """A deviation is one if peers often show it, or if the machine rests: a column that moves
         stands at 0, and one faulty sensor would not explain the row."""
         normal, at, row = self._learning.normal, onset.column, onset.row
-        resting = (row == 0) & normal.known & ~unsound
+        resting = (row == 0) & normal.known & ~unsound & ~normal.kinds.setting
         residuals = normal.residuals(row[None], unsound)
         plain, score = np.abs([residuals.size / residuals.unexplained, residuals.score])[:, 0, at]
         rests = (resting[at] and resting.sum() > 1) or (
@@ -61,5 +69,20 @@ class NewWays:
         return bool(is_one)
 
     def _note(self, at: int, when: When, value: str | None = None) -> None:
-        symptom = Symptom("deviates", self._learning.normal.own.columns[at], "new")
+        symptom = Symptom("deviates", self._columns[at], "new")
         self._journal.note(symptom, when, when, value=value)
+
+
+def _is_new_setting(seen: dict[str, int], value: float, count: int) -> bool:
+    """Counts it. The first value is not new: all that is normal is learned with it."""
+    key = f"{value:.4g}"
+    rows, value = seen.get(key, 0), float(key)
+    seen[key] = rows + count
+    if len(seen) > p.FEW_SETTINGS:
+        lower = sum(n for other, n in seen.items() if float(other) <= value)
+        higher = sum(n for other, n in seen.items() if float(other) >= value)
+        rows = min(lower, higher) - count
+    if len(seen) > p.FEW_SETTINGS**2:
+        middle, above = sorted(seen, key=float)[len(seen) // 2 :][:2]
+        seen[above] += seen.pop(middle)
+    return len(seen) > 1 and rows < p.NEW_SETTING_ROWS

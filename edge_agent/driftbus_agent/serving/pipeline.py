@@ -14,7 +14,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Literal, TypeAlias, cast
 
 from driftbus_agent.core.agent import Agent
-from driftbus_agent.features.encoder import Encoder
+from driftbus_agent.features.encoder import Encoder, range_of
 from driftbus_agent.features.horizon import Due, Horizon
 from driftbus_agent.formats import Columns
 from driftbus_agent.formats.fields import Fields
@@ -197,7 +197,7 @@ class SamplePipeline:
         self.handled += 1
         answer = answer_for(id_, predicted, made, self.agent)
         if self._horizon:
-            self._label_forecasts(self._horizon, served, target)
+            self._label_forecasts(self._horizon, served, self.agent.signals.newest[-1])
         self.flush()
         return answer, served
 
@@ -226,8 +226,19 @@ class SamplePipeline:
             return "unusable"
         if self.absences.names:
             self.absences.found(self.data.target)
+        y = self.agent.signals.label(served.index, served.time, y)
+        if math.isnan(y) and not self._horizon:  # A counter's next rate will start from it.
+            self.waiting.settle(served)
+            self.handled += 1
+        return self._learn(served, y)
+
+    def _learn(self, served: Served, y: float) -> Outcome:
+        """`y` is as it is used, or NaN."""
+        if served.prediction is None or math.isnan(y):
+            return "unusable"
         if not self.agent.learn(served.prediction, y):
-            why = "its sample has no reading" if self.encoder.believes(y) else "it is out of range"
+            low, high = range_of(self.data, self.data.target)
+            why = "its sample has no reading" if low <= y <= high else "it is out of range"
             self._warnings.add(why, f"the label of sample {served.index}")
             return "unusable"
         served.label = self.encoder.spell(y)
@@ -295,7 +306,7 @@ class SamplePipeline:
             "unmatched_labels": self.late["unknown"],
         }
 
-    def _label_forecasts(self, horizon: Horizon, newest: Served, target: float | None) -> None:
+    def _label_forecasts(self, horizon: Horizon, newest: Served, target: float) -> None:
         """The newest sample's target is the label of each forecast whose time has now come."""
         index = self.waiting.oldest or 0 if self._unchecked is None else self._unchecked
         step = self.agent.timeline.usual_step
@@ -305,7 +316,7 @@ class SamplePipeline:
                 if due is Due.NOT_YET:
                     break
                 if due is Due.NOW:
-                    self.attach_label(served, target)
+                    self._learn(served, target)
                 else:
                     self._warnings.add("no row came when it was due", f"forecast {index}")
             elif served is None and self._unchecked is not None:
@@ -322,7 +333,8 @@ class SamplePipeline:
         self.columns = columns = Columns.of(data, *ids, need_target=False).renamed(self._titles)
         for name in self._titles.keys() - {*columns.titles}:
             log.warning("input.columns: the spec has no column %r", name)
-        needed = [name for name in data.columns if name not in data.optional]
+        spared = {*data.optional, *self.agent.signals.held}
+        needed = [name for name in data.columns if name not in spared]
         self.absences = Absences(columns, needed)
         self.encoder = Encoder(data)
         self.encoder.on_new_value = lambda *new: self.agent.monitor.note_new_value(*new)

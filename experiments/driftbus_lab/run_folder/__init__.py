@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from driftbus_lab.excerpts import with_outlines
+from driftbus_lab.information import as_used
 from driftbus_lab.plan import Plan, Record
 from driftbus_lab.run_folder.claim import claim_folder, release
 from driftbus_lab.run_folder.evidence_file import write_evidence
@@ -60,8 +61,9 @@ def write_run(
     """
     spec = plan.spec
     logs = {
-        name: dict(zip(spec.data.columns, [*stream.x.T, stream.y], strict=False))
+        name: dict(zip(spec.data.columns, [*used.x.T, used.y], strict=False))
         for name, stream in plan.streams.items()
+        for used in [as_used(spec.data, stream)]
     }
     run = Run(
         title=title or spec.fleet,

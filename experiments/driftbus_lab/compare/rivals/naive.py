@@ -4,7 +4,7 @@ import numpy as np
 
 from driftbus_agent.features.encoder import range_of
 from driftbus_lab.compare.rivals.known import arrivals
-from driftbus_lab.information import clock
+from driftbus_lab.information import as_used, clock
 from driftbus_lab.plan import Plan, Stream, Trace
 from driftbus_shared.durations import parse_duration
 from driftbus_shared.model import Array
@@ -43,6 +43,7 @@ def day_earlier(plan: Plan) -> dict[str, Trace]:
 def _present(plan: Plan, stream: Stream) -> Array:
     """The target's newest value that is within its range."""
     low, high = range_of(plan.spec.data, plan.spec.data.target)
+    stream = as_used(plan.spec.data, stream)
     real = (stream.y >= low) & (stream.y <= high)
     newest = np.maximum.accumulate(np.where(real, np.arange(len(real)), 0))
     return np.where(real, stream.y, np.nan)[newest]
