@@ -59,7 +59,9 @@ class FindingFields(TypedDict):
     since: Seconds
     text: str
     size: NotRequired[float | None]
-    """Of a deviation, in standard deviations of its column. It is negative for a lower one."""
+    """Of a deviation, in standard deviations of its column, or an angle's in degrees. It is
+    negative for a lower one."""
+    unit: NotRequired[Literal["degrees"]]
     cause: NotRequired[Literal["wear", "unclear", "cluster"]]
     """What lies behind a deviation, if that is not simply its column."""
     like: NotRequired[Count]
@@ -122,6 +124,8 @@ def event_fields(
     if kind == "deviates":
         size = finding.degrees or finding.size
         fields["size"] = size and coarse(-size if trend == "lower" else size)
+        if finding.degrees:
+            fields["unit"] = "degrees"
         if like is not None:
             fields["cause"], fields["like"] = "cluster", like
         elif trend == "drifting" or finding.rival:

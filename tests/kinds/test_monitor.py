@@ -235,6 +235,7 @@ def test_turning_all_angles_changes_no_finding(seed):
     assert told[0] == told[1]
     assert found["column"] == [*VANES][seed % 2] and abs(found["since_index"] - 1500) < 4
     assert found["size"] == pytest.approx(by, abs=5) and found["text"].endswith(" degrees")
+    assert found["unit"] == "degrees"
     (excerpt,) = record.evidence
     errors = (excerpt.read[found["column"]] - excerpt.expected)[excerpt.rows >= 1500]
     assert np.abs(errors - by).max() < 25

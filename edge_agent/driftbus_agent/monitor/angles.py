@@ -9,7 +9,7 @@ import numpy as np
 
 from driftbus_agent.monitor import parameters as p
 from driftbus_agent.monitor.evidence import Rows
-from driftbus_agent.monitor.statistics import shorter_way
+from driftbus_shared.angles import difference
 from driftbus_shared.model import Array
 
 NO_LEAD = 180.0
@@ -20,7 +20,7 @@ _ONSET_ROWS = 3
 
 Pairs = dict[str, tuple[float, float, float, float]]
 """For each other angle, sums over the difference from it: of the rows, its cosines, its sines and
-how far its mean turned from period to period. Under the angle's own name are those of the angle itself."""
+how far its mean turned from period to period. Under its own name are those of the angle itself."""
 
 
 class Angles:
@@ -47,7 +47,7 @@ class Angles:
         read = rows[:, self.places]
         usable = self._related & ~unsound[self.places]
         each = np.where(usable, read[:, None] + self._offsets, np.nan)
-        apart = np.nan_to_num(np.abs(shorter_way(each - read[..., None])))
+        apart = np.nan_to_num(np.abs(difference(each, read[..., None])))
         best = np.where(each == each, apart, np.inf).argmin(2)
         return np.asarray(np.take_along_axis(each, best[..., None], 2)[..., 0] % 360)
 
@@ -55,7 +55,7 @@ class Angles:
         """The rows with each angle's lead in its place."""
         if not self._names:
             return rows
-        leads = shorter_way(rows[:, self.places] - self.expected(rows, unsound))
+        leads = difference(rows[:, self.places], self.expected(rows, unsound))
         far = np.abs(leads) > _FAR
         sides = np.where(np.where(far, leads, 0.0).sum(0) < 0, -1.0, 1.0)
         self._sides = np.where(self._sides, self._sides, sides) * far.any(0)
@@ -76,7 +76,7 @@ class Angles:
         count = (apart == apart).sum(0)
         cosines, sines = np.nansum(np.cos(apart), 0), np.nansum(np.sin(apart), 0)
         means = np.where(count, np.degrees(np.arctan2(sines, cosines)), np.nan)
-        turn, self._means = np.abs(shorter_way(means - self._means)), means
+        turn, self._means = np.abs(difference(means, self._means)), means
         new = np.stack([count, cosines, sines, turn * count], 2)
         self._sums += np.where((turn == turn)[..., None], new, 0.0)
         self._sums *= p.MEMORY / np.maximum(self._sums[..., :1], p.MEMORY)
@@ -111,7 +111,7 @@ def turned(rows: Rows, columns: list[int], since: int, *, noisy: bool) -> Array:
     if min(len(before), len(after)) < _ONSET_ROWS:
         return np.zeros(len(columns))
     if noisy:
-        old, new = (np.abs(shorter_way(np.diff(one, axis=0))).mean(0) for one in (before, after))
+        old, new = (np.abs(difference(one[1:], one[:-1])).mean(0) for one in (before, after))
         return np.asarray(np.maximum(new - old, 0))
-    turns = shorter_way(after[:_ONSET_ROWS] - before[-_ONSET_ROWS:])
+    turns = difference(after[:_ONSET_ROWS], before[-_ONSET_ROWS:])
     return np.asarray(np.abs(turns.mean(0)))

@@ -6,6 +6,7 @@ import numpy as np
 
 from driftbus_agent.monitor import parameters as p
 from driftbus_agent.monitor.normal import Kinds, Residuals
+from driftbus_shared.angles import difference
 from driftbus_shared.model import Array
 
 NAMES = (
@@ -39,11 +40,6 @@ def running_counts(start: Array | float, steps: Array) -> Array:
     return np.asarray(total - np.minimum(np.minimum.accumulate(total, axis=0), 0.0))
 
 
-def shorter_way(degrees: Array) -> Array:
-    """The same turn, from -180 to 180."""
-    return (degrees + 180) % 360 - 180
-
-
 class Measured(NamedTuple):
     """Per row and column: the `means` up to `ROUGH`, the absolute `steps`, the signed `jumps`, and
     the `runs` that are `STILL` and `BLANK`. `peaks` has every statistic's, or NaN. That of the
@@ -75,7 +71,7 @@ class Statistics:
         read, counted = rows == rows, residuals.score == residuals.score
         signed = self._changes(np.stack([rows, residuals.score, residuals.size], 1), counted.all())
         angle, counter, setting = self._kinds
-        signed[:, 0, angle] = shorter_way(signed[:, 0, angle])
+        signed[:, 0, angle] = difference(signed[:, 0, angle], 0)
         steps = np.abs(signed)
         values = np.repeat(np.where(counted, residuals.score, 0.0)[:, None], ROUGH + 1, 1)
         values[:, ROUGH] = steps[:, 1]
