@@ -384,7 +384,7 @@ class Wording:
 
     @classmethod
     def of(cls, data: DataSpec) -> "Wording":
-        return cls(data.task, data.target, data.units.get(data.target, ""))
+        return cls(data.task, data.target, data.target_unit)
 
     def error(self, loss: float) -> str:
         """A loss, such as `4.2%` or `1.8 g/s`."""

@@ -121,6 +121,14 @@ class DataSpec(Frozen):
         """The columns that a prediction is made from."""
         return self.columns if self.horizon else self.features
 
+    @property
+    def target_unit(self) -> str:
+        """Of the predictions, or empty. A counter's are rates."""
+        unit = self.units.get(self.target, "")
+        if self.kinds.get(self.target) != "counter":
+            return unit
+        return f"{unit} per {'hour' if self.time else 'row'}".strip()
+
     def words(self, column: str) -> tuple[str, ...]:
         """A column's categories or classes. A column of numbers has none."""
         return self.classes if column == self.target else self.categories.get(column, ())

@@ -13,6 +13,7 @@ from driftbus_agent.serving.pipeline import SamplePipeline
 from driftbus_agent.serving.settings import LabelSettings
 from driftbus_lab.fleet.memory import MemoryFleet
 from driftbus_lab.plan import Plan, Stream
+from driftbus_shared.sentences import Wording
 from driftbus_shared.spec import FleetSpec
 from tests.health.kit import START, findings, pump, run, summary
 from tests.health.test_state import restart
@@ -153,6 +154,7 @@ def test_a_replay_scores_a_counter_as_its_rate(horizon):
     job = spec(["speed"], "energy", kinds={"energy": "counter"}, time="t", horizon=horizon)
     energy = totals(power / 60, {300})
     trace = run(stream(speed, y=energy), spec_=job, label_delay=5).traces["d0"]
+    assert Wording.of(job.data).unit == "per hour"
     power[[0, 300]] = NAN
     np.testing.assert_allclose(trace.label[:599], power[horizon or 0 :][:599])
     assert np.nanmean(np.abs(trace.prediction - trace.label)[400:]) < 0.7 * np.nanstd(power)

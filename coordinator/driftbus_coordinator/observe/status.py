@@ -77,7 +77,7 @@ def describe_fleet(service: CoordinatorService) -> dict[str, Any]:
         "fleet": spec.fleet,
         "task": spec.data.task,
         "target": spec.data.target or None,
-        "unit": spec.data.units.get(spec.data.target),
+        "unit": spec.data.target_unit or None,
         "policy": spec.policy.name,
         "shares": spec.policy.traits.shares,
         "release": RELEASE,
