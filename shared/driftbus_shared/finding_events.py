@@ -59,9 +59,9 @@ class FindingFields(TypedDict):
     since: Seconds
     text: str
     size: NotRequired[float | None]
-    """Of a deviation, in standard deviations of its column, or an angle's in degrees. It is
-    negative for a lower one."""
-    unit: NotRequired[Literal["degrees"]]
+    """Of a deviation, in standard deviations of its column. It is negative for a lower one."""
+    degrees: NotRequired[float]
+    """The same for an angle."""
     cause: NotRequired[Literal["wear", "unclear", "cluster"]]
     """What lies behind a deviation, if that is not simply its column."""
     like: NotRequired[Count]
@@ -122,10 +122,10 @@ def event_fields(
     details |= {"trend": trend}
     fields = cast(FindingFields, fields | {key: value for key, value in details.items() if value})
     if kind == "deviates":
-        size = finding.degrees or finding.size
-        fields["size"] = size and coarse(-size if trend == "lower" else size)
+        sign = -1 if trend == "lower" else 1
+        fields["size"] = finding.size and coarse(sign * finding.size)
         if finding.degrees:
-            fields["unit"] = "degrees"
+            fields["degrees"] = coarse(sign * finding.degrees)
         if like is not None:
             fields["cause"], fields["like"] = "cluster", like
         elif trend == "drifting" or finding.rival:

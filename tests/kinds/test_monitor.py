@@ -236,8 +236,8 @@ def test_turning_all_angles_changes_no_finding(seed):
         told.append([found[key] for key in ("column", "index", "since_index", "size", "text")])
     assert told[0] == told[1]
     assert found["column"] == [*VANES][seed % 2] and abs(found["since_index"] - 1500) < 4
-    assert found["size"] == pytest.approx(by, abs=5) and found["text"].endswith(" degrees")
-    assert found["unit"] == "degrees"
+    assert found["degrees"] == pytest.approx(by, abs=5) and found["text"].endswith(" degrees")
+    assert found["size"] == pytest.approx(by / 20, rel=0.2)
     (excerpt,) = record.evidence
     errors = (excerpt.read[found["column"]] - excerpt.expected)[excerpt.rows >= 1500]
     assert np.abs(errors - by).max() < 25

@@ -34,7 +34,7 @@ def next_bounds(pooled: Sums, before: Bounds, votes: Votes) -> NextBounds:
     it is believed: that changes nothing for the others. The target's scale sets the size of
     everyone's errors, so there the first may only go as far as the target's own size suggests.
     """
-    target = np.array([name == scaling.TARGET for name in pooled.columns])
+    target = np.array([name.startswith(scaling.TARGET) for name in pooled.columns])
     spread, size = np.sqrt(pooled.variance), np.abs(pooled.mean)
     varies = spread > scaling.NO_SPREAD * size
     spreads = np.maximum(np.sqrt(pooled.count), _LEAST_SPREADS)
