@@ -348,6 +348,15 @@ class HealthSpec(Frozen):
     confirm: RowsOrTime = 128
 
 
+class PrivacySpec(Frozen):
+    """With `mask_weights`, updates travel in masked sums. `epsilon` and `delta` are each row's
+    budget of differential privacy, over the device's whole life."""
+
+    mask_weights: bool = False
+    epsilon: PositiveFloat | None = None
+    delta: float | None = Field(None, gt=0, lt=1)
+
+
 class FleetSpec(Frozen):
     fleet: Name
     data: DataSpec
@@ -356,6 +365,7 @@ class FleetSpec(Frozen):
     policy: PolicySpec = PolicySpec()
     rounds: RoundSpec = RoundSpec()
     health: HealthSpec = HealthSpec()
+    privacy: PrivacySpec = Field(PrivacySpec(), exclude_if=lambda privacy: privacy == PrivacySpec())
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
