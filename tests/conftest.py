@@ -6,11 +6,13 @@ import signal
 
 import pytest
 
+import driftbus_lab.broker
 from driftbus_lab.broker import find_mosquitto, private_broker
-from tests.processes import Processes
+from tests.processes import Processes, free_port
 
 # A shell's background job ignores Ctrl-C, and the processes that tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+driftbus_lab.broker.free_port = free_port
 
 
 @pytest.fixture

@@ -10,9 +10,12 @@ Whatever still runs at the end of the block is killed, and if the test failed, a
 """
 
 import contextlib
+import itertools
 import os
+import random
 import re
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -21,10 +24,13 @@ from pathlib import Path
 
 import tomli_w
 
-from driftbus_lab import broker
-
 PATIENCE = 90.0
-_given_ports = set()
+
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+_WORKERS = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+_OWN_PORTS = range(12_000 + _WORKER, 32_000, _WORKERS)
+"""Below those that Linux gives to outgoing connections."""
+_ports = itertools.cycle(random.SystemRandom().sample(_OWN_PORTS, len(_OWN_PORTS)))
 
 
 def wait_until(condition, what="a condition", timeout=PATIENCE):
@@ -43,10 +49,11 @@ def write_toml(path, values):
 
 
 def free_port():
-    """Never the same one twice: a test may take several before it listens on any."""
-    port = next(port for port in iter(broker.free_port, None) if port not in _given_ports)
-    _given_ports.add(port)
-    return port
+    """The next of this worker's own, so nobody else takes it before a server listens on it."""
+    while True:
+        with contextlib.suppress(OSError), socket.socket() as sock:
+            sock.bind(("127.0.0.1", port := next(_ports)))
+            return port
 
 
 class Process:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import select
 import socket
 import sys
 
@@ -116,6 +117,23 @@ def test_each_wrong_certificate_has_its_own_message(tmp_path, processes, authori
     ]:
         assert words in " ".join(failures(fleet.configure("a", **changes)).values())
         assert words in str(asyncio.run(_attempt(BrokerSettings(url=url, **changes))))
+
+
+async def test_the_tls_alert_is_read_even_if_the_login_cannot_be_written(
+    tmp_path, processes, authority, monkeypatch
+):
+    url = f"mqtts://127.0.0.1:{start_mosquitto(processes, tmp_path, *authority.listener)}"
+    other = Authority(tmp_path / "other").issue("a") | {"ca_file": authority.issue("a")["ca_file"]}
+    read = session.Session._read
+
+    def miss_the_alert(connection):
+        monkeypatch.setattr(session.Session, "_read", read)
+        hung_up = select.poll()
+        hung_up.register(connection._socket, select.POLLRDHUP)
+        assert hung_up.poll(30_000)
+
+    monkeypatch.setattr(session.Session, "_read", miss_the_alert)
+    assert "wrong client certificate" in str(await _attempt(BrokerSettings(url=url, **other)))
 
 
 async def _attempt(broker):

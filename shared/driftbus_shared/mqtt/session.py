@@ -5,6 +5,7 @@ Topics are given and handed over without `broker.topic_prefix`, which exists onl
 
 import asyncio
 import socket
+import ssl
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -163,8 +164,19 @@ class Session:
         if sock is not None and not self._loop.is_closed():
             self._loop.remove_reader(sock.fileno())
             self._loop.remove_writer(sock.fileno())
+        if isinstance(sock, ssl.SSLSocket) and not (self._accepted or self._closed):
+            self._read_alert(sock)
         if self._keep_alive_timer:
             self._keep_alive_timer.cancel()
+
+    def _read_alert(self, sock: ssl.SSLSocket) -> None:
+        """A broker that refuses our certificate says why, and resets the connection. If writing the
+        login fails on that reset, paho never reads the reason."""
+        try:
+            sock.recv(1)
+        except OSError as error:
+            if "ALERT" in str(error):
+                self._login_error = error
 
     def _keep_alive(self) -> None:
         self._keep_alive_timer = self._loop.call_later(1, self._keep_alive)
