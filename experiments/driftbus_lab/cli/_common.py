@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import tomllib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -12,7 +13,7 @@ from driftbus_shared.errors import UserError, unknown
 from driftbus_shared.plugins import Choices
 
 if TYPE_CHECKING:
-    from driftbus_shared.spec import FleetSpec
+    from driftbus_shared.spec import FleetSpec, PrivacySpec
 
 
 Command: TypeAlias = Callable[..., None]
@@ -31,6 +32,20 @@ class Common:
     seed: int = 0
     out: Path | None = None
     overwrite: bool = False
+    privacy: tuple[str, ...] = ()
+
+    def privacy_over(self, table: "PrivacySpec") -> "PrivacySpec":
+        """`table`, with the keys that `--privacy` sets."""
+        from driftbus_shared.config import parse
+
+        given: dict[str, Any] = {}
+        for setting in self.privacy:
+            try:
+                given |= tomllib.loads(setting)
+            except tomllib.TOMLDecodeError:
+                example = "KEY=VALUE, such as mask_weights=true"
+                raise UserError(f"--privacy: expected {example}, not {setting!r}") from None
+        return parse(table.model_dump() | given, type(table), "--privacy")
 
     def apply(self, spec: "FleetSpec") -> "FleetSpec":
         """For data whose concepts are not known. A scenario's `build` takes the choices itself."""
@@ -38,6 +53,7 @@ class Common:
 
         if self.policy == ORACLE:
             raise UserError("the oracle is told the true concepts, which only a scenario has")
+        spec = spec.model_copy(update={"privacy": self.privacy_over(spec.privacy)})
         return choose(spec, self.policy, self.detector, self.hidden)
 
 
@@ -152,6 +168,12 @@ _OPTIONS = [
     detector_option,
     hidden_option,
     learner_option,
+    click.option(
+        "--privacy",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="A key of the table [privacy], such as mask_weights=true. Repeatable.",
+    ),
     transport_option("mqtt"),
     click.option(
         "--broker",

@@ -22,6 +22,7 @@ def play(
     from driftbus_shared.sentences import Wording
 
     scenario = load_scenario(name)
+    scenario = scenario.model_copy(update={"privacy": common.privacy_over(scenario.privacy)})
     trial = Trial(
         scenario,
         seed=common.seed,

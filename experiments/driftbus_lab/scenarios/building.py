@@ -74,6 +74,7 @@ def fleet_spec(
         "training": _under(scenario.training, _THESIS_TRAINING if thesis else {}),
         "policy": scenario.policy,
         "rounds": scenario.rounds,
+        "privacy": scenario.privacy,
     }
     spec = parse(parts, FleetSpec, scenario.name)
     return choose(spec, policy, detector, hidden, scenario.detectors)

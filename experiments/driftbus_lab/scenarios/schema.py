@@ -17,7 +17,15 @@ from driftbus_lab.scenarios.concepts import Concept, concept_kind
 from driftbus_lab.scenarios.schedule import Schedule
 from driftbus_shared.config import Frozen, explain
 from driftbus_shared.errors import UserError, unknown
-from driftbus_shared.spec import DataSpec, ModelSpec, PolicySpec, RoundSpec, Task, TrainingSpec
+from driftbus_shared.spec import (
+    DataSpec,
+    ModelSpec,
+    PolicySpec,
+    PrivacySpec,
+    RoundSpec,
+    Task,
+    TrainingSpec,
+)
 
 FORMAT = 1
 MAX_VALUES = 200_000_000
@@ -100,6 +108,7 @@ class Scenario(Frozen):
     training: TrainingSpec = TrainingSpec()
     rounds: RoundSpec = RoundSpec()
     policy: PolicySpec = PolicySpec()
+    privacy: PrivacySpec = PrivacySpec()
     detectors: dict[str, dict[str, float]] = Field(default_factory=dict)
     feddrift: FedDriftSettings = FedDriftSettings()
 
