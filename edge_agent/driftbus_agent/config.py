@@ -14,7 +14,7 @@ from driftbus_agent.storage.evidence_folder import EvidenceSettings
 from driftbus_shared.broker import BrokerSettings
 from driftbus_shared.config import ConfigPath, Frozen, Options, check_format, parse, read_toml
 from driftbus_shared.errors import UserError, unknown
-from driftbus_shared.spec import Name
+from driftbus_shared.spec import Name, PrivacySpec
 
 FORMAT = 1
 
@@ -60,6 +60,8 @@ class AgentConfig(Frozen):
     labels: LabelSettings = LabelSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     evidence: EvidenceSettings = EvidenceSettings()
+    privacy: PrivacySpec = PrivacySpec()
+    """What the device demands of the fleet's spec."""
 
 
 def load_config(path: Path) -> AgentConfig:

@@ -28,7 +28,7 @@ _LARGEST_TERMS = 4 * MAX_PART
 
 T = TypeVar("T", bound=BaseModel)
 _Count = Annotated[int, Field(ge=0, lt=2**53)]
-Kind: TypeAlias = Literal["model", "scaling", "target", "normal"]
+Kind: TypeAlias = Literal["model", "scaling", "target", "normal", "noised"]
 
 
 class BadInvitation(ValueError):

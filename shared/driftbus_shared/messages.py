@@ -111,7 +111,8 @@ class Rewind(Frozen):
 class Hello(Up):
     """`stream` changes only when the device's indices start again from 0.
 
-    `release` is the agent's, and `layout` its spec's fingerprint.
+    `release` is the agent's, and `layout` its spec's fingerprint. A device is `withholding` if it
+    demands more privacy than the spec offers. It then sends nothing of its rows.
     """
 
     kind = "hello"
@@ -120,6 +121,7 @@ class Hello(Up):
     release: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9.+!_-]{1,64}$")]
     layout: Count
     rewind: Rewind | None = None
+    withholding: bool | None = None
 
 
 class Heartbeat(Up):
@@ -130,6 +132,7 @@ class Heartbeat(Up):
     serve the model of a `borrowed` one. `failed` counts the messages that it had to take back.
     `congested` says that the broker has yet to confirm the heartbeat before this one.
     `fleet_normal`, `verdicts` and `numbers` are the serials of those that it holds.
+    `withholding` is as in `hello`.
     """
 
     kind = "heartbeat"
@@ -147,6 +150,7 @@ class Heartbeat(Up):
     congested: bool | None = None
     verdicts: Count = 0
     numbers: Count | None = None
+    withholding: bool | None = None
 
 
 class Period(NamedTuple):

@@ -22,6 +22,7 @@ from driftbus_shared.topics import NAME_PATTERN
 MAX_INPUTS = 4096
 MAX_CLASSES = 256
 MAX_WEIGHTS = 4_000_000
+MAX_BUDGET_INPUTS = 128
 LONGEST_UNIT = 32
 MIN_SAMPLES = 30
 """Nothing leaves a device that was computed from fewer samples than this."""
@@ -70,6 +71,11 @@ class ModelInput(NamedTuple):
     def is_reading(self) -> bool:
         """Whether it is one of a column's present values, and not from its past or the clock."""
         return self.column is not None and self.kind in ("value", "category", "rate", "sin", "cos")
+
+    @property
+    def is_of_one_row(self) -> bool:
+        """Whether a row's own values and time give it."""
+        return self.kind in ("value", "category", "sin", "cos")
 
 
 _PAST_INPUTS: dict[ColumnKind | None, tuple[InputKind, InputKind]] = {
@@ -353,8 +359,29 @@ class PrivacySpec(Frozen):
     budget of differential privacy, over the device's whole life."""
 
     mask_weights: bool = False
-    epsilon: PositiveFloat | None = None
-    delta: float | None = Field(None, gt=0, lt=1)
+    epsilon: float | None = Field(None, ge=0.01, le=100)
+    delta: float | None = Field(None, ge=1e-30, le=1e-3)
+
+    @property
+    def budget(self) -> tuple[float, float]:
+        """Epsilon, which is infinite without a budget, and delta."""
+        return self.epsilon or math.inf, self.delta or 1e-9
+
+    def unmet_by(self, offer: "PrivacySpec") -> str | None:
+        """What `offer` lacks of these demands. Under a budget, no weights are sent at all."""
+        (epsilon, delta), offered = self.budget, offer.budget
+        if self.epsilon and (offered[0] > epsilon or offered[1] > delta):
+            has = "epsilon {:g} and delta {:g}".format(*offered) if offer.epsilon else "no budget"
+            return f"it demands epsilon {epsilon:g} and delta {delta:g}, and the fleet has {has}"
+        if self.mask_weights and not (offer.mask_weights or offer.epsilon):
+            return "it demands privacy.mask_weights, and the fleet's spec lacks that"
+        return None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.delta and not self.epsilon:
+            raise ValueError("delta needs an epsilon")
+        return self
 
 
 class FleetSpec(Frozen):
@@ -374,14 +401,19 @@ class FleetSpec(Frozen):
 
     @property
     def has_clusters(self) -> bool:
-        """Whether there are models, and devices share them."""
-        return bool(self.data.target) and self.policy.traits.shares
+        """Whether there are models, and devices share their weights."""
+        return bool(self.data.target) and self.policy.traits.shares and not self.privacy.epsilon
+
+    @property
+    def has_noised_sums(self) -> bool:
+        """Whether devices learn together under a privacy budget."""
+        return bool(self.data.target and self.privacy.epsilon) and self.policy.traits.shares
 
     @property
     def has_shared_models(self) -> bool:
         """Whether a cluster has a second model, from masked sums. It must fit in an invitation."""
         size = (self.data.inputs + 256) * (self.data.outputs + 128)
-        return self.has_clusters and self.policy.name == "guarded" and size <= 200_000
+        return bool(self.data.target) and self.policy.name == "guarded" and size <= 200_000
 
     @property
     def rescales(self) -> bool:
@@ -400,7 +432,24 @@ class FleetSpec(Frozen):
             raise ValueError("model.fixed: an angle target takes no target_mean or target_scale")
         if (size := sum(math.prod(shape) for shape in self.shapes.values())) > MAX_WEIGHTS:
             raise ValueError(f"model: {size:,} weights; the limit is {MAX_WEIGHTS:,}")
+        if self.has_noised_sums and (problem := self._budget_problem()):
+            raise ValueError(f"privacy.epsilon {problem}")
         return self
+
+    def _budget_problem(self) -> str | None:
+        data = self.data
+        if self.policy.name != "guarded":
+            return f"needs the policy guarded or local, since {self.policy.name} shares weights"
+        if data.horizon:
+            return "does not go with data.horizon, which puts a row into several samples"
+        if counters := [name for name in data.kinds if data.form(name) == "counter"]:
+            return f"does not go with the counter {counters[0]!r}: its rate has no public range"
+        plain = (name for name in data.columns if not (data.words(name) or data.form(name)))
+        if lacking := [name for name in plain if name not in data.ranges]:
+            return f"needs data.ranges for {', '.join(map(repr, lacking))}"
+        if (count := sum(one.is_of_one_row for one in data.layout)) > MAX_BUDGET_INPUTS:
+            return f"takes {MAX_BUDGET_INPUTS} inputs besides history, and there are {count}"
+        return None if self.has_shared_models else "needs fewer inputs from history, or classes"
 
 
 @functools.lru_cache(maxsize=8)

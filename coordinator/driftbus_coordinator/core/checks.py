@@ -37,6 +37,8 @@ def largest_message(spec: FleetSpec) -> int:
 
 def problem(spec: FleetSpec, message: m.Up) -> str | None:
     if isinstance(message, m.Join | m.Found | m.Update) and not spec.has_clusters:
+        if spec.privacy.epsilon:
+            return "a fleet with a privacy budget shares no weights"
         return "this fleet's policy shares nothing" if spec.data.target else "there is no target"
     match message:
         case m.Found():

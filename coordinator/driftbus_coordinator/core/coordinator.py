@@ -26,7 +26,7 @@ from driftbus_coordinator.core.model_publisher import ModelPublisher
 from driftbus_coordinator.core.roster import Roster
 from driftbus_coordinator.core.rounds import Rounds
 from driftbus_coordinator.core.settings import CoordinatorSettings
-from driftbus_coordinator.core.solver import Solver
+from driftbus_coordinator.core.solver import NoisedSolver, Solver
 from driftbus_coordinator.core.state import DeviceRecord, FleetState, InitialCluster
 from driftbus_coordinator.core.undo import Undo
 from driftbus_shared import codec, masks
@@ -84,7 +84,10 @@ class Coordinator:
         self.lifecycle = Lifecycle(fleet, publisher)
         self.findings = Findings(fleet)
         self.sums = MaskedSums(fleet, self._random)
-        self.sums.summations["model"] = Solver(fleet, self.sums.news)
+        if fleet.spec.has_noised_sums:
+            self.sums.summations["noised"] = NoisedSolver(fleet, self.sums.news)
+        else:
+            self.sums.summations["model"] = Solver(fleet, self.sums.news)
         scaling = self._scaling = FleetScaling(fleet, self.sums.news)
         self.sums.summations |= dict.fromkeys(scaling.kinds, scaling)
         self._normal = self.sums.summations["normal"] = FleetNormal(fleet)

@@ -53,11 +53,12 @@ class FleetMembership:
         fleet, state = self._fleet, self._fleet.state
         newcomer = device.stream is None
         device.on_the_way.clear()  # It may have lost its connection.
+        device.withholding = bool(hello.withholding)
         if hello.boot != device.boot:
             cluster = fleet.resolve(hello.cluster) if hello.epoch == state.epoch else None
             test, before, why_left = "resumed", device.cluster, "looking"
             if self._initial and (newcomer or hello.epoch == 0) and list(state.clusters) == [1]:
-                cluster, test = state.clusters[1], "initial model"
+                cluster, test = None if hello.withholding else state.clusters[1], "initial model"
             if hello.stream != (device.origin or device.stream):
                 fleet.place(device, None)
                 device.stream, device.origin, device.spent, device.rows = hello.stream, None, 0, 0
@@ -104,6 +105,7 @@ class FleetMembership:
         }
         device.rows, device.rejected = beat.rows, beat.rejected
         device.borrowed, device.failed = beat.borrowed, beat.failed or 0
+        device.withholding = bool(beat.withholding)
         if beat.loss is not None:  # A restarted agent has none for a while.
             device.loss = beat.loss
         device.uncounted_since = beat.uncounted and round(fleet.now - beat.uncounted, 3)

@@ -10,6 +10,7 @@ from driftbus_coordinator.core.sum_news import SumNews
 from driftbus_coordinator.core.summation import Group, OpenedSum
 from driftbus_shared import shared_model
 from driftbus_shared.masked_sums import MIN_MEMBERS, Recipe, Subject, pack_terms
+from driftbus_shared.noised_sum import NoisedSum
 from driftbus_shared.spec import Scaling
 from driftbus_shared.tally import Tally
 
@@ -21,6 +22,8 @@ cluster has a generation once nearly all that they remember is new."""
 _LEAST_SHARE = 0.3
 """After a warm start or restarts, the members remember few labels. They refit a model only once
 they have this share of those that it rests on."""
+_NOISED_GROWTH = 0.15
+"""A generation of noised sums is due when this share of their labels is new."""
 
 
 class _Terms(shared_model.Recipe):
@@ -79,17 +82,21 @@ class Solver:
         # A sum starts with its count of labels. With a wrong mask in it, that is random.
         sound = [one.numbers for one in sums if one.numbers[0] <= one.total + 1]
         sound = [numbers for numbers in sound if shared_model.possible(terms, numbers)]
-        if len(sound) == len(sums):
-            self._news.group_sizes.pop(subject, None)
-        elif not sound:
-            largest = max(len(one.members) for one in sums)
-            self._news.group_sizes[subject] = max(largest // 2, MIN_MEMBERS)
+        self._size_groups(subject, sums, len(sound))
         if model := shared_model.solve(terms, sound):
             record = fleet.records(SHARED).get(str(cluster))
             labels = (record.labels if record else 0) + sum(one.new for one in sums)
             fleet.set_shared(cluster, model, labels)
         else:
             self._void.add("unusable", f"cluster {cluster}: a member's part was damaged")
+
+    def _size_groups(self, subject: Subject, sums: Sequence[OpenedSum], sound: int) -> None:
+        """If no sum was `sound`, smaller groups leave fewer in the company of a broken member."""
+        if sound == len(sums):
+            self._news.group_sizes.pop(subject, None)
+        elif not sound:
+            largest = max(len(one.members) for one in sums)
+            self._news.group_sizes[subject] = max(largest // 2, MIN_MEMBERS)
 
     def _serial(self, cluster: int) -> int:
         record = self._fleet.records(SHARED).get(str(cluster))
@@ -111,3 +118,38 @@ class Solver:
         if seen is None or seen.new != new or seen.last > now:
             seen = self._arrivals[subject] = _Arrivals(new, seen.since if seen else now, now)
         return not fleet.lately(seen.last) and now - seen.last > 2 * (seen.last - seen.since)
+
+
+class NoisedSolver(Solver):
+    """Under a privacy budget. Each part has all that its device has ever noised, so a generation
+    builds on no earlier one."""
+
+    def __init__(self, fleet: Fleet, news: SumNews) -> None:
+        super().__init__(fleet, news)
+        self._sum = NoisedSum(fleet.spec)
+
+    def plan(self, subject: Subject, groups: Sequence[Group]) -> Recipe | None:
+        new, total = sum(group.new for group in groups), sum(group.total for group in groups)
+        due = new >= _NOISED_GROWTH * total or self._idle(subject)
+        return self._sum.recipe if due and self._enough(total) else None
+
+    def take(self, subject: Subject, recipe: Recipe, sums: Sequence[OpenedSum]) -> None:
+        if seen := self._arrivals.get(subject):
+            self._arrivals[subject] = _Arrivals(0, seen.last, seen.last)
+        if recipe.terms != self._sum.name:  # The ranges or the budget have changed meanwhile.
+            return
+        sound = [one for one in sums if self._sum.possible(one.numbers, one.total)]
+        self._size_groups(subject, sums, len(sound))
+        if not sound:
+            self._void.add("unusable", "a member's noised part was damaged")
+        elif self._enough(labels := sum(one.total for one in sound)):
+            model = self._sum.solve([one.numbers for one in sound], labels)
+            self._fleet.set_shared(0, model, labels)
+
+    def _enough(self, labels: int) -> bool:
+        """The few devices that are online must not replace a model of many. A model that was not
+        solved under these terms holds nothing up."""
+        previous = self._fleet.shared_model(0)
+        if not previous or previous.scaling != self._sum.scaling:
+            return True
+        return labels >= _LEAST_SHARE * previous.labels

@@ -68,6 +68,8 @@ class DeviceRecord:
     scored: int = 0
     """How many of its stream's labels are in the error by day. It is stored with them."""
     # Not stored
+    withholding: bool = False
+    """It demands more privacy than the spec offers, and so sends nothing of its rows."""
     booted: float = -math.inf
     former_boots: dict[int, bool] = field(default_factory=dict)
     """Boots that a later one replaced, and whether each has been reported as a clone."""

@@ -28,7 +28,7 @@ def state_of(device: DeviceRecord, fleet: Fleet) -> str:
         return "offline"
     if device.cluster is not None:
         return "member"
-    return "adapting" if fleet.spec.has_clusters else "alone"
+    return "adapting" if fleet.spec.has_clusters and not device.withholding else "alone"
 
 
 def condition_of(device: DeviceRecord, fleet: Fleet) -> str:
@@ -42,6 +42,10 @@ def condition_of(device: DeviceRecord, fleet: Fleet) -> str:
         return "needs_upgrade"
     if state != "offline" and fleet.behind(device):
         return "behind"
+    if state == "alone" and device.withholding:
+        return "withholding"
+    if state == "alone" and fleet.spec.has_noised_sums:
+        return "sharing"
     if state == "alone" and not fleet.spec.data.target:
         return "monitoring"
     return "borrowing" if state == "adapting" and fleet.resolve(device.borrowed) else state

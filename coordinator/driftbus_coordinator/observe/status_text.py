@@ -33,6 +33,7 @@ _COLOURS = {
     "adapting": "yellow",
     "behind": "yellow",
     "needs_upgrade": "yellow",
+    "withholding": "yellow",
     "offline": "red",
     "revoked": "red",
 }
@@ -101,7 +102,7 @@ def _waiting_sum(waiting: Json) -> str:
         "devices": f"{MIN_MEMBERS} devices with samples, and has {len(waiting['devices'])}",
         "samples": f"{MIN_SAMPLES} samples, and has {waiting['new']}",
     }
-    kind = "shared model" if waiting["kind"] == "model" else waiting["kind"]
+    kind = "shared model" if waiting["kind"] in ("model", "noised") else waiting["kind"]
     return f"the {kind}{cluster} waits for {reasons[waiting['for']]}"
 
 

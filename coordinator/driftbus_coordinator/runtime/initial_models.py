@@ -38,6 +38,8 @@ def initial_clusters(
     settings: CoordinatorSettings, spec: FleetSpec, store: Store
 ) -> list[InitialCluster]:
     """For a fleet that has never had a cluster. It keeps a shared model that it already has."""
+    if settings.initial_model and spec.has_noised_sums:
+        raise UserError("coordinator.initial_model does not go with privacy.epsilon: remove one")
     clusters = _read_clusters(settings, spec, store)
     if any(one.shared for one in clusters) and not spec.has_shared_models:
         log.warning(

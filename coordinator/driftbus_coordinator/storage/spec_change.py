@@ -96,6 +96,8 @@ def _obstacles(stored: FleetSpec, spec: FleetSpec, clusters: int) -> list[str]:
     keys += [("model", key) for key in kept if old["model"][key] != new["model"][key]]
     found = [f"fleet was {stored.fleet!r}"] if spec.fleet != stored.fleet else []
     found += [f"{table}.{key} was {old[table].get(key, {})!r:.200}" for table, key in keys]
+    if clusters and spec.privacy.epsilon:
+        found.append("privacy.epsilon was not set, and a fleet with a budget has no clusters")
     if (limit := spec.policy.traits.max_clusters) is not None and clusters > limit:
         found.append(
             f"policy.name was {stored.policy.name!r}, and {spec.policy.name!r} "

@@ -6,12 +6,14 @@ A row goes one way: through `Signals` to the monitor, and from there to the task
 import logging
 import math
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from driftbus_agent.core.checkpoint import Checkpoint
 from driftbus_agent.core.evidence_exchange import EvidenceExchange
+from driftbus_agent.core.exit import UNDER_A_BUDGET, WHILE_WITHHOLDING
 from driftbus_agent.core.membership import DeviceMembership
 from driftbus_agent.core.model_summand import ModelSummand
+from driftbus_agent.core.noised_summand import BudgetState, NoisedSummand
 from driftbus_agent.core.normal_summand import NormalSummand
 from driftbus_agent.core.outbox import Outbox
 from driftbus_agent.core.rewinding import Rewinder
@@ -28,7 +30,7 @@ from driftbus_shared import codec, masks, migration
 from driftbus_shared import messages as m
 from driftbus_shared.codec import BadMessage
 from driftbus_shared.model import Model, model_problem
-from driftbus_shared.spec import FleetSpec
+from driftbus_shared.spec import FleetSpec, PrivacySpec
 from driftbus_shared.tally import Tally
 from driftbus_shared.topics import Publication, Topics
 
@@ -41,7 +43,8 @@ class Agent:
     """`boot` must differ each time a device's agent starts. `now` is any steady clock's seconds.
 
     Without a target, or a `backend` to learn with, it has no task, and only monitors.
-    `random` gives the key and the seeds of its masks.
+    `random` gives the key and the seeds of its masks, and its noise. If the spec offers less than
+    it `demands`, it works alone, and `withholding` says why.
     """
 
     def __init__(
@@ -55,6 +58,7 @@ class Agent:
         checkpoint: Checkpoint | None = None,
         policy: Callable[[Membership], Policy] | None = None,
         random: masks.Random = masks.system_random,
+        demands: PrivacySpec | None = None,
     ) -> None:
         saved = checkpoint or Checkpoint(data=spec.data, epoch=0, stream=boot, rows=0)
         self.spec = self.published_spec = spec
@@ -64,6 +68,16 @@ class Agent:
         self.dropped = Tally(log, "dropped a message")
         self.failed = Tally(log, "took back a message that failed; please report this")
         self.outbox = Outbox(spec, device, boot, saved.epoch)
+        self.withholding = demands.unmet_by(spec.privacy) if demands else None
+        if self.withholding:
+            self.outbox.exit.permitted = WHILE_WITHHOLDING
+            alone = spec.policy.model_copy(update={"name": "local", "options": {}})
+            spec = spec.model_copy(update={"policy": alone})
+        elif spec.privacy.epsilon:
+            self.outbox.exit.permitted = UNDER_A_BUDGET
+        self.noised: NoisedSummand | None = None
+        self._budget = saved.budget
+        """Kept through specs without a budget, too."""
         self.sums = SumClient(spec, self.outbox, saved.sums, random)
         self.timeline = Timeline(spec.data, saved.timeline)
         self.signals = Signals(spec.data, saved.signals)
@@ -76,11 +90,15 @@ class Agent:
                 *parts, seed=seed, rows=self.rows, state=state, policy=policy, random=random
             )
             self.sums.summands |= dict.fromkeys(self.task.statistics.kinds, self.task.statistics)
-            if spec.has_shared_models:
+            if spec.has_noised_sums:
+                budget = saved.budget or BudgetState(), self.stream, self.rows
+                self.noised = NoisedSummand(spec, self.outbox, random, *budget)
+                self.sums.summands["noised"] = self.noised
+            elif spec.has_shared_models:
                 self.sums.summands["model"] = ModelSummand(self.task.membership)
         self._membership = self.task.membership if self.task else None
         self._reporter = Reporter(spec, self.monitor, self.outbox)
-        if spec.policy.traits.shares:
+        if spec.policy.traits.shares and not spec.privacy.epsilon:
             self.sums.summands["normal"] = NormalSummand(self.monitor, self.outbox, random)
         self.evidence = EvidenceExchange(self.outbox)
         self.rewinder = Rewinder(
@@ -94,15 +112,21 @@ class Agent:
         self._heartbeat_ticket = 0
 
     def observe(
-        self, readings: list[float], time: float | None = None, target: float = math.nan
+        self,
+        readings: list[float],
+        time: float | None = None,
+        target: float = math.nan,
+        held: Collection[str] = (),
     ) -> Prediction | None:
         """Take a row, and have the task answer it. `readings` are as `Encoder` gives them.
 
         `time` is its data time. Only a forecast uses the row's own `target`, as one more reading.
+        `held` names the columns in which the input repeats an earlier row's reading.
         """
         if self.spec.data.horizon:
             readings = [*readings, target]
         self.outbox.data_time = time
+        own_x = self.noised.observe(readings, time, held) if self.noised else None
         step = self.timeline.advance(time)
         readings, unknown = self.signals.row(self.rows, time, readings)
         row = self.monitor.observe(self.rows, readings, time, step is Step.AFTER_GAP, unknown)
@@ -112,11 +136,18 @@ class Agent:
         values = self.monitor.stand_ins(row)
         for at, guess in unknown.items():
             values[at] = values[at] if math.isnan(guess) else guess
-        return self.task.predict(row, values, step)
+        made = self.task.predict(row, values, step)
+        made.own_x = own_x
+        if self.withholding:  # The spec's own policy may get the label, and could not read it.
+            made.memo = None
+        return made
 
     def learn(self, prediction: Prediction, label: float) -> bool:
         """Take the label of an earlier prediction, at most once, as `Signals.label` gives it. Says
         whether it could be used."""
+        if self.noised and prediction.own_x is not None:
+            self.noised.add(prediction.index, prediction.own_x, label)
+            prediction.own_x = None
         failed = self.monitor.label(prediction.row, label)
         if failed is not None and self.task:
             self.task.learn(prediction, label, failed, self.rewinder.rereading)
@@ -155,6 +186,7 @@ class Agent:
             monitor=self.monitor.state(),
             task=self.task and self.task.state(),
             sums=self.sums.state(),
+            budget=self.noised.state() if self.noised else self._budget,
         )
 
     # The bus
@@ -179,6 +211,7 @@ class Agent:
                 release=m.RELEASE,
                 layout=self._layout,
                 rewind=rewind,
+                withholding=bool(self.withholding) or None,
             )
             if self._membership:
                 self._membership.on_hello(hello)
@@ -221,6 +254,7 @@ class Agent:
             fields |= {"verdicts": self.monitor.verdicts}
             fields |= {"numbers": self.evidence.serial or None}
             fields |= {"congested": outbox.in_flight(self._heartbeat_ticket) or None}
+            fields |= {"withholding": bool(self.withholding) or None}
             beat = outbox.make(m.Heartbeat, rows=self.rows, rejected=self.rejected, **fields)
             self._heartbeat_ticket = outbox.send(beat)
             if task:

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from driftbus_agent.core.error_reporter import ErrorState
 from driftbus_agent.core.interval import IntervalState
+from driftbus_agent.core.noised_summand import BudgetState
 from driftbus_agent.core.recent_loss import BlockState
 from driftbus_agent.core.scaling_summand import Statistics
 from driftbus_agent.core.sum_client import SumState
@@ -92,6 +93,7 @@ class Checkpoint(Frozen):
     monitor: MonitorState | None = None
     task: TaskState | None = None
     sums: SumState | None = None
+    budget: BudgetState | None = None
 
     def problem(self, spec: FleetSpec) -> str | None:
         """Why this cannot be resumed under `spec`, if it cannot. Without a target, the task is

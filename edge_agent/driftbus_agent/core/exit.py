@@ -7,7 +7,7 @@ is in none. docs/privacy.md says what can still be inferred.
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from driftbus_shared.findings import Finding
 from driftbus_shared.masked_sums import Recipe
 from driftbus_shared.masks import Random
 from driftbus_shared.model import Array
+from driftbus_shared.noised_sum import SUBJECT
 from driftbus_shared.spec import MIN_SAMPLES, Task
 from driftbus_shared.sums import Sums
 
@@ -73,6 +74,33 @@ UNCHANGED = {
 SHARED_BY_CHOICE = {"EvidencePart": {"readings"}}
 """Exact, and withheld unless the device's own configuration has `evidence.share`."""
 
+Permitted: TypeAlias = Mapping[type[m.Up], set[str]]
+"""The messages that may leave, each with the fields that it may have. It lists what is allowed, so
+a new message or field stays on the device until it is entered."""
+
+WHILE_WITHHOLDING: Permitted = {
+    m.Hello: {"stream", "release", "layout", "withholding"},
+    m.Heartbeat: {"catalog", "fleet_normal", "verdicts", "numbers", "withholding"},
+    m.Offline: set(),
+}
+"""That the device is there, and the serials of what the coordinator has sent it."""
+
+UNDER_A_BUDGET: Permitted = {
+    # Counts, and the steps of the noised sum.
+    m.Hello: WHILE_WITHHOLDING[m.Hello] | {"rewind"},
+    m.Heartbeat: WHILE_WITHHOLDING[m.Heartbeat] | {"rows", "rejected", "failed", "congested"},
+    m.Offline: set(),
+    m.FetchShared: {"cluster"},
+    m.News: {"key", "news", "parts"},
+    m.Part: {"subject", "group", "part", "samples", "numbers"},
+    m.Reveal: {"subject", "group", "part", "samples", "seed"},
+    m.Decline: {"subject", "group", "reason", "copy_number"},
+    # Outside the guarantee, as docs/privacy.md says.
+    m.Health: {"findings", "notes", "signs", "unjudged", "idle"}
+    | {"after", "more", "fleet_normal", "verdicts"},
+    m.EvidencePart: {"fetch", "start", "readings", "size", "rows", "withheld"},
+}
+
 
 class Exit:
     """Give every label to `recent`. While a regression's labels stand still, any loss on them is
@@ -81,12 +109,22 @@ class Exit:
     def __init__(self, task: Task | None, circular: bool = False) -> None:
         self.recent = RecentLoss(task, circular)
         self.shares_evidence = False
+        self.permitted: Permitted | None = None
+        """None is everything."""
         self._regression = task == "regression"
+
+    def permits(self, kind: type[m.Up], fields: Mapping[str, Any]) -> bool:
+        if self.permitted is None:
+            return True
+        other_sum = kind in (m.Part, m.Reveal) and fields["subject"] != SUBJECT
+        return kind in self.permitted and not other_sum
 
     def release(
         self, kind: type[m.Up], fields: Mapping[str, Any], scored_on: Array | None = None
     ) -> dict[str, Any]:
         """The fields as they may be sent. Losses rest on `scored_on`, or on the recent labels."""
+        if self.permitted and (names := self.permitted.get(kind)) is not None:
+            fields = {name: value for name, value in fields.items() if name in names}
         if fields.get("readings") is not None and not self.shares_evidence:
             return {"fetch": fields["fetch"], "start": fields["start"], "withheld": "not_shared"}
         if scored_on is not None:

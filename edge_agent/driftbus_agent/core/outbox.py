@@ -72,10 +72,15 @@ class Outbox:
         self.now = now - self._first_time
 
     def make(self, kind: type[U], scored_on: Array | None = None, **fields: Any) -> U:
-        """From exact figures, which the exit rounds or withholds. See `Exit.release`."""
-        self._seq += 1
+        """From exact figures, which the exit rounds or withholds. See `Exit.release`.
+
+        One that may not leave takes no `seq`, since the gap would tell of it.
+        """
+        seq = 0
+        if self.exit.permits(kind, fields):
+            seq = self._seq = self._seq + 1
         fields = self.exit.release(kind, fields, scored_on)
-        return kind(epoch=self.epoch, boot=self.boot, seq=self._seq, **fields)
+        return kind(epoch=self.epoch, boot=self.boot, seq=seq, **fields)
 
     def report(self, kind: type[R], index: int, reason: Reason, **fields: Any) -> R:
         """What the policy has just decided."""
@@ -97,6 +102,8 @@ class Outbox:
 
     def ask(self, message: Up) -> None:
         """Send until `settle`. After a long time offline, the oldest reports are given up."""
+        if not self.exit.permits(type(message), vars(message)):
+            return
         if len(self._questions) >= _MAX_QUESTIONS:
             self.settle(next(m.seq for m in self.open(Up) if not isinstance(m, Hello)))
         question = self._questions[message.seq] = _Question(message, self.now)
@@ -144,7 +151,8 @@ class Outbox:
                 self._repeat(question)
 
     def _may_send(self, message: Up) -> bool:
-        return self.welcomed or isinstance(message, Hello)
+        permitted = self.exit.permits(type(message), vars(message))
+        return permitted and (self.welcomed or isinstance(message, Hello))
 
     def _post(self, publication: Publication) -> int:
         self.queue.append(publication)

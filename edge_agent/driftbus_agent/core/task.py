@@ -34,6 +34,7 @@ class Prediction:
     `width` reaches to either end of its interval. `memo` is the policy's own note on how it got
     there, and `labels` is how many the device had learned by then. `last_label` is that of the
     newest row among them. It is `uninformed` if no label, here or elsewhere, stands behind it.
+    Under a privacy budget, `own_x` has the inputs that this row alone gives, until it is counted.
     """
 
     row: Row
@@ -48,6 +49,7 @@ class Prediction:
     labels: int
     last_label: float | None = None
     uninformed: bool = False
+    own_x: Array | None = None
 
     @property
     def index(self) -> int:
@@ -90,7 +92,7 @@ class Task:
         regression = spec.data.task == "regression"
         self._interval = Interval(state.interval if state else None) if regression else None
         self._minus = angles.subtraction(spec.data.circular)
-        self._shares = spec.policy.traits.shares
+        self._shares = spec.has_clusters
         self._labels = self._labels_at_start = state.labels if state else 0
         self._first_row: int | None = rows
         """This run's, until every input has had a reading."""

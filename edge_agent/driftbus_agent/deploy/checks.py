@@ -20,7 +20,7 @@ from driftbus_shared.files import locked
 from driftbus_shared.mqtt import problems
 from driftbus_shared.mqtt.one_shot import OneShotConnection, connect_once
 from driftbus_shared.mqtt.problems import LinkProblem
-from driftbus_shared.spec import FleetSpec
+from driftbus_shared.spec import FleetSpec, PrivacySpec
 from driftbus_shared.topics import Publication, Topics
 
 PATIENCE = 5.0
@@ -48,6 +48,7 @@ class Doctor:
             ("input", self._check_input),
             ("state directory", self._check_state),
             ("secrets", self._check_secrets),
+            *[("privacy", self._check_privacy)] * (self._config.privacy != PrivacySpec()),
         ):
             try:
                 self._list.note(check, *method())
@@ -144,6 +145,13 @@ class Doctor:
         if self._spec is None:
             return "FAIL", f"no spec file, and {silent if self._listened else 'no broker to ask'}"
         return ("warn", f"using {path}, as {silent}") if self._listened else ("ok", f"from {path}")
+
+    def _check_privacy(self) -> tuple[Verdict, str]:
+        if not (self._spec and self._config.broker):
+            return "skip", "there is no fleet's spec to hold the demands against"
+        if unmet := self._config.privacy.unmet_by(self._spec.privacy):
+            return "FAIL", f"this device shares nothing, and works alone: {unmet}"
+        return "ok", "the fleet's spec offers what this device demands"
 
     def _check_input(self) -> tuple[Verdict, str]:
         if (source := self._config.input) is None:

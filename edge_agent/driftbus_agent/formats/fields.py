@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from driftbus_agent.formats.dates import is_date
 from driftbus_agent.formats.grid import Record
+from driftbus_agent.formats.joining import held_in, holding
 from driftbus_agent.formats.names import fold, shown
 from driftbus_agent.formats.numbers import (
     OFFLINE,
@@ -104,7 +105,7 @@ class Fields:
                     continue
                 try:
                     values, lost = self.read(cells)
-                    yield Row(file, line, values, None, lost)
+                    yield Row(file, line, holding(values, held_in(cells)), None, lost)
                 except UnreadableError as error:
                     problem = f"{file}, line {line}, {error}"
                     if isinstance(error, AmbiguousError) and not live:

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from statistics import median_low
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from driftbus_shared.durations import parse_seconds
 
@@ -19,6 +19,23 @@ _PAUSE = 0.75
 _HELD_PERIODS, _PERIODS_KEPT = 3, 8
 _SHORTEST_HOLD, _FIRST_HOLD = 60.0, 3600.0
 """Seconds. The second is for a column that has yet to show its period."""
+
+
+class Holding(dict[str, Any]):
+    """A sample's cells or values, of which those in `held` are an earlier sample's too."""
+
+    held: Collection[str] = ()
+
+
+def held_in(cells: Mapping[str, object]) -> Collection[str]:
+    return cells.held if isinstance(cells, Holding) else ()
+
+
+def holding(cells: dict[str, Any], held: Collection[str]) -> dict[str, Any]:
+    if held:
+        cells = Holding(cells)
+        cells.held = held
+    return cells
 
 
 class Joined(NamedTuple):
@@ -120,7 +137,7 @@ class Joiner:
         names = fresh | self._settings | (self._sending() - {self._target})
         cells = {name: column.cell for name, column in self._columns.items() if name in names}
         self._fresh_before, self._begun = fresh, True
-        yield Joined(cells, self._time, self._mark)
+        yield Joined(holding(cells, cells.keys() - fresh), self._time, self._mark)
 
     def _paused(self, time: float) -> bool:
         periods = [

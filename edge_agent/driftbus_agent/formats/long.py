@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple, cast
 
 from driftbus_agent.formats.grid import Record, Records
-from driftbus_agent.formats.joining import Joined, Joiner
+from driftbus_agent.formats.joining import Joined, Joiner, held_in, holding
 from driftbus_agent.formats.json_lines import pick
 from driftbus_agent.formats.numbers import AmbiguousError, UnreadableError
 from driftbus_agent.formats.options import MAX_COLUMNS, Columns, ReadOptions
@@ -93,4 +93,4 @@ def widened(records: Records, columns: Columns, options: ReadOptions, live: bool
 
 def _record(sample: Joined) -> Record:
     newest = cast(Reading, sample.mark)
-    return newest.line, sample.cells | newest.others
+    return newest.line, holding(sample.cells | newest.others, held_in(sample.cells))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from driftbus_agent.formats.fields import Row, Value
+from driftbus_agent.formats.joining import held_in, holding
 
 _MAX_WAITING = 256
 
@@ -27,6 +28,7 @@ def merged(rows: Iterable[Row], time: str, names: Iterable[str], live: bool) -> 
         elif at is not None:
             first, own = waiting.pop(at)
             values, lost = first.values | row.values | own, {**first.lost, **row.lost}
+            values = holding(values, {*held_in(first.values), *held_in(row.values)})
             row, filled = row._replace(values=values, lost=lost), own | filled
         if not waits:
             yield row

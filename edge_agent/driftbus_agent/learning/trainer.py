@@ -43,7 +43,7 @@ class Trainer:
         """Since then."""
         self._initial: Weights | None = None
         """The random weights that it began with, if it did."""
-        self.shared = spec.policy.traits.shares
+        self.shared = spec.has_clusters
         self._still_label: float | None = None
         self._labels_checked = -_RESCALE_EVERY
         self._unread: list[int] = []

@@ -16,7 +16,7 @@ from driftbus_agent.serving.prediction_conversion import PredictionConversion
 from driftbus_agent.storage.checkpoint_file import Budget, Saved, pack, read_checkpoint
 from driftbus_agent.storage.prediction_log import LogMark, PredictionLog
 from driftbus_agent.storage.spec_file import read_spec, spec_bytes
-from driftbus_agent.storage.state_dir import CHECKPOINT, SPEC, WAITING, set_aside
+from driftbus_agent.storage.state_dir import BUDGET, CHECKPOINT, SPEC, WAITING, set_aside
 from driftbus_agent.storage.waiting_file import WaitingFile, count_in
 from driftbus_shared import migration
 from driftbus_shared.errors import UserError
@@ -35,6 +35,10 @@ class Checkpointer:
         self._path = config.state_dir / CHECKPOINT
         self._saved = read_checkpoint(self._path, config.fleet, config.device)
         size = self._path.stat().st_size if self._saved else 0
+        marks = read_checkpoint(config.state_dir / BUDGET, config.fleet, config.device)
+        if _draws(marks) > _draws(self._saved):
+            log.warning("the checkpoint is lost or old: going on from the last noised block")
+            self._saved = marks
         self._budget = Budget(config.checkpoint, time.monotonic(), size)
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="driftbus-disk")
         self.evidence = EvidenceKeeper(config, self._writer)
@@ -68,7 +72,9 @@ class Checkpointer:
         problem = saved.core.problem(spec) if saved else None
         kept = None if problem else saved
         pipeline = SamplePipeline(
-            self._agent(spec, backend, self._counting_on(kept) if kept else None),
+            self._agent(
+                spec, backend, self._counting_on(saved) if saved else None, fits=not problem
+            ),
             self._config.labels,
         )
         self._open_waiting(pipeline, kept.core.data if kept else None)
@@ -96,7 +102,7 @@ class Checkpointer:
         """Raises `UserError`, and changes nothing, if this device cannot follow `spec`."""
         current = pipeline.agent.checkpoint()
         problem = current.problem(spec)
-        agent = self._agent(spec, backend, None if problem else current)
+        agent = self._agent(spec, backend, current, fits=not problem)
         afresh = problem or current.data.target != spec.data.target
         if self._waiting or afresh:
             self._close_waiting(pipeline)
@@ -131,7 +137,7 @@ class Checkpointer:
             pipeline.announce()
             if self._log:
                 self._log.flush()
-            urgent = _progress(pipeline)[1:] != self._written[1:]
+            urgent = _progress(pipeline)[1:] != self._written[1:] or _unsaved_noise(pipeline)
             due = self._behind(pipeline) and self._budget.allows(time.monotonic(), urgent=urgent)
             if self._waiting:
                 pipeline.waiting.copy_lasting()
@@ -154,7 +160,7 @@ class Checkpointer:
         self._writer.shutdown()
 
     def _behind(self, pipeline: SamplePipeline) -> bool:
-        return self._failing or _progress(pipeline) != self._written
+        return self._failing or _progress(pipeline) != self._written or _unsaved_noise(pipeline)
 
     def _checkpoint(self, pipeline: SamplePipeline) -> Future[None]:
         saved = Saved(
@@ -169,25 +175,41 @@ class Checkpointer:
         self._budget.charge(len(content), time.monotonic())
         if self._log:
             self._writer.submit(self._log.sync)
-        return self._writer.submit(self._write, CHECKPOINT, content)
+        noised = pipeline.agent.noised if _unsaved_noise(pipeline) else None
 
-    def _write(self, name: str, content: bytes) -> None:
+        def write() -> None:
+            """`BUDGET` is a checkpoint without models, so that losing one rereads no noised row."""
+            if self._write(CHECKPOINT, content) and noised and saved.core.budget:
+                core = saved.core.model_copy(update={"task": None, "monitor": None, "sums": None})
+                if self._write(BUDGET, pack(saved.model_copy(update={"core": core}))):
+                    noised.stored(saved.core.budget)
+
+        return self._writer.submit(write)
+
+    def _write(self, name: str, content: bytes) -> bool:
         path = self._config.state_dir / name
         try:
             write_atomically(path, content)
         except OSError as error:
             self._failing = True
             self._failures.add(name, f"{path}: {error.strerror}")
-        else:
-            if self._failing and name == CHECKPOINT:
-                self._failing = False
-                log.info("checkpoints are being saved again")
+            return False
+        if self._failing and name == CHECKPOINT:
+            self._failing = False
+            log.info("checkpoints are being saved again")
+        return True
 
     def _agent(
-        self, spec: FleetSpec, backend: Backend | None, checkpoint: Checkpoint | None
+        self, spec: FleetSpec, backend: Backend | None, saved: Checkpoint | None, *, fits: bool
     ) -> Agent:
-        boot = secrets.randbits(48) + 1
-        agent = Agent(spec, self._config.device, backend, boot=boot, checkpoint=checkpoint)
+        """Of a checkpoint that does not fit, only the marks of the privacy budget are kept."""
+        config, boot = self._config, secrets.randbits(48) + 1
+        if saved and not fits:
+            saved = Checkpoint(data=spec.data, epoch=0, stream=boot, rows=0, budget=saved.budget)
+        demands = config.privacy if config.broker else None
+        agent = Agent(spec, config.device, backend, boot=boot, checkpoint=saved, demands=demands)
+        if agent.withholding:
+            log.warning("this device shares nothing, and works alone: %s", agent.withholding)
         agent.monitor.journal.logs = True
         return agent
 
@@ -223,6 +245,14 @@ class Checkpointer:
         elif path:
             self._log = PredictionLog(path, self._config.device, mark)
             pipeline.on_served = self._log.add
+
+
+def _draws(saved: Saved | None) -> int:
+    return saved.core.budget.draws if saved and saved.core.budget else 0
+
+
+def _unsaved_noise(pipeline: SamplePipeline) -> bool:
+    return bool(pipeline.agent.noised and pipeline.agent.noised.unsaved)
 
 
 def _progress(pipeline: SamplePipeline) -> tuple[int | None, ...]:

@@ -136,8 +136,9 @@ class AgentService:
 
     async def _start(self, checkpointer: Checkpointer, spec: FleetSpec) -> SamplePipeline:
         pipeline = checkpointer.open_pipeline(spec, await self._backend(spec))
+        policy = "local" if pipeline.agent.withholding else spec.policy.name
         if target := spec.data.target:
-            job = f"predicts {target!r} under the policy {spec.policy.name}"
+            job = f"predicts {target!r} under the policy {policy}"
         else:
             job = "only monitors, as the spec has no target"
         log.info("%s of fleet %s %s", self._config.device, spec.fleet, job)

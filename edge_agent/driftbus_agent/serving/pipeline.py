@@ -18,6 +18,7 @@ from driftbus_agent.features.encoder import Encoder, range_of
 from driftbus_agent.features.horizon import Due, Horizon
 from driftbus_agent.formats import Columns
 from driftbus_agent.formats.fields import Fields
+from driftbus_agent.formats.joining import held_in
 from driftbus_agent.formats.json_lines import pick
 from driftbus_agent.formats.names import fold, shown
 from driftbus_agent.formats.numbers import UnreadableError
@@ -183,7 +184,8 @@ class SamplePipeline:
             time = cast(float | None, values.get(data.time)) if data.time else self._clock()
         target = self.encoder.label(values.get(data.target)) if self._horizon else None
         readings = self.encoder.readings(values)
-        made = self.agent.observe(readings, time, math.nan if target is None else target)
+        target = math.nan if target is None else target
+        made = self.agent.observe(readings, time, target, held_in(values))
         if made is None:
             self.handled += 1
             self.flush()
@@ -240,6 +242,9 @@ class SamplePipeline:
             low, high = range_of(self.data, self.data.target)
             why = "its sample has no reading" if low <= y <= high else "it is out of range"
             self._warnings.add(why, f"the label of sample {served.index}")
+            if self.agent.noised:  # It is in the noised sum even so, and must not enter twice.
+                self.waiting.settle(served)
+                self.handled += 1
             return "unusable"
         served.label = self.encoder.spell(y)
         self.waiting.settle(served)
@@ -281,7 +286,9 @@ class SamplePipeline:
 
     def status(self) -> dict[str, object]:
         monitor = self.agent.monitor
+        why = {"withholding": self.agent.withholding} if self.agent.withholding else {}
         return self.counts() | {
+            **why,
             "findings": [finding_text(finding) for finding in monitor.journal.open.values()],
             "unjudged": monitor.unjudged(),
             "alone": monitor.alone,

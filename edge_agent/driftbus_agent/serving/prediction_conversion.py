@@ -31,7 +31,8 @@ class PredictionConversion:
         self._keeps_memo = (
             self._same_outputs and not self._relearns and old_policy == spec.policy.name
         )
-        self._needed = migration.needed(old, new) or not self._keeps_memo
+        self._same_inputs = not migration.needed(old, new)
+        self._needed = not (self._same_inputs and self._keeps_memo)
         self._old_layout, self._layout = old.layout, new.layout
         self._added = tuple(name for name in new.sources if name not in old.sources) + tuple(
             name for name in old.sources if bool(old.words(name)) != bool(new.words(name))
@@ -54,6 +55,7 @@ class PredictionConversion:
             made,
             row=Row(row.when, readings, failed, row.blank or all(map(math.isnan, readings))),
             x=np.array(x),
+            own_x=made.own_x if self._same_inputs else None,
             memo=made.memo if self._keeps_memo else None,
         )
         if not self._same_outputs:

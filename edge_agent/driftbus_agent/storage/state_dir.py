@@ -12,6 +12,7 @@ from driftbus_shared.files import locked
 
 log = logging.getLogger(__name__)
 
+BUDGET = "budget"
 CHECKPOINT = "checkpoint"
 EVIDENCE = "evidence"
 SPEC = "spec.json"
@@ -33,7 +34,7 @@ def lock_state_dir(folder: Path) -> Iterator[None]:
             raise UserError(f"state_dir: cannot use {folder}: {error.strerror}") from None
         if not os.access(folder, os.W_OK):
             log.warning("%s is not writable: nothing learned will outlast this run", folder)
-        for name in (CHECKPOINT, SPEC):
+        for name in (BUDGET, CHECKPOINT, SPEC):
             for draft in folder.glob(f".{name}.*"):  # left by a crash in the middle of a write
                 with contextlib.suppress(OSError):
                     draft.unlink()

@@ -19,11 +19,11 @@ def pack(served: Served) -> bytes:
     assert made is not None
     first = [made.index, made.x, made.value, made.output, made.cluster, made.version, made.adapting]
     rest = served.predicted, served.time, made.width, made.row.blank, made.labels, made.row[:3]
-    last = made.last_label
+    last = [made.last_label] if made.own_x is None else [made.last_label, False, made.own_x]
     try:
-        packed: bytes = msgpack.packb([[*first, made.memo], *rest, last], default=_pack_array)
+        packed: bytes = msgpack.packb([[*first, made.memo], *rest, *last], default=_pack_array)
     except TypeError:
-        packed = msgpack.packb([[*first, None], *rest, last], default=_pack_array)
+        packed = msgpack.packb([[*first, None], *rest, *last], default=_pack_array)
     return packed
 
 

@@ -136,6 +136,8 @@ class Simulation:
             policy=policy,
             random=np.random.default_rng([boot, seed]).bytes,
         )
+        if agent.noised:
+            agent.noised.waits_for_disk = False  # A simulated device has none.
         agent.monitor.data_clock = lambda: self.data_time
         return agent
 

@@ -131,6 +131,7 @@ class View:
         moves = chosen.moves if chosen else () if query.device else timelines.latest
         working = weeks.Weeks(self._service.coordinator, query.device).of(query.device)
         return status.describe_fleet(self._service) | {
+            "noised": self._service.coordinator.core.fleet.spec.has_noised_sums,
             "states": status.count_states(self._fleet),
             "working": weeks.sentences(working, self._wording),
             "start": start,

@@ -10,7 +10,7 @@ from driftbus_lab.cli._common import learner_option, parts_option, transport_opt
 from driftbus_shared.errors import unknown
 
 OF_ACCURACY = ("compare", "late", "classes", "forecast")
-PARTS = (*OF_ACCURACY, "alarms", "growth")
+PARTS = (*OF_ACCURACY, "alarms", "growth", "budget")
 
 
 @click.command()
@@ -43,8 +43,8 @@ def command(
     PATH holds a folder for each data set, as docs/results.md describes.
     """
     from driftbus_lab.bench._targets import Scorecard
-    from driftbus_lab.bench.real import accuracy, clusters, growth
-    from driftbus_lab.bench.real.datasets import DATA_SETS, PREDICTED, Setting
+    from driftbus_lab.bench.real import accuracy, budget, clusters, growth
+    from driftbus_lab.bench.real.datasets import DATA_SETS, PREDICTED, RANGES, Setting
 
     if not names:
         names = tuple(name for name in PREDICTED if (path / name).is_dir()) or PREDICTED
@@ -62,4 +62,7 @@ def command(
             clusters.check(setting._replace(seeds=[one]), name, card)
     if "growth" in parts and growth.DATA in names:
         growth.check(setting, card)
+    for name in names if "budget" in parts else ():
+        if name in RANGES:
+            budget.check(setting, name, card)
     card.close()

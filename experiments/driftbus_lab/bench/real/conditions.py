@@ -62,12 +62,12 @@ def measure(
     setting: Setting, name: str, condition: Condition, rivals: Iterable[str]
 ) -> Result | None:
     """None if the logs are too short for the delay. History is chosen once, as `replay` does."""
-    plan = _under(setting.plan(name), condition)
+    plan = under(setting.plan(name), condition)
     if median(len(stream.y) for stream in plan.streams.values()) < 2 * condition.delay:
         return None
     plan = with_history(plan, choose_history(plan))
     plans = [replace(plan, seed=seed) for seed in setting.seeds]
-    runs = [_scored(plan, setting.run(one).traces) for one in plans]
+    runs = [scored(plan, setting.run(one).traces) for one in plans]
     others = {}
     for rival in rivals:
         if rival in POLICIES:
@@ -75,12 +75,12 @@ def measure(
             traces = [setting.run(variant).traces for variant in variants]
         else:
             traces = list(map(alone, plans)) if rival == ALONE else [RIVALS[rival].predict(plan)]
-        others[rival] = _error(plan, [_scored(plan, one) for one in traces])
+        others[rival] = _error(plan, [scored(plan, one) for one in traces])
     intervals = _intervals([trace for run in runs for trace in run])
     return Result(_error(plan, runs), others, *intervals, describe(plan.spec.data))
 
 
-def _under(plan: Plan, condition: Condition) -> Plan:
+def under(plan: Plan, condition: Condition) -> Plan:
     unlabelled = list(plan.streams)[::_UNLABELLED_EVERY] if condition.unlabelled else []
     data = plan.spec.data.model_copy(update={"horizon": condition.horizon})
     return replace(
@@ -92,7 +92,7 @@ def _under(plan: Plan, condition: Condition) -> Plan:
     )
 
 
-def _scored(plan: Plan, traces: Mapping[str, Trace]) -> list[Trace]:
+def scored(plan: Plan, traces: Mapping[str, Trace]) -> list[Trace]:
     return [t for device, t in traces.items() if device in plan.unlabelled or not plan.unlabelled]
 
 

@@ -81,6 +81,24 @@ DATA_SETS["pv_india_1"] = DATA_SETS["pv_india"]._replace(files="pv_india/p1-*.cs
 REGRESSION = ("trucks", "obd", "bmw_i3", "purpleair", "pv_india", "load_covid")
 PREDICTED = (*REGRESSION, "har_rfid", "insects")
 """The others are for the benchmark of findings."""
+RANGES = {
+    "pv_india": {
+        "IRRADIATION": (0, 1.5),
+        "MODULE_TEMPERATURE": (0, 80),
+        "AMBIENT_TEMPERATURE": (0, 50),
+        "AC_POWER": (0, 1500),
+    },
+    "load_covid": {
+        "temperature": (-30, 50),
+        "humidity": (0, 100),
+        "cloud_cover": (0, 100),
+        "hour": (0, 23),
+        "weekday": (0, 6),
+        "holiday": (0, 1),
+        "load_rel": (0, 2.5),
+    },
+}
+"""For a privacy budget: round bounds, as an operator would state them."""
 
 
 class Setting(NamedTuple):

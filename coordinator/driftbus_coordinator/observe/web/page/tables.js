@@ -41,6 +41,8 @@ export function showTiles(view) {
 export function showClusters(view, chosen) {
   $("no-clusters").textContent = !view.shares
     ? `Under the ${view.policy} policy, devices learn alone.`
+    : view.noised
+    ? `Under a privacy budget, all devices share one model. It rests on ${count(view.shared_labels ?? 0)} labels.`
     : "No cluster has been founded yet. The first device with enough labelled samples founds one."
       + (view.shared_labels ? ` Until then, all share a model from ${count(view.shared_labels)} labels.` : "");
   fill("clusters", "no-clusters", view.clusters.map((cluster) => element(

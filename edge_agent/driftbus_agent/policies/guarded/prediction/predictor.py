@@ -203,7 +203,7 @@ class Predictor:
         membership = self._membership
         if not membership.spec.has_shared_models:
             return False
-        live = membership.cache.clusters
+        live = membership.cache.clusters if membership.spec.has_clusters else ()
         liked = (membership.cluster, *self.ranking, self._borrowing.cluster, *live)
         membership.labels.guest_of = cluster = next((c for c in liked if c in live), None) or 0
         shared = membership.shared_model(cluster)
