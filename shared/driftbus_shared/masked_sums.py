@@ -5,9 +5,9 @@ The coordinator sees only the sum of a group's vectors. Each *subject* has one s
 """
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from typing import Annotated, Literal, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 import msgpack
 from pydantic import BaseModel, Field, model_validator
@@ -28,7 +28,9 @@ _LARGEST_TERMS = 4 * MAX_PART
 
 T = TypeVar("T", bound=BaseModel)
 _Count = Annotated[int, Field(ge=0, lt=2**53)]
-Kind: TypeAlias = Literal["model", "scaling", "target", "normal", "noised"]
+Kind: TypeAlias = Literal["model", "scaling", "target", "normal", "noised", "weights"]
+MODELS: tuple[Kind, ...] = ("model", "weights")
+"""Under `privacy.mask_weights`, a device is never `alone` in a sum of these kinds."""
 
 
 class BadInvitation(ValueError):
@@ -98,12 +100,13 @@ class Addend(NamedTuple):
     """What one device adds to a sum. Fractions keep more digits than a double has.
 
     `mark` says how far these samples reach, such as an index. It stays on the device, also through
-    a restart, and comes back in `Summand.spent`.
+    a restart, and comes back in `Summand.spent`. `fields` travel beside the numbers, unmasked.
     """
 
     numbers: Array | Sequence[Fraction]
     samples: Samples
     mark: int
+    fields: Mapping[str, Any] = {}
 
 
 def renewable(samples: Samples) -> bool:

@@ -18,6 +18,8 @@ import math
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from driftbus_shared.spec import MIN_SAMPLES, FleetSpec
+
 
 class MemberEvent(Enum):
     ANSWERED_IN_TIME = auto()
@@ -92,6 +94,14 @@ _SLOW_FACTOR = 3
 _SLOW_MARGIN = 0.1
 """A slow member takes this factor longer than half of them, and this share of a deadline more."""
 _ROUNDS_KEPT = 256
+_LONGER_BY = 3
+"""Samples. A young cluster's round is a tenth of its first longer with each version."""
+
+
+def round_length(spec: FleetSpec, version: int) -> int:
+    """A young model changes fast, so its rounds come sooner. The baselines keep to T."""
+    full = spec.rounds.samples
+    return min(full, MIN_SAMPLES + _LONGER_BY * version) if spec.policy.traits.curated else full
 
 
 def timed(answered: float, limit: float) -> MemberEvent:

@@ -210,7 +210,10 @@ class Join(Report):
 
 
 class Found(Report):
-    """None of the `tested` clusters fits. `best` is the one to join if no more can be founded."""
+    """None of the `tested` clusters fits. `best` is the one to join if no more can be founded.
+
+    Under `privacy.mask_weights` the model is untrained, and there are `scores` of the clusters.
+    """
 
     kind = "found"
     model: Model
@@ -218,6 +221,7 @@ class Found(Report):
     loss: Loss | None = None
     tested: ClusterIds = ()
     best: Count | None = None
+    scores: tuple[Score, ...] | None = Field(None, max_length=65)
 
 
 class Fetch(Up):
@@ -330,12 +334,15 @@ class Part(GroupAnswer):
     """Masked `numbers`, under the random name `part`. It is repeated until answered.
 
     A member that has nothing to add masks zeros, so that the others need not start again.
+    An update's part has the `span` and `scores` that an `update` would.
     """
 
     kind = "part"
     part: Count
     samples: Samples
     numbers: Annotated[bytes, Field(max_length=MAX_PART, strict=True)]
+    span: Span | None = None
+    scores: tuple[Score, ...] | None = Field(None, max_length=65)
 
 
 class Reveal(GroupAnswer):
@@ -399,6 +406,8 @@ class Version(Message):
     """How many devices were in the cluster when this copy was sent."""
     foreign_scaling: bool | None = None
     """Its scaling is that of a larger fleet, and does not say which inputs the model has seen."""
+    blank: bool | None = None
+    """Its weights are untrained, and wait for a first masked sum."""
     layout: Count
     """The fingerprint of the spec that the model is for."""
 

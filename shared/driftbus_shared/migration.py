@@ -27,6 +27,11 @@ def fingerprint(data: DataSpec) -> int:
     return zlib.crc32(json.dumps(meaning).encode())
 
 
+def announced(spec: FleetSpec) -> int:
+    """What a device says of its spec in `hello`. It is behind if the fleet's gives another."""
+    return fingerprint(spec.data) + 2**32 * spec.masks_weights
+
+
 def needed(old: DataSpec, new: DataSpec) -> bool:
     return fingerprint(old) != fingerprint(new)
 

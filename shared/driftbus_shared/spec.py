@@ -23,6 +23,8 @@ MAX_INPUTS = 4096
 MAX_CLASSES = 256
 MAX_WEIGHTS = 4_000_000
 MAX_BUDGET_INPUTS = 128
+MAX_MASKED_WEIGHTS = 250_000
+"""They fit in one part of a masked sum."""
 LONGEST_UNIT = 32
 MIN_SAMPLES = 30
 """Nothing leaves a device that was computed from fewer samples than this."""
@@ -410,6 +412,14 @@ class FleetSpec(Frozen):
         return bool(self.data.target and self.privacy.epsilon) and self.policy.traits.shares
 
     @property
+    def masks_weights(self) -> bool:
+        return self.privacy.mask_weights and self.has_clusters
+
+    @property
+    def weight_count(self) -> int:
+        return sum(math.prod(shape) for shape in self.shapes.values())
+
+    @property
     def has_shared_models(self) -> bool:
         """Whether a cluster has a second model, from masked sums. It must fit in an invitation."""
         size = (self.data.inputs + 256) * (self.data.outputs + 128)
@@ -430,10 +440,13 @@ class FleetSpec(Frozen):
             raise ValueError(f"model.fixed: mean and scale need {inputs} values each")
         if fixed and self.data.circular and (fixed.target_mean, fixed.target_scale) != (0, 1):
             raise ValueError("model.fixed: an angle target takes no target_mean or target_scale")
-        if (size := sum(math.prod(shape) for shape in self.shapes.values())) > MAX_WEIGHTS:
+        if (size := self.weight_count) > MAX_WEIGHTS:
             raise ValueError(f"model: {size:,} weights; the limit is {MAX_WEIGHTS:,}")
         if self.has_noised_sums and (problem := self._budget_problem()):
             raise ValueError(f"privacy.epsilon {problem}")
+        if size > MAX_MASKED_WEIGHTS and self.masks_weights:
+            limit = f"the limit under privacy.mask_weights is {MAX_MASKED_WEIGHTS:,}"
+            raise ValueError(f"model: {size:,} weights; {limit}")
         return self
 
     def _budget_problem(self) -> str | None:

@@ -76,7 +76,7 @@ def own_mask_only(vector, recipe, seed, private, keys, invitation, masked=masks.
 GUARDS = {
     invariants.ONCE: {
         contributions.counted_before: lambda device, update: False,
-        DeviceMembership._note_spent: lambda membership, spent: None,
+        DeviceMembership.note_spent: lambda membership, spent: None,
     },
     invariants.SAME_CLUSTER: {contributions.base_scaling: lambda cluster, _: cluster.model.scaling},
     invariants.FORWARD: {ModelCache.take_version: take_any_version},

@@ -31,7 +31,7 @@ def command(
     yet. The coordinator may be running or not.
     """
     from driftbus_coordinator.config import load_config
-    from driftbus_coordinator.core.records import SHARED
+    from driftbus_coordinator.core.records import BLANK, SHARED
     from driftbus_coordinator.export.model_file import Provenance, write_model
     from driftbus_coordinator.export.onnx_file import write_onnx
     from driftbus_coordinator.storage.store import open_store
@@ -40,6 +40,11 @@ def command(
     config = load_config(config_path)
     with open_store(config.coordinator) as store:
         record, model = store.records(SHARED).get(str(cluster)), None
+        if str(cluster) in store.records(BLANK):
+            raise UserError(
+                f"cluster {cluster} is blank: under privacy.mask_weights it has no trained model "
+                "until three members are at work in it"
+            )
         if cluster or version or not (record and record.current):
             version = store.find(cluster, version).version
             model = store.model(cluster, version)

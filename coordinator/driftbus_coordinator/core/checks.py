@@ -41,10 +41,17 @@ def problem(spec: FleetSpec, message: m.Up) -> str | None:
             return "a fleet with a privacy budget shares no weights"
         return "this fleet's policy shares nothing" if spec.data.target else "there is no target"
     match message:
+        case m.Request() | m.Update() if spec.masks_weights:
+            return "updates travel in masked sums here (privacy.mask_weights)"
+        case m.Part(span=span, samples=samples):
+            count = samples.total if message.subject.kind == "weights" else 0
+            if (span.count if span else 0) != count:
+                return "its span does not fit its samples"
+            return _span_problem(spec, span, message.scores or ()) if span else None
         case m.Found():
             return (
                 version_problem(spec, message.model)
-                or _work_problem(message)
+                or _span_problem(spec, message.span, message.scores or ())
                 or _loss_problem(spec, [message.loss or 0.0])
             )
         case m.News() if not masks.usable(message.key):
@@ -54,12 +61,8 @@ def problem(spec: FleetSpec, message: m.Up) -> str | None:
         case m.Errors():
             return _loss_problem(spec, [max(p.loss, p.baseline) for p in message.periods])
         case m.Update():
-            return (
-                weights_problem(spec, message.delta, _weight_limit(spec))
-                or _work_problem(message)
-                or _loss_problem(spec, [score.loss for score in message.scores])
-                or _count_problem(message)
-            )
+            unusable = weights_problem(spec, message.delta, _weight_limit(spec))
+            return unusable or _span_problem(spec, message.span, message.scores)
     return None
 
 
@@ -84,14 +87,12 @@ def _weight_limit(spec: FleetSpec) -> float:
     return _LARGEST_CUSTOM if spec.model.tensors else _LARGEST_WEIGHT
 
 
-def _work_problem(message: m.Found | m.Update) -> str | None:
-    if message.span.count < MIN_SAMPLES:
+def _span_problem(spec: FleetSpec, span: m.Span, scores: tuple[m.Score, ...]) -> str | None:
+    if span.count < MIN_SAMPLES:
         return f"it rests on fewer than {MIN_SAMPLES} samples"
-    return None
-
-
-def _count_problem(update: m.Update) -> str | None:
-    if any(not 1 <= score.count <= update.span.count for score in update.scores):
+    if found := _loss_problem(spec, [score.loss for score in scores]):
+        return found
+    if any(not 1 <= score.count <= span.count for score in scores):
         return "a score rests on no samples, or on more than the update does"
     return None
 

@@ -20,6 +20,7 @@ from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.fleet_normal import FleetNormal
 from driftbus_coordinator.core.fleet_scaling import FleetScaling
 from driftbus_coordinator.core.lifecycle import Lifecycle
+from driftbus_coordinator.core.masked_rounds import MaskedRounds
 from driftbus_coordinator.core.masked_sums import MaskedSums
 from driftbus_coordinator.core.membership import FleetMembership
 from driftbus_coordinator.core.model_publisher import ModelPublisher
@@ -32,7 +33,7 @@ from driftbus_coordinator.core.undo import Undo
 from driftbus_shared import codec, masks
 from driftbus_shared import messages as m
 from driftbus_shared.codec import BadMessage
-from driftbus_shared.masked_sums import MAX_PART
+from driftbus_shared.masked_sums import MAX_PART, Subject
 from driftbus_shared.model import Model
 from driftbus_shared.spec import FleetSpec
 from driftbus_shared.tally import Tally
@@ -92,6 +93,8 @@ class Coordinator:
         self.sums.summations |= dict.fromkeys(scaling.kinds, scaling)
         self._normal = self.sums.summations["normal"] = FleetNormal(fleet)
         self._rounds = Rounds(fleet, publisher, self.lifecycle)
+        if fleet.spec.masks_weights:
+            self.sums.summations["weights"] = MaskedRounds(fleet, self.sums.news, self._rounds)
         self._membership = FleetMembership(fleet, publisher, self.lifecycle, self._initial)
 
     @property
@@ -251,6 +254,8 @@ class Coordinator:
                 self._normal.send(device, message.fleet_normal)
             case m.News():
                 self.sums.on_news(device, message)
+                if self.fleet.spec.masks_weights and device.cluster is not None:
+                    self.sums.advance(Subject("weights", device.cluster))
             case m.Part():
                 self.sums.on_part(device, message)
             case m.Reveal():

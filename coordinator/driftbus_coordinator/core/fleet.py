@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from driftbus_coordinator.aggregation.pending_update import PendingUpdate
 from driftbus_coordinator.core.effects import Effects, NewVersion
 from driftbus_coordinator.core.records import (
+    BLANK,
     ENROLMENTS,
     NAMES,
     QUARANTINED,
@@ -15,6 +16,7 @@ from driftbus_coordinator.core.records import (
     SCALING_POOLS,
     SHARED,
     SUM_NEWS,
+    UPDATE_LIMITS,
     ClusterName,
     R,
     Rollback,
@@ -58,6 +60,8 @@ class Fleet:
         self.now = 0.0
         self.effects = Effects()
         self.layout = migration.fingerprint(spec.data)
+        self.most_samples = _ROUNDS_CLAIMED * spec.rounds.samples
+        self._announced = migration.announced(spec)
 
     def lately(self, time: float) -> bool:
         """Whether a device that was last heard at `time` would still count as online."""
@@ -65,11 +69,11 @@ class Fleet:
 
     def believed(self, count: int) -> int:
         """As much of a device's claimed number of samples as one message may weigh."""
-        return min(count, _ROUNDS_CLAIMED * self.spec.rounds.samples)
+        return min(count, self.most_samples)
 
     def behind(self, device: DeviceRecord) -> bool:
         """Whether it runs another spec. It keeps its place, and takes no part until it follows."""
-        return device.layout not in (None, self.layout)
+        return device.layout not in (None, self._announced)
 
     def quarantined(self, name: str) -> bool:
         """Whether the operator keeps this device's work out of all rounds."""
@@ -181,6 +185,7 @@ class Fleet:
             loss=cluster.loss,
             members=len(cluster.members),
             foreign_scaling=None if own else True,
+            blank=str(cluster.id) in self.records(BLANK) or None,
             rolled_back=rollback["version"] if rollback else None,
             layout=self.layout,
         )
@@ -315,7 +320,8 @@ class Fleet:
         for name, span in spans.items():
             device = self.state.devices[name]
             device.contributed, device.uncounted_since = self.now, None
-            self.spend(device, span.last + 1)
+            if not self.spec.masks_weights:  # A part's samples were spent by its reveal.
+                self.spend(device, span.last + 1)
         self.publish_model(cluster)
 
     def announce(self, cluster: Cluster, spans: _Spans, **fields: Any) -> None:
@@ -345,7 +351,8 @@ class Fleet:
         state.merged = dict(list(state.merged.items())[-_FORWARDS:])
         self._pass_on_name(cluster, into)
         self._pass_on_shared(cluster.id, into)
-        self.drop(ROLLBACKS, str(cluster.id))
+        for table in (ROLLBACKS, BLANK, UPDATE_LIMITS):
+            self.drop(table, str(cluster.id))
         # An only cluster follows the fleet's scaling.
         for id in (cluster.id, *(state.clusters if len(state.clusters) == 1 else ())):
             self.drop(SCALING, str(id))

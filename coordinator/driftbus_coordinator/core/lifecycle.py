@@ -66,9 +66,12 @@ class Lifecycle:
             if not empty or not fleet.spec.policy.traits.curated:
                 return False
             oldest = min(empty, key=lambda cluster: (bool(cluster.members), cluster.used))
-            self._remove(oldest, into=None)
-            fleet.event("pruned", cluster=oldest.id, version=oldest.version)
+            self.prune(oldest)
         return True
+
+    def prune(self, cluster: Cluster) -> None:
+        self._remove(cluster, into=None)
+        self._fleet.event("pruned", cluster=cluster.id, version=cluster.version)
 
     def roll_back(self, cluster: Cluster, version: int, model: Model, loss: float | None) -> None:
         """Publish an old model as the next version. An open round was on another base, and ends.

@@ -3,7 +3,7 @@
 Members that are online are preferred, in large groups. If they are not enough, a *patient*
 generation invites the offline ones too, in small groups. An overdue group is given up only for
 something better: a retry with those that answered, the other groups' sums, or a generation without
-the missing members. Nothing here holds up a round.
+the missing members. No round waits for a sum, unless it is one (`masked_rounds.py`).
 """
 
 import base64
@@ -31,6 +31,7 @@ from driftbus_shared import messages as m
 from driftbus_shared.masked_sums import (
     MAX_MEMBERS,
     MIN_MEMBERS,
+    MODELS,
     Kind,
     Recipe,
     Subject,
@@ -42,6 +43,8 @@ _PROMPT_DEADLINES = 2
 _PATIENT_HEARTBEATS = 15
 """How long it waits for those that are offline. It doubles with each failure of the subject."""
 _PATIENT_MEMBERS = 8
+_UPDATE_MEMBERS = 5
+"""Groups of updates are small, so that there are several to compare."""
 _SLOW_MISSES = 2
 """A member that is late in rounds is waited for as if it had missed so many."""
 _MOST_MISSES = 6
@@ -150,6 +153,10 @@ class MaskedSums:
             if earlier[0] != part.part:  # It was made again after a restart, with another seed.
                 self._retry(group, ())
             return
+        if part.span and part.span.first < device.spent:  # The receipt makes it drop that work.
+            self._fleet.reply(name, part, m.Receipt, counted=False, spent=device.spent)
+            self._give_up_on(group, name)
+            return
         self.news.correct(name, part.subject, part.samples)
         group.add(name, part, self.news.believed(name, part.subject, part.samples))
         if not group.awaited:
@@ -195,7 +202,8 @@ class MaskedSums:
         if fleet.now < self._next_plan.get(subject, -math.inf):
             return
         holders = len(self.news.by_subject.get(subject, ()))
-        self._next_plan[subject] = fleet.now + holders / _PLANNED_PER_SECOND
+        if subject.kind != "weights" or holders > MAX_MEMBERS:
+            self._next_plan[subject] = fleet.now + holders / _PLANNED_PER_SECOND
         if generation:
             self._watch(generation)
         elif plan := self._plan(subject):
@@ -241,7 +249,8 @@ class MaskedSums:
         """The members that the group has waited for long enough."""
         fleet = self._fleet
         late = fleet.now - group.record["since"] > self._patience(group)
-        prompt = group.collecting and not group.generation.patient
+        urgent = group.collecting or group.generation.subject.kind == "weights"
+        prompt = urgent and not group.generation.patient
         return (name for name in group.awaited if late or (prompt and not self._online(name)))
 
     def _patience(self, group: OpenGroup) -> float:
@@ -268,11 +277,15 @@ class MaskedSums:
         free = {n: samples for n, samples in holders if n not in without and self._available(n)}
         online = {name: samples for name, samples in free.items() if self._online(name)}
         if self.news.few_devices():
+            if fleet.spec.masks_weights and subject.kind in MODELS:
+                return None
             if fleet.now - self._first_heard < timing.deadline:  # Others may be about to connect.
                 return None
             alone = [Group({n: samples}) for n, samples in online.items() if enough_alone(samples)]
             return self._planned(subject, alone, patient=False)
         size = self.news.group_sizes.get(subject, MAX_MEMBERS)
+        if subject.kind == "weights":
+            size = min(size, _UPDATE_MEMBERS)
         plan = self._planned(subject, form_groups(online, size), patient=False)
         if plan or not offline_too:
             return plan
@@ -403,7 +416,7 @@ class MaskedSums:
             self._next_plan[subject] = fleet.now + fleet.spec.rounds.retry
         elif self._wanted(subject):
             self.summations[subject.kind].take(subject, generation.recipe, sums)
-            if subject.kind != "model":
+            if subject.kind not in MODELS:
                 self._start_first_models()
 
     def _start_first_models(self) -> None:

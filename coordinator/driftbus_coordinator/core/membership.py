@@ -11,14 +11,19 @@ from driftbus_coordinator.core.contributions import QUARANTINED
 from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.lifecycle import Lifecycle
 from driftbus_coordinator.core.model_publisher import ModelPublisher
+from driftbus_coordinator.core.records import BLANK, BlankCluster
 from driftbus_coordinator.core.state import Cluster, DeviceRecord, InitialCluster
 from driftbus_shared import messages as m
 from driftbus_shared.findings import Finding
 from driftbus_shared.model import Model
+from driftbus_shared.spec import Scaling
 
 _REPORTS_KEPT = 64
 _ARRIVALS_KEPT = 8
 _HOUR = 3600.0
+_ALIKE_RATES, _ALIKE_SHARE = 0.15, 1 / 3
+"""Two devices look alike if no model's error rate on them differs by more than the first, which is
+about three standard errors on a founder's samples. In regression it is this share of the loss."""
 
 
 class FleetMembership:
@@ -31,8 +36,13 @@ class FleetMembership:
         self._initial = initial
 
     def start(self, clusters: Sequence[InitialCluster]) -> None:
-        """An empty fleet starts with `clusters`, or else with its initial model as cluster 1."""
+        """An empty fleet starts with `clusters`, or else with its initial model as cluster 1.
+
+        Without masked weights, the members of a blank cluster can found one from their own models.
+        """
         fleet = self._fleet
+        for id in [] if fleet.spec.masks_weights else list(fleet.records(BLANK)):
+            self._lifecycle.prune(fleet.state.clusters[int(id)])
         if not fleet.spec.has_clusters or fleet.state.next_cluster > 1:
             return
         if self._initial and not clusters:
@@ -178,6 +188,11 @@ class FleetMembership:
     def _found(self, device: DeviceRecord, found: m.Found) -> None:
         fleet = self._fleet
         quarantined = fleet.quarantined(device.name)
+        losses = {str(score.cluster): score.loss for score in found.scores or ()}
+        if alike := self._blank_like(losses):
+            device.foundings.used -= 1
+            self._move(device, alike, found, found.reason)
+            return
         if quarantined or not self._lifecycle.make_room():
             device.foundings.used -= 1
             best = fleet.resolve(found.best) or next(iter(fleet.state.clusters.values()))
@@ -185,15 +200,40 @@ class FleetMembership:
             reason = m.Reason(test=test, values=found.reason.values)
             self._move(device, best, found, reason)
             return
-        cluster = fleet.add_cluster(found.model, found.loss)
+        model, spans = found.model, {device.name: found.span}
+        cluster = fleet.add_cluster(model, found.loss)
+        if fleet.spec.masks_weights:
+            model, spans = Model(weights=model.weights, scaling=self._blank_scaling(model)), {}
+            fleet.put(BLANK, str(cluster.id), BlankCluster(losses=losses))
         device.founded = found.seq
         fleet.place(device, cluster)
         self._record_arrival(device, cluster, found.index)
         why = self._why(found, found.reason)
         fleet.event("founded", device=device.name, cluster=cluster.id, **why)
-        fleet.add_version(cluster, found.model, "founding", {device.name: found.span})
-        fleet.announce(cluster, {device.name: found.span})
+        fleet.add_version(cluster, model, "founding", spans)
+        fleet.announce(cluster, spans)
         self._publisher.publish(cluster)
+
+    def _blank_scaling(self, blank: Model) -> Scaling:
+        """The fleet's, or failing that the oldest cluster's."""
+        fleet = self._fleet
+        if fleet.spec.model.scaling != "auto":
+            return blank.scaling
+        return fleet.scaling or next(iter(fleet.state.clusters.values())).model.scaling
+
+    def _blank_like(self, losses: dict[str, float]) -> Cluster | None:
+        """The blank cluster on whose founder the trained models erred most nearly as much."""
+        fleet, gaps = self._fleet, []
+        regression = fleet.spec.data.task == "regression"
+        for id, blank in fleet.records(BLANK).items():
+            pairs = [(loss, losses[c]) for c, loss in blank["losses"].items() if c in losses]
+            each = (
+                abs(a - b) / (_ALIKE_SHARE * max(a, b) if regression else _ALIKE_RATES)
+                for a, b in pairs
+                if a != b
+            )
+            gaps.append((max(each, default=0.0), int(id)))
+        return fleet.state.clusters[min(gaps)[1]] if gaps and min(gaps)[0] <= 1 else None
 
     def _move(
         self, device: DeviceRecord, to: Cluster | None, report: m.Report | None, reason: m.Reason

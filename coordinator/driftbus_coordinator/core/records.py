@@ -293,6 +293,27 @@ class SumSubject(TypedDict):
     generation: SumGeneration | None
 
 
+class PartWork(TypedDict):
+    """The span and the scores that came with an update's part."""
+
+    first: int
+    last: int
+    count: int
+    scores: list[tuple[int, int, float, int]]
+
+
+class UpdateLimit(TypedDict):
+    """The `usual` length of a member's update in the last masked round."""
+
+    usual: float
+
+
+class BlankCluster(TypedDict):
+    """Its founder's `losses` with the models of the trained clusters, by cluster."""
+
+    losses: dict[str, float]
+
+
 class SumGroup(TypedDict):
     """It has been at this `step` `since` then. `keys` are its members', and `parts` has the name
     and the new and total samples of each part in `total`, which is in base64."""
@@ -304,6 +325,7 @@ class SumGroup(TypedDict):
     parts: dict[str, list[int]]
     revealed: list[str]
     total: str
+    work: NotRequired[dict[str, PartWork]]
 
 
 # By device.
@@ -318,6 +340,8 @@ ERROR_CURVES = Table[str]("error curve")  # Pairs of time and loss, as base64 of
 # By cluster.
 NAMES = Table[ClusterName]("name")
 ROLLBACKS = Table[Rollback]("rollback")
+BLANK = Table[BlankCluster]("blank cluster")
+UPDATE_LIMITS = Table[UpdateLimit]("update limit")
 SHARED = Table[SharedRecord]("shared model", from_json=SharedRecord.model_validate)  # Also 0.
 # By the number of an open finding. Another condition is acknowledged under its key.
 OPEN_FINDINGS = Table[FindingEvent]("finding", "time")

@@ -225,32 +225,47 @@ class Rounds:
         self, cluster: Cluster, round: Round, updates: dict[str, PendingUpdate]
     ) -> None:
         fleet, devices = self._fleet, self._fleet.state.devices
-        with np.errstate(all="ignore"):
-            model = self._combine(cluster, list(updates.values()))
-        if problem := version_problem(fleet.spec, model):
-            self._void.add("unusable", f"cluster {cluster.id}, round {round.id}: {problem}")
+        counts: list[float] = [fleet.believed(update.count) for update in updates.values()]
+        model = self.combined(cluster, list(updates.values()), counts)
+        if problem := self.unusable(cluster, round.id, model):
             for name, update in updates.items():
                 self._turn_down(
                     devices[name], update, f"the round gave an unusable model: {problem}"
                 )
             return
+        self.publish(cluster, model, updates, round.id, round.opened)
+
+    def unusable(self, cluster: Cluster, round_id: int, model: Model) -> str | None:
+        if problem := version_problem(self._fleet.spec, model):
+            self._void.add("unusable", f"cluster {cluster.id}, round {round_id}: {problem}")
+        return problem
+
+    def publish(
+        self,
+        cluster: Cluster,
+        model: Model,
+        updates: dict[str, PendingUpdate],
+        round_id: int,
+        opened: float,
+    ) -> None:
+        fleet, devices = self._fleet, self._fleet.state.devices
         track_loss(fleet, cluster, updates.values())
         fleet.add_version(cluster, model, "round", updates)
         for name, update in updates.items():
             if update.state is MemberState.AWAITS_RECEIPT:
                 self._receipt(devices[name], update.seq, True, boot=update.boot)
-        fleet.announce(
-            cluster, updates, round=round.id, seconds=float(f"{fleet.now - round.opened:.4f}")
-        )
+        fleet.announce(cluster, updates, round=round_id, seconds=float(f"{fleet.now - opened:.4f}"))
         self._lifecycle.on_round(cluster, updates)
         self._publisher.refresh()
 
-    def _combine(self, cluster: Cluster, updates: list[PendingUpdate]) -> Model:
+    def combined(
+        self, cluster: Cluster, updates: list[PendingUpdate], counts: list[float]
+    ) -> Model:
         fleet = self._fleet
-        counts: list[float] = [fleet.believed(update.count) for update in updates]
         aggregate, clip = self._aggregate, fleet.settings.clip
         followed = fleet.followed_scaling(cluster)
-        return combine(fleet.spec, cluster.model, followed, updates, counts, aggregate, clip)
+        with np.errstate(all="ignore"):
+            return combine(fleet.spec, cluster.model, followed, updates, counts, aggregate, clip)
 
     # Answers
 

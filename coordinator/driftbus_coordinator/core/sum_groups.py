@@ -12,7 +12,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from driftbus_coordinator.core.fleet import Fleet
-from driftbus_coordinator.core.records import SUM_GROUPS, SumGroup
+from driftbus_coordinator.core.records import SUM_GROUPS, PartWork, SumGroup
 from driftbus_coordinator.core.summation import Group, OpenedSum
 from driftbus_shared import masks
 from driftbus_shared import messages as m
@@ -74,7 +74,8 @@ class OpenGroup:
     def opened(self) -> OpenedSum | None:
         if self.record["step"] != "opened":
             return None
-        return OpenedSum(self.contributors.members, self.generation.recipe, self._total())
+        work = self.record.get("work", {})
+        return OpenedSum(self.contributors.members, self.generation.recipe, self._total(), work)
 
     def invite(self, name: str) -> None:
         generation = self.generation
@@ -122,6 +123,10 @@ class OpenGroup:
             self.quick.add(name)
         record = self.record.copy()
         record["parts"] = record["parts"] | {name: [part.part, *samples]}
+        if span := part.span:
+            scores = [score[:] for score in part.scores or ()]
+            work = PartWork(first=span.first, last=span.last, count=span.count, scores=scores)
+            record["work"] = record.get("work", {}) | {name: work}
         self._put(record, masks.add(self._total(), part.numbers, self.generation.recipe))
 
     def ask_for_seeds(self) -> None:
@@ -132,6 +137,9 @@ class OpenGroup:
         self.repeat_calls()
 
     def unmask(self, name: str, seed: bytes) -> None:
+        """An update's samples are spent from here on, even if the sum is never opened."""
+        if work := self.record.get("work", {}).get(name):
+            self._fleet.spend(self._fleet.state.devices[name], work["last"] + 1)
         record = self.record.copy()
         record["revealed"] = [*record["revealed"], name]
         if len(record["revealed"]) == len(record["keys"]):

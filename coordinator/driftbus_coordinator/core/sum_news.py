@@ -94,12 +94,17 @@ class SumNews:
         barred = fleet.quarantined(name) or fleet.revoked(name)
         return not (barred or fleet.behind(device) or device.other_protocol is not None)
 
+    def present(self, name: str) -> bool:
+        return self.may_take_part(name) and self._fleet.state.devices[name].reachable
+
     def holders(self, subject: Subject) -> dict[str, Samples]:
         """Those that may take part and have something. A key that is taken counts once."""
         known = self.by_subject.get(subject, {})
         for name in [name for name in known if name not in self._fleet.state.devices]:
             self._replace(name, None)
         names = sorted(n for n, samples in known.items() if samples.total and self.may_take_part(n))
+        if subject.kind == "weights":
+            names = [n for n in names if self._fleet.state.devices[n].cluster == subject.cluster]
         distinct = {self.key(name): name for name in names}.values()
         return {name: self.believed(name, subject, known[name]) for name in distinct}
 

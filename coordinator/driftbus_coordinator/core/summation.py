@@ -1,10 +1,11 @@
 """What one kind of masked sum does on the coordinator. `masked_sums.py` does all the rest."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Protocol
 
+from driftbus_coordinator.core.records import PartWork
 from driftbus_shared import masks
 from driftbus_shared.masked_sums import Recipe, Samples, Subject
 from driftbus_shared.model import Array
@@ -32,6 +33,7 @@ class OpenedSum(Group):
 
     recipe: Recipe
     vector: bytes
+    work: Mapping[str, PartWork] = field(default_factory=dict)
 
     @property
     def numbers(self) -> Array:

@@ -10,7 +10,7 @@ from driftbus_coordinator.core.fleet import Fleet
 from driftbus_coordinator.core.records import ENROLMENTS, MUTES, OPEN_FINDINGS
 from driftbus_coordinator.core.state import Cluster, DeviceRecord
 from driftbus_coordinator.observe import attention
-from driftbus_coordinator.observe.waiting_sums import waiting_sums
+from driftbus_coordinator.observe.waiting_sums import too_few_at_work, waiting_sums
 from driftbus_coordinator.observe.weeks import Weeks
 from driftbus_coordinator.runtime.service import CoordinatorService
 from driftbus_shared.findings import Unjudged
@@ -154,6 +154,7 @@ def describe(service: CoordinatorService) -> dict[str, Any]:
         "attention": items,
         "mutes": list(fleet.records(MUTES).values()),
         "waiting_sums": list(waiting_sums(core.fleet, core.sums)),
+        "learning_alone": list(too_few_at_work(fleet, core.sums)),
         "routes": describe_routes(fleet),
         "clusters": [
             describe_cluster(cluster, fleet) | {"members": sorted(cluster.members)}

@@ -80,6 +80,11 @@ def _summary(status: Json) -> Iterator[str]:
         yield printable(f"{'' if at else 'Working?':<10}{sentence}")
     for at, waiting in enumerate(status["waiting_sums"][:_NAMED]):
         yield f"{'' if at else 'Sums:':<10}{_waiting_sum(waiting)}"
+    if alone := [str(one["cluster"]) for one in status["learning_alone"]]:
+        yield (
+            f"Weights:  not shared in cluster {_names(alone)}: masking them takes {MIN_MEMBERS} "
+            "members at work. Until then, each learns alone"
+        )
     if routes := status["routes"]:
         yield "Alerts:   " + ", ".join(map(_route, routes))
     for mute in status["mutes"]:
@@ -102,7 +107,8 @@ def _waiting_sum(waiting: Json) -> str:
         "devices": f"{MIN_MEMBERS} devices with samples, and has {len(waiting['devices'])}",
         "samples": f"{MIN_SAMPLES} samples, and has {waiting['new']}",
     }
-    kind = "shared model" if waiting["kind"] in ("model", "noised") else waiting["kind"]
+    words = {"model": "shared model", "noised": "shared model", "weights": "round"}
+    kind = words.get(waiting["kind"], waiting["kind"])
     return f"the {kind}{cluster} waits for {reasons[waiting['for']]}"
 
 

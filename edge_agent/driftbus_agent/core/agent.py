@@ -20,6 +20,7 @@ from driftbus_agent.core.rewinding import Rewinder
 from driftbus_agent.core.sum_client import SumClient
 from driftbus_agent.core.task import Prediction, Task
 from driftbus_agent.core.undo import Undo
+from driftbus_agent.core.weights_summand import WeightsSummand
 from driftbus_agent.features.signals import Signals
 from driftbus_agent.features.timeline import Step, Timeline
 from driftbus_agent.learning.learners import Backend
@@ -96,6 +97,8 @@ class Agent:
                 self.sums.summands["noised"] = self.noised
             elif spec.has_shared_models:
                 self.sums.summands["model"] = ModelSummand(self.task.membership)
+            if spec.masks_weights:
+                self.sums.summands["weights"] = WeightsSummand(self.task.membership)
         self._membership = self.task.membership if self.task else None
         self._reporter = Reporter(spec, self.monitor, self.outbox)
         if spec.policy.traits.shares and not spec.privacy.epsilon:
@@ -151,6 +154,7 @@ class Agent:
         failed = self.monitor.label(prediction.row, label)
         if failed is not None and self.task:
             self.task.learn(prediction, label, failed, self.rewinder.rereading)
+            self.sums.hurry()
         return failed is not None
 
     def finish(self, *, expected: bool = True) -> None:
@@ -209,7 +213,7 @@ class Agent:
                 stream=self.stream,
                 cluster=self.cluster,
                 release=m.RELEASE,
-                layout=self._layout,
+                layout=migration.announced(self.spec),
                 rewind=rewind,
                 withholding=bool(self.withholding) or None,
             )
@@ -317,6 +321,7 @@ class Agent:
         self.rewinder.receive(message, self.rows)
         if message.epoch == self.outbox.epoch:
             self.sums.receive(message)
+            self.sums.hurry()
         if self.task and message.epoch == self.outbox.epoch:
             self.task.errors.receive(message)
 

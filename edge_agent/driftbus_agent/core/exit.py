@@ -17,7 +17,7 @@ from driftbus_shared import privacy
 from driftbus_shared.findings import Finding
 from driftbus_shared.masked_sums import Recipe
 from driftbus_shared.masks import Random
-from driftbus_shared.model import Array
+from driftbus_shared.model import Array, Model
 from driftbus_shared.noised_sum import SUBJECT
 from driftbus_shared.spec import MIN_SAMPLES, Task
 from driftbus_shared.sums import Sums
@@ -111,6 +111,8 @@ class Exit:
         self.shares_evidence = False
         self.permitted: Permitted | None = None
         """None is everything."""
+        self.blank: Model | None = None
+        """Under `privacy.mask_weights`, the untrained model that leaves in place of any other."""
         self._regression = task == "regression"
 
     def permits(self, kind: type[m.Up], fields: Mapping[str, Any]) -> bool:
@@ -127,6 +129,10 @@ class Exit:
             fields = {name: value for name, value in fields.items() if name in names}
         if fields.get("readings") is not None and not self.shares_evidence:
             return {"fetch": fields["fetch"], "start": fields["start"], "withheld": "not_shared"}
+        if self.blank and kind is m.Update:
+            raise ValueError("under privacy.mask_weights, no update leaves unmasked")
+        if self.blank and "model" in fields:
+            fields = {**fields, "model": self.blank}
         if scored_on is not None:
             withhold = self._regression and privacy.labels_still(scored_on)
         else:  # A heartbeat's loss already leaves out the labels that stood still.

@@ -3,6 +3,9 @@
 Every change of cluster on the device is in this file. Leaving and joining take effect at once, and
 the coordinator hears of them when it can. Founding waits for its answer, while the device goes on
 learning. The answer to the newest move, or to a `hello` that no move has crossed, is final.
+
+Under `privacy.mask_weights` a cluster is founded *blank*. Its members keep their own live models,
+and have no `base`, until the first masked sum has trained it.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,18 +15,21 @@ import numpy as np
 from driftbus_agent.core.checkpoint import TaskState
 from driftbus_agent.core.outbox import Outbox
 from driftbus_agent.core.pending_work import PendingWork, Work
-from driftbus_agent.core.round_client import RoundClient
+from driftbus_agent.core.round_client import RoundClient, score
 from driftbus_agent.learning.label_memory import LabelMemory
 from driftbus_agent.learning.learners import Backend
 from driftbus_agent.learning.model_cache import ModelCache
 from driftbus_agent.learning.samples import Sample
 from driftbus_agent.learning.trainer import Trainer
 from driftbus_shared import messages as m
+from driftbus_shared.model import Model
+from driftbus_shared.scaling import starting_scaling
 from driftbus_shared.shared_model import SharedModel
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec, Scaling
 
 _MOVES = (m.Drift, m.Join, m.Found)
 _OTHERS_SECONDS = 1.0
+_MOST_SCORES = 64
 _MOST_KEPT = 8192
 """Samples that wait for the first cluster. Vehicles that never meet need a few trips for a sum."""
 
@@ -75,6 +81,9 @@ class DeviceMembership:
         """The cluster whose shared model the policy serves."""
         self._shared_asked: int | None = None
         """The serial that it has asked for since its last heartbeat."""
+        if spec.masks_weights:
+            weights = backend.initial_weights(np.random.default_rng(0))
+            outbox.exit.blank = Model(weights=weights, scaling=starting_scaling(spec))
 
     @property
     def informed(self) -> bool:
@@ -88,7 +97,7 @@ class DeviceMembership:
 
     @property
     def base(self) -> m.Version | None:
-        return self.rounds.base if self.rounds else None
+        return self.rounds.base if self.rounds and not self.rounds.base.blank else None
 
     @property
     def followed(self) -> int | None:
@@ -102,6 +111,7 @@ class DeviceMembership:
     @property
     def can_found(self) -> bool:
         enough = self.pending.work.count >= MIN_SAMPLES
+        enough &= self.cluster is None or self.base is not None
         return enough and not self.waiting and self._public_scaling() is not None
 
     def new_trainer(self, like: Scaling | None) -> Trainer:
@@ -157,6 +167,9 @@ class DeviceMembership:
     ) -> None:
         if (scaling := self._public_scaling()) is None:  # `can_found` was false.
             return
+        if self.spec.masks_weights:
+            self._found_blank(index, reason, best)
+            return
         if self.spec.model.scaling == "auto" and self.live.own_scaling and not self._unhidden:
             self.pending.live = self.live.retrained(scaling, self.pending.work.count)
             self.pending.work.count = self.live.seen
@@ -176,6 +189,17 @@ class DeviceMembership:
         self.live.free = False
         self._move(message)
 
+    def _found_blank(self, index: int, reason: m.Reason, best: int | None) -> None:
+        """The scores let the coordinator bring together devices whose concepts look alike."""
+        work, known = self.pending.work, list(self.cache.models.values())[:_MOST_SCORES]
+        x, y = self.live.recent(max(work.count // 2, MIN_SAMPLES))
+        fields = {"span": work.span, "tested": tuple(self.cache.every), "best": best}
+        scores = score(self.spec, self.backend, known, x, y, 1) if known else []
+        model = self._outbox.exit.blank
+        self._move(
+            self._outbox.report(m.Found, index, reason, model=model, scores=scores, **fields)
+        )
+
     # What the bus does
 
     def resume(self, checkpoint: TaskState) -> None:
@@ -187,9 +211,9 @@ class DeviceMembership:
             self.cache.take_shared(shared)
         self.labels.resume(checkpoint.samples)
         self._replace_live(Trainer(self.spec, self.backend, self.rng, checkpoint.live))
-        if checkpoint.cluster in self.cache.models:
-            self._enter(self.cache.models[checkpoint.cluster])
-        else:
+        if checkpoint.cluster in self.cache.every:
+            self._enter(self.cache.every[checkpoint.cluster])
+        if not self.base:
             self.live.own_scaling = True
             self.live.set_free()
         self._resumed = True
@@ -251,7 +275,7 @@ class DeviceMembership:
     def on_version(self, version: m.Version) -> None:
         self._take_version(version)
         if self.rounds and version.cluster == self.cluster:
-            self.rounds.advance(version)
+            self._advance(self.rounds, version)
         self._end_fetch()
 
     def on_listing(self, listing: m.Listing) -> None:
@@ -274,7 +298,7 @@ class DeviceMembership:
     def on_receipt(self, receipt: m.Receipt) -> None:
         if self.rounds:
             self.rounds.on_receipt(receipt)
-            self._note_spent(receipt.spent)
+            self.note_spent(receipt.spent)
             if receipt.counted and self._outbox.slow:
                 self.refresh(only=self.cluster)
 
@@ -286,7 +310,12 @@ class DeviceMembership:
             if isinstance(question, m.Found):  # Offering the same model again would fail again.
                 self.start_over()
         elif refusal.reason == "invalid" and self.rounds and self.pending.was_sent(refusal.seq):
-            self._adopt(self.rounds.base)  # The live model has diverged.
+            self.drop_diverged()
+
+    def drop_diverged(self) -> None:
+        """Go on from the cluster's model, since the live one has become unusable."""
+        if self.base:
+            self._adopt(self.base)
 
     def on_assignment(self, answer: m.Assignment, question: m.Up) -> None:
         self._take_catalog(answer.catalog)
@@ -294,7 +323,7 @@ class DeviceMembership:
             self._take_version(answer.current)
         if answer.seq == self._final:
             self._obey(answer, question)
-        self._note_spent(answer.spent)
+        self.note_spent(answer.spent)
         if answer.untested:
             self.refresh()
         self.repair()
@@ -324,7 +353,7 @@ class DeviceMembership:
                 self.pending.sent = None
                 self.live.set_free()
         elif self.rounds and current.cluster == self.cluster:
-            self.rounds.advance(current)
+            self._advance(self.rounds, current)
         elif answer.founded and current.version == 0 and sent and sent.seq == answer.seq:
             self.pending.restart_from(current.model, sent.model)
             self._enter(current).advance(self.cache.models.get(current.cluster, current))
@@ -334,6 +363,12 @@ class DeviceMembership:
             if answer.founded and alone.was_sent(answer.seq):  # Others have built on it meanwhile.
                 alone.settle(counted=True)
                 self.pending.learn_again(alone)
+
+    def _advance(self, rounds: RoundClient, version: m.Version) -> None:
+        if not rounds.base.blank:
+            rounds.advance(version)
+        elif version.version > rounds.base.version:
+            self._adopt(version)
 
     def _take_version(self, version: m.Version) -> None:
         """After a rollback, the next sum must not bring back the labels that were undone."""
@@ -365,29 +400,34 @@ class DeviceMembership:
     @property
     def _unhidden(self) -> bool:
         """Whether it has no one to hide among, and so founds under its own rounded scaling."""
-        return self._few_devices and self._outbox.now >= self._others_due
+        waited = self._outbox.now >= self._others_due
+        return self._few_devices and waited and not self.spec.masks_weights
 
     def _public_scaling(self) -> Scaling | None:
         """One that tells nothing of this device: the fleet's, or failing that a cluster's."""
         if self.spec.model.scaling != "auto" or self._unhidden:
             return self.live.scaling
-        clusters = (version.model.scaling for version in reversed(self.cache.models.values()))
+        clusters = (version.model.scaling for version in reversed(self.cache.every.values()))
         return self._fleet_scaling or next(clusters, None)
 
     def _check_cluster(self) -> None:
         if self.cluster is not None and self.cluster not in self.cache.clusters:
             self._hello()  # It was merged or pruned. The answer says where to go.
 
-    def _note_spent(self, spent: int) -> None:
+    def note_spent(self, spent: int) -> None:
         """Samples below `spent` have counted. Drop training that may hold some, as after a crash.
 
         Work that has been sent is settled by the answer to it, or by the next version.
+        With masked weights the training is only never shared: a member that learns alone has no
+        other copy of it.
         """
         pending, self._spent = self.pending, max(self._spent, spent)
-        if pending.sent:
+        if pending.sent and not self.spec.masks_weights:
             return
         if self._resumed or (pending.work.count and pending.work.first < spent):
-            if self.rounds:
+            if self.spec.masks_weights:
+                pending.withhold()
+            elif self.rounds:
                 pending.restart_from(self.rounds.base.model, None)
             pending.work = Work(pending.spent)
         pending.work.floor, self._resumed = max(pending.work.floor, self._spent), False
@@ -399,7 +439,10 @@ class DeviceMembership:
 
     def _adopt(self, version: m.Version) -> None:
         newest = self.cache.models.get(version.cluster, version)
-        self._replace_live(Trainer(self.spec, self.backend, self.rng, newest.model))
+        if newest.blank:
+            self._leave()
+        else:
+            self._replace_live(Trainer(self.spec, self.backend, self.rng, newest.model))
         self._enter(newest)
 
     def _replace_live(self, trainer: Trainer) -> None:
@@ -417,9 +460,10 @@ class DeviceMembership:
 
     def _leave(self) -> None:
         if self.rounds:
-            self.rounds = self.cluster = None
+            was_own, self.rounds, self.cluster = self.base is None, None, None
             self._replace_live(self.live)
-            self.live.set_free()
+            if not was_own:
+                self.live.set_free()
 
     def _end_fetch(self) -> None:
         if self._listing and self.cache.has(self._listing.versions):

@@ -89,6 +89,11 @@ class PendingWork:
             self.shared, self.work = self.sent.model, self.sent.since
         self.sent = None
 
+    def withhold(self) -> None:
+        """Keep all that has been learned so far, and offer none of it."""
+        self.shared, self.sent = self.cut(), None
+        self.work = Work(max(self.work.floor, self.work.last + 1))
+
     def average_with(self, new: Model, share: float) -> None:
         """Continue from `new`, moved by `share` of the way to the live model."""
         live = scaling.rescale(self.cut(), new.scaling).weights

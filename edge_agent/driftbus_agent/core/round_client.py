@@ -6,6 +6,8 @@ for a round, and what it learns meanwhile goes into the next one.
 
 A member that is slow (`member_state.py`) has at most one large message on its way in each
 direction, however fast the cluster moves.
+
+Under `privacy.mask_weights` it sends nothing: `weights_summand.py` does.
 """
 
 import logging
@@ -18,16 +20,14 @@ from driftbus_agent.core.pending_work import PendingWork
 from driftbus_agent.learning.learners import Backend
 from driftbus_shared import messages as m
 from driftbus_shared import privacy
-from driftbus_shared.member_state import MemberEvent, MemberState, timed
-from driftbus_shared.model import for_wire, subtract
+from driftbus_shared.member_state import MemberEvent, MemberState, round_length, timed
+from driftbus_shared.model import Array, for_wire, subtract
 from driftbus_shared.outputs import losses
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec
 
 log = logging.getLogger(__name__)
 
 _SCORED = 512
-_LONGER_BY = 3
-"""Samples. A young cluster's round is a tenth of its first longer with each version."""
 _STALE_ROUNDS = 4
 _CROSSING = 0.1
 """A call that comes within this share of a deadline after an update left may have crossed it."""
@@ -78,7 +78,7 @@ class RoundClient:
         self._offer: Offer | None = None
         self._newest = base
         self._quiet_until = 0.0
-        self._due_at = self._round_length()
+        self._due_at = round_length(spec, base.version)
         self._due_since: float | None = None
         self._warned = False
         self._objection = "the coordinator is out of reach, or holds no round"
@@ -99,7 +99,7 @@ class RoundClient:
 
     def offer_if_due(self) -> None:
         outbox = self._outbox
-        if self._pending.work.count < self._due_at:
+        if self._pending.work.count < self._due_at or self._spec.masks_weights:
             self._due_since = None
             return
         if self._due_since is None:
@@ -133,7 +133,7 @@ class RoundClient:
         if self._answer is None or call.round > self._answer.round:
             self._quiet_until = outbox.now + timing.retry
             ready = call.base == self.base.version and self._pending.work.count >= MIN_SAMPLES
-            if willing and ready and not self._occupied:
+            if willing and ready and not (self._occupied or self._spec.masks_weights):
                 self._answer = self._update(call.round)
                 self._send(self._answer, MemberState.AWAITS_VERSION)
                 return
@@ -185,6 +185,8 @@ class RoundClient:
         behind = new.version - self.base.version
         if not behind or (self.offered is not None and pending.sent):
             return
+        if self._spec.masks_weights:  # A part that has counted was settled by its reveal.
+            pending.settle(counted=False)
         shared = pending.sent.model if pending.sent else pending.shared
         kept = (pending.sent.since if pending.sent else pending.work).count
         if kept <= _STALE_ROUNDS * full if shared else (behind == 1 and kept <= full):
@@ -198,7 +200,7 @@ class RoundClient:
         if self._offer:
             self._offer.note(MemberEvent.VERSION_ARRIVED)
         self.base = new
-        self._quiet_until, self._due_at = 0.0, self._round_length()
+        self._quiet_until, self._due_at = 0.0, round_length(self._spec, new.version)
 
     @property
     def _occupied(self) -> bool:
@@ -212,27 +214,13 @@ class RoundClient:
         crossed = self._outbox.now < offer.left + _CROSSING * self._spec.rounds.deadline
         return not (crossed or self._occupied or self._outbox.in_flight(offer.ticket))
 
-    def _round_length(self) -> int:
-        """A young model changes fast, so its rounds come sooner. The baselines keep to T."""
-        full = self._spec.rounds.samples
-        return (
-            min(full, MIN_SAMPLES + _LONGER_BY * self.base.version)
-            if self._spec.policy.traits.curated
-            else full
-        )
-
     def _send(self, update: m.Update, state: MemberState) -> None:
         now, ticket = self._outbox.now, self._outbox.send(update)
         self._offer = Offer(update.seq, update.span.last, state, ticket, left=now, began=now)
 
     def _update(self, round: int) -> m.Update:
-        spec, pending, (others, dependence) = self._spec, self._pending, self._scoring()
-        model = pending.cut()
-        x, y = pending.live.recent(min(pending.work.count, _SCORED))
-        scored = [self.base, *others]
-        outputs = self._backend.panel([version.model for version in scored]).predict_many(x)
-        means = privacy.mean_loss(spec.data.task, losses(spec.data.task, outputs, y)).tolist()
-        worth = math.ceil(len(y) / dependence)
+        spec, pending = self._spec, self._pending
+        model, (scores, y) = pending.cut(), self.scores()
         start = pending.shared or self.base.model
         update = self._outbox.make(
             m.Update,
@@ -242,10 +230,30 @@ class RoundClient:
             base=self.base.version,
             delta=for_wire(spec, subtract(model.weights, start.weights)),
             span=pending.work.span,
-            scores=[
-                m.Score(version.cluster, version.version, loss, worth)
-                for version, loss in zip(scored, means, strict=True)
-            ],
+            scores=scores,
         )
         pending.mark_sent(update.seq, model)
         return update
+
+    def scores(self) -> tuple[list[m.Score], Array]:
+        """Of the base and the watched models on the pending work, and the labels behind them."""
+        pending, (others, dependence) = self._pending, self._scoring()
+        x, y = pending.live.recent(min(pending.work.count, _SCORED))
+        return score(self._spec, self._backend, [self.base, *others], x, y, dependence), y
+
+
+def score(
+    spec: FleetSpec,
+    backend: Backend,
+    versions: Sequence[m.Version],
+    x: Array,
+    y: Array,
+    dependence: float,
+) -> list[m.Score]:
+    outputs = backend.panel([version.model for version in versions]).predict_many(x)
+    means = privacy.mean_loss(spec.data.task, losses(spec.data.task, outputs, y)).tolist()
+    worth = math.ceil(len(y) / dependence)
+    return [
+        m.Score(version.cluster, version.version, loss, worth)
+        for version, loss in zip(versions, means, strict=True)
+    ]

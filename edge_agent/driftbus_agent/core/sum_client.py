@@ -15,6 +15,7 @@ from driftbus_shared.config import Frozen
 from driftbus_shared.masked_sums import (
     MAX_SUBJECTS,
     MIN_MEMBERS,
+    MODELS,
     Addend,
     BadInvitation,
     Kind,
@@ -82,6 +83,7 @@ class SumClient:
         self.summands: dict[Kind, Summand] = {}
         self.revision = 0
         self._outbox, self._random, self._timing = outbox, random, spec.rounds
+        self._never_alone = MODELS if spec.masks_weights else ()
         self._private, self._public = state.key, masks.public_key(state.key)
         self._epoch = state.epoch
         self._parts = {part.subject: part for part in state.parts}
@@ -103,6 +105,15 @@ class SumClient:
             parts = tuple(held) if self._told is None else None
             self._told, self._told_at = news, outbox.now
             outbox.ask(outbox.make(m.News, key=self._public, news=tuple(news.items()), parts=parts))
+
+    def hurry(self) -> None:
+        """A round may wait for the news of the sum "weights", so those do not wait for a tick."""
+        if "weights" in self.summands and self._weights_untold():
+            self.tick()
+
+    def _weights_untold(self) -> bool:
+        told = {s: samples for s, samples in (self._told or {}).items() if s.kind == "weights"}
+        return told != self.summands["weights"].news()
 
     def receive(self, message: m.Message) -> None:
         """Only messages of the device's epoch."""
@@ -136,7 +147,7 @@ class SumClient:
     def _worth_telling(self, news: dict[Subject, Samples]) -> bool:
         if (told := self._told) is None:
             return bool(news or self._parts)
-        if news.keys() != told.keys():
+        if news.keys() != told.keys() or ("weights" in self.summands and self._weights_untold()):
             return True
         if self._outbox.now - self._told_at >= _NEWS_HEARTBEATS * self._timing.heartbeat:
             return news != told
@@ -164,9 +175,8 @@ class SumClient:
             vector, recipe, seed, self._private, invitation.keys, codec.encode(invitation)
         )
         samples = addend.samples if addend else Samples(0, 0)
-        message = self._outbox.make(
-            m.Part, subject=subject, group=group, part=part, samples=samples, numbers=numbers
-        )
+        fields = {"samples": samples, "numbers": numbers, **(addend.fields if addend else {})}
+        message = self._outbox.make(m.Part, subject=subject, group=group, part=part, **fields)
         for earlier in self._outbox.open(m.Part):
             if isinstance(earlier, m.Part) and earlier.subject == subject:
                 self._outbox.settle(earlier.seq)
@@ -183,7 +193,8 @@ class SumClient:
                 earlier=held.spent if held else 0,
             )
         )
-        self._note_told(subject)
+        if not (addend and subject.kind == "weights"):
+            self._note_told(subject)
         self._outbox.ask(message)
 
     def _objection(self, invitation: m.Invitation, held: HeldPart | None) -> str | None:
@@ -192,7 +203,8 @@ class SumClient:
             return f"this device has no part in sums of the kind {invitation.subject.kind}"
         if self._public not in keys or len(set(keys)) != len(keys):
             return "it lacks this device's key, or has a key twice"
-        if len(keys) < MIN_MEMBERS and not invitation.recipe.alone:
+        alone = invitation.recipe.alone and invitation.subject.kind not in self._never_alone
+        if len(keys) < MIN_MEMBERS and not alone:
             return f"its group has fewer than {MIN_MEMBERS} members"
         if held and held.revealed and held.generation >= invitation.generation:
             return "this device has already revealed a seed in its generation"
@@ -218,9 +230,12 @@ class SumClient:
         self.revision += 1
 
     def _note_told(self, subject: Subject) -> Samples:
-        """A part and a reveal carry the news of their subject."""
+        """A part and a reveal carry the news of their subject. Either may be lost, so those that
+        a round would wait for are told again."""
         samples = self._news().get(subject, Samples(0, 0))
-        if self._told and subject in self._told:
+        if self._told and subject.kind == "weights":
+            self._told.pop(subject, None)
+        elif self._told and subject in self._told:
             self._told[subject] = samples
         return samples
 

@@ -111,9 +111,9 @@ class Task:
             self.statistics.add_row(x, [*unread, *self._inputs_of(row.failed)])
         cluster = version = width = None
         adapting = self._shares
-        if served := membership.base or membership.borrowed:
+        if served := membership.rounds.base if membership.rounds else membership.borrowed:
             cluster, version = served.cluster, served.version
-            adapting = not membership.base and self._labels > self._labels_at_start
+            adapting = not membership.rounds and self._labels > self._labels_at_start
         if self._interval:
             held = membership.cache.models.get(cluster or 0)
             width = self._interval.width(held.loss if held else None)
@@ -157,7 +157,8 @@ class Task:
 
     def heartbeat_fields(self) -> dict[str, Any]:
         membership = self.membership
-        base, rounds = membership.base, membership.rounds
+        rounds = membership.rounds
+        base = rounds and rounds.base
         borrowed = None if base else membership.borrowed
         return {
             "cluster": base and base.cluster,
@@ -183,7 +184,7 @@ class Task:
                 names=tuple(membership.names.items()),
                 shared=tuple(cache.shared_serials.items()),
             ),
-            library=tuple(cache.models.values()),
+            library=tuple(cache.every.values()),
             shared=tuple(cache.shared.values()),
             samples=membership.labels.state(),
             personal=self._hooks.state(),

@@ -11,6 +11,8 @@ class ModelCache:
 
     def __init__(self) -> None:
         self.models: dict[int, Version] = {}
+        self.blank: dict[int, Version] = {}
+        """Untrained ones, which are nothing for a policy to test or serve."""
         self.clusters: tuple[int, ...] = ()
         self.shared: dict[int, SharedVersion] = {}
         self.shared_serials: dict[int, int] = {}
@@ -19,17 +21,22 @@ class ModelCache:
         self.revision = 0
 
     @property
+    def every(self) -> dict[int, Version]:
+        return self.models | self.blank
+
+    @property
     def held(self) -> Held:
-        return tuple((cluster, held.version) for cluster, held in self.models.items())
+        return tuple((cluster, held.version) for cluster, held in self.every.items())
 
     @property
     def complete(self) -> bool:
-        return len(self.models) == len(self.clusters)
+        return len(self.models) + len(self.blank) == len(self.clusters)
 
     def has(self, versions: Held) -> bool:
         """Whether it holds these versions or later ones, of the clusters that are still live."""
+        every = self.every
         return all(
-            cluster in self.models and self.models[cluster].version >= version
+            cluster in every and every[cluster].version >= version
             for cluster, version in versions
             if cluster in self.clusters
         )
@@ -38,6 +45,7 @@ class ModelCache:
         if catalog.serial > self.serial:
             self.serial, self.clusters = catalog.serial, tuple(dict.fromkeys(catalog.clusters))
             self.models = {c: held for c, held in self.models.items() if c in self.clusters}
+            self.blank = {c: held for c, held in self.blank.items() if c in self.clusters}
             self.shared_serials = dict(catalog.shared or ())
             by_serial = {held.serial: held for held in self.shared.values()}
             self.shared = {  # One that has passed to another cluster has kept its serial.
@@ -58,12 +66,13 @@ class ModelCache:
             self.revision += 1
 
     def take_version(self, version: Version) -> None:
-        held = self.models.get(version.cluster)
+        held = self.every.get(version.cluster)
         if version.cluster in self.clusters and (held is None or version.version > held.version):
-            self.models[version.cluster] = version
+            self.blank.pop(version.cluster, None)
+            (self.blank if version.blank else self.models)[version.cluster] = version
             self.revision += 1
 
     def clear(self) -> None:
         self.models, self.clusters, self.serial = {}, (), 0
-        self.shared, self.shared_serials = {}, {}
+        self.blank, self.shared, self.shared_serials = {}, {}, {}
         self.revision += 1

@@ -92,10 +92,10 @@ class Trainer:
         if not self.own_scaling:
             self._start, self._steps = self.learner.model(), 0
 
-    def retrained(self, under: Scaling, count: int) -> "Trainer":
+    def retrained(self, under: Scaling, count: int, start: Model | None = None) -> "Trainer":
         """A trainer that has learned the `count` newest samples again, for as many steps."""
-        if self._start:
-            model = scaling.rescale(self._start, under)
+        if start := start or self._start:
+            model = scaling.rescale(start, under)
         else:
             weights = self._initial or self._backend.initial_weights(self._rng)
             model = Model(weights=weights, scaling=under)

@@ -86,7 +86,11 @@ class Membership(Protocol):
 
     @property
     def base(self) -> Version | None:
-        """The model of the device's cluster, as last received."""
+        """The model of the device's cluster, as last received.
+
+        Under `privacy.mask_weights` a new cluster has none until three members have trained it.
+        Meanwhile they keep their own `live` models, and may `join` another cluster.
+        """
 
     @property
     def waiting(self) -> bool:

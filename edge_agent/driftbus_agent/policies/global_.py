@@ -18,7 +18,7 @@ class Global(Local, PolicyHooks):
             return
         if membership.cache.models:
             membership.join(min(membership.cache.models), index, Reason(test="only cluster"))
-        elif membership.cache.clusters:
+        elif not membership.cache.complete:
             membership.refresh()
         elif membership.can_found:
             membership.found(index, Reason(test="first cluster"))

@@ -112,6 +112,12 @@ learner_option = click.option(
     default="auto",
     help=f"{', '.join(LEARNERS)}. The default, auto, is numba if installed, else numpy.",
 )
+privacy_option = click.option(
+    "--privacy",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="A key of the table [privacy], such as mask_weights=true. Repeatable.",
+)
 out_option = click.option(
     "--out",
     type=click.Path(path_type=Path),
@@ -168,12 +174,7 @@ _OPTIONS = [
     detector_option,
     hidden_option,
     learner_option,
-    click.option(
-        "--privacy",
-        multiple=True,
-        metavar="KEY=VALUE",
-        help="A key of the table [privacy], such as mask_weights=true. Repeatable.",
-    ),
+    privacy_option,
     transport_option("mqtt"),
     click.option(
         "--broker",

@@ -38,7 +38,7 @@ class Guarded(PolicyHooks):
             labels.release()
         elif isinstance(phase, Probation):
             phase.add(sample)
-            if not labels.apart:
+            if not labels.apart or self._membership.cluster is not None:
                 labels.release()
             self._review_probation(phase, sample.index)
         elif base and output is not None and (alarm := phase.update(sample, base, output)):
@@ -66,7 +66,7 @@ class Guarded(PolicyHooks):
 
     def _keep_labels_apart(self) -> None:
         """A member's labels must go to no other cluster untested, also if its own is pruned."""
-        self._membership.labels.apart |= self._membership.base is not None
+        self._membership.labels.apart |= self._membership.cluster is not None
 
     def _catch_up(self) -> None:
         """Take up what has changed: a new version, another library, or another cluster."""
@@ -79,6 +79,7 @@ class Guarded(PolicyHooks):
             held = self._verdict.samples if isinstance(self._verdict, Join) else []
             membership.labels.release(but=len(held))
             won = isinstance(self._verdict, Found) and self._phase.window.long_enough
+            won &= not membership.spec.masks_weights  # The cluster's model is then no challenger.
             self._phase = DriftTest(membership, held, self._phase.window if won else None)
         elif not membership.base and isinstance(self._phase, DriftTest):
             self._begin_probation(None)
@@ -118,7 +119,7 @@ class Guarded(PolicyHooks):
         if isinstance(verdict, Found) and probation.ranking:
             membership.labels.apart = True
         self._fetched = isinstance(verdict, Found)
-        if verdict is None:
+        if verdict is None or (self._fetched and membership.cluster is not None):
             return
         if self._fetched and not second_review:
             if not membership.waiting:

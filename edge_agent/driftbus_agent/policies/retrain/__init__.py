@@ -30,11 +30,12 @@ class Retrain(Local, PolicyHooks):
         super().__init__(membership)
         self._settings = membership.spec.policy.retrain
         self._judge = Judge(membership.spec.data.task)
+        self._stable, self._waited = False, 0
         self._enter()
 
     def learn(self, sample: Sample, memo: object) -> None:
         membership = self.membership
-        if membership.cluster != self._cluster:
+        if (membership.cluster, membership.base is None) != self._place:
             self._enter()
         output = self.predict(sample.x)[0] if memo is None else cast(Array, memo)
         error = self._judge.is_error(output, sample.y)
@@ -54,6 +55,19 @@ class Retrain(Local, PolicyHooks):
             self._enter()
         else:
             membership.train(sample)
+            if membership.base is None:
+                self._look_for_trained(sample, error)
+
+    def _look_for_trained(self, sample: Sample, error: bool) -> None:
+        """A member of a blank cluster selects again after each round's worth of samples."""
+        membership = self.membership
+        self._window.append(sample)
+        self._stable = self._stable or self._stability.update(error)
+        self._waited += 1
+        if self._waited % membership.spec.rounds.samples == 0:
+            if self._stable and membership.cache.models:
+                self.select(sample.index)
+            membership.refresh()
 
     def reconsider(self, index: int) -> None:
         """The fleet's scaling, which the first founding needs, may come after the last sample."""
@@ -87,19 +101,19 @@ class Retrain(Local, PolicyHooks):
         reason = Reason(test="selection", values={"best": best, "bound": bound, "limit": limit})
         if bound <= limit:
             membership.join(best, index, reason)
-        else:
+        elif membership.cluster is None:
             membership.found(index, reason, best)
 
     def _enter(self) -> None:
         """Start afresh, in the member's present cluster or in none."""
         settings = self._settings
-        self._cluster = self.membership.cluster
+        self._place = self.membership.cluster, self.membership.base is None
         self._detector = load_detector(settings.detector, settings.detector_options)
         length = settings.retraining_window or self._detector.memory or _LONGEST_WARNING
         self._memory: deque[Sample] = deque(maxlen=length)
         self._window: deque[Sample] = deque(maxlen=settings.evaluation_window)
         self._stability = Stability(settings.stability_window, settings.stability_ratio)
-        self._stable = False
+        self._stable, self._waited = False, 0
 
     def _stabilise(self, sample: Sample, error: bool) -> None:
         membership, stability = self.membership, self._stability

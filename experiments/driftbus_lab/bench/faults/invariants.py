@@ -11,7 +11,7 @@ from driftbus_coordinator.core.records import MUTES, QUARANTINED
 from driftbus_lab.bench.faults.storm_player import StormPlayer
 from driftbus_lab.fleet.simulation import Simulation
 from driftbus_lab.plan import Event
-from driftbus_shared import codec
+from driftbus_shared import codec, weights_sum
 from driftbus_shared import messages as m
 from driftbus_shared.tally import Tally
 from driftbus_shared.topics import Publication
@@ -89,6 +89,8 @@ class Invariants:
         self._sent: defaultdict[str, list[tuple[object, ...] | None]] = defaultdict(list)
         self._published: dict[tuple[int, int], tuple[int, bytes | None]] = {}
         self._held: dict[tuple[object, ...], int] = {}
+        self._bases: dict[tuple[int, int], int] = {}
+        """The version that each group of a masked round was invited for."""
         self._founded: set[int] = set()
         self._open: dict[int, tuple[object, ...]] = {}
         """The device, kind and column of each open finding."""
@@ -138,11 +140,14 @@ class Invariants:
             update = codec.decode(publication.payload, m.Update)
             span, target, base = update.span, (update.epoch, update.cluster), update.base
             sent[-1] = update.boot, update.seq
-            places = map(self._trained_in[name].get, range(span.first, span.last + 1))
-            if set(places) - {update.cluster, None}:
-                raise Broken(SAME_CLUSTER, f"{name} offers {update.cluster} another's samples")
+        elif kind == "part" and (part := codec.decode(publication.payload, m.Part)).span:
+            span, target = part.span, (part.epoch, part.subject.cluster)
+            base, sent[-1] = self._bases.get((part.epoch, part.group), -1), (part.boot, part.seq)
         else:
             return
+        places = map(self._trained_in[name].get, range(span.first, span.last + 1))
+        if target and set(places) - {target[1], None}:
+            raise Broken(SAME_CLUSTER, f"{name} offers {target[1]} another's samples")
         if sent[-1] in on_the_line:
             raise Broken(NO_COPY, f"{name} sends its {kind} again")
         key = name, span.first, span.last, span.count, target
@@ -153,6 +158,10 @@ class Invariants:
         self._offers[key] = agent.stream, ahead, base
 
     def from_coordinator(self, publication: Publication) -> None:
+        if publication.topic.endswith("/invitation"):
+            call = codec.decode(publication.payload, m.Invitation)
+            if call.subject.kind == "weights":
+                self._bases[call.epoch, call.group] = call.recipe.read(weights_sum.Terms).version
         if not (publication.topic.endswith("/model") and publication.payload):
             return
         new = codec.decode(publication.payload, m.Version)

@@ -7,13 +7,14 @@ import click
 
 from driftbus_lab.bench._targets import Scorecard
 from driftbus_lab.bench.faults.invariants import INVARIANTS, Broken
-from driftbus_lab.bench.faults.liars import LIES, LyingFleet
+from driftbus_lab.bench.faults.liars import LIES, MASKED_LIES, LyingFleet
 from driftbus_lab.bench.faults.storm import Storm
 from driftbus_lab.fleet.bus import Faults
 from driftbus_lab.fleet.memory import MemoryFleet
 from driftbus_lab.plan import Record
 from driftbus_lab.scenarios import build, load_scenario
 from driftbus_lab.scoring.prediction import mean_error
+from driftbus_shared.spec import PrivacySpec
 
 _POINT = 0.01
 
@@ -23,7 +24,9 @@ def accuracy(record: Record, without: Iterable[str] = ()) -> float:
     return 1 - mean_error(traces, "binary")
 
 
-def storms(card: Scorecard, seeds: range, policies: Sequence[str]) -> None:
+def storms(
+    card: Scorecard, seeds: range, policies: Sequence[str], privacy: PrivacySpec | None
+) -> None:
     """The seed chooses among the policies, so that one seed can be run again alone."""
     broken: Counter[str] = Counter()
     injected: Counter[str] = Counter()
@@ -31,7 +34,7 @@ def storms(card: Scorecard, seeds: range, policies: Sequence[str]) -> None:
     versions = findings = 0
     for done, seed in enumerate(seeds, 1):
         policy = policies[seed % len(policies)]
-        storm = Storm(seed, policy)
+        storm = Storm(seed, policy, privacy)
         try:
             storm.weather()
         except Broken as failure:
@@ -55,8 +58,8 @@ def storms(card: Scorecard, seeds: range, policies: Sequence[str]) -> None:
         )
 
 
-def loss(card: Scorecard, seed: int) -> None:
-    plan, _ = build(load_scenario("mixed"), seed)
+def loss(card: Scorecard, seed: int, privacy: PrivacySpec) -> None:
+    plan, _ = build(load_scenario("mixed").model_copy(update={"privacy": privacy}), seed)
     clean = accuracy(MemoryFleet(plan).run())
     card.add("mixed, lossless", f"{clean:.2%}")
     lossy = accuracy(MemoryFleet(plan, faults=Faults(loss=0.2)).run())
@@ -65,11 +68,13 @@ def loss(card: Scorecard, seed: int) -> None:
     )
 
 
-def liars(card: Scorecard, seed: int) -> None:
-    plan, _ = build(load_scenario("stationary"), seed)
+def liars(card: Scorecard, seed: int, privacy: PrivacySpec, samples: int | None) -> None:
+    scenario = load_scenario("stationary")
+    changes = {"privacy": privacy, "samples": samples or scenario.samples}
+    plan, _ = build(scenario.model_copy(update=changes), seed)
     faulty = frozenset(list(plan.streams)[:2])
     clean = accuracy(MemoryFleet(plan).run(), faulty)
     card.add("13 of 15 devices, all honest", f"{clean:.2%}")
-    for name, lie in LIES.items():
+    for name, lie in (MASKED_LIES if plan.spec.masks_weights else LIES).items():
         lied = accuracy(LyingFleet(plan, faulty, lie).run(), faulty)
         card.add(f"beside 2 liars: {name}", f"{lied:.2%}", "within a point", lied >= clean - _POINT)

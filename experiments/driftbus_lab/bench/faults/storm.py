@@ -38,7 +38,7 @@ from driftbus_shared import codec, migration
 from driftbus_shared.config import parse
 from driftbus_shared.finding_events import finding_of
 from driftbus_shared.masked_sums import MIN_MEMBERS
-from driftbus_shared.spec import FleetSpec
+from driftbus_shared.spec import FleetSpec, PrivacySpec
 from driftbus_shared.topics import Publication
 from driftbus_shared.verdicts import Word, unfit
 
@@ -48,6 +48,8 @@ FAULTS = Faults(loss=0.2, duplication=0.1, delay=1.5)
 _LARGER_SHARE, _LARGER_SIZES = 1 / 8, (4, 5, 6, 6, 7)
 """Other fleets have three devices. A sum can be retried with four, and has two groups with six."""
 _REGRESSION_SHARE = 1 / 4
+_MASKED_EVERY = 16
+"""One seed in so many starts with masked weights, and a larger fleet."""
 _CLASSES = {"concepts": {"A": {"kind": "sine1"}, "B": {"kind": "sine1", "flipped": True}}}
 _VALUES = {
     "target": {"name": "y", "task": "regression", "offset": 500, "scale": 20},
@@ -79,11 +81,14 @@ class _Disk(NamedTuple):
     checkpoint: bytes
 
 
-def plan_for(seed: int, policy: str) -> Plan:
+def plan_for(seed: int, policy: str, privacy: PrivacySpec | None = None) -> Plan:
     """A device's concept flips up to twice during the storm. A third of the fleets start cold."""
     rng, shape = random.Random(seed), random.Random(f"shape {seed}")
     task = _VALUES if shape.random() < _REGRESSION_SHARE else _CLASSES
     devices = shape.choice(_LARGER_SIZES) if shape.random() < _LARGER_SHARE else MIN_MEMBERS
+    privacy = privacy or PrivacySpec(mask_weights=seed % _MASKED_EVERY == _MASKED_EVERY - 1)
+    if privacy.mask_weights:
+        devices = shape.choice(_LARGER_SIZES)
     timelines = {}
     for number in range(devices):
         starts = sorted(rng.sample(range(200, _STORM, 100), rng.randint(0, 2)))
@@ -95,6 +100,7 @@ def plan_for(seed: int, policy: str) -> Plan:
         **task,
         "schedule": {"devices": timelines},
         "rate": 4.0,
+        "privacy": privacy,
         "policy": {"guarded": {"probation": 200, "clearance": 10}},
         "model": {"hidden": [8]},
         "training": {"learning_rate": 0.03, "memory": 256},
@@ -107,7 +113,7 @@ def plan_for(seed: int, policy: str) -> Plan:
 class Storm(MemoryFleet):
     """`injected` counts the faults by kind."""
 
-    def __init__(self, seed: int, policy: str) -> None:
+    def __init__(self, seed: int, policy: str, privacy: PrivacySpec | None = None) -> None:
         self.injected: Counter[str] = Counter()
         self._random = random.Random(f"storm {seed}")
         self._operator = random.Random(f"operator {seed}")
@@ -119,7 +125,9 @@ class Storm(MemoryFleet):
         self._doomed = False
         self._backup: Store | None = None
         self._saved_retained: dict[str, Publication] = {}
-        super().__init__(plan_for(seed, policy), faults=FAULTS, connect=False, clock_offset=NOW)
+        plan = plan_for(seed, policy, privacy)
+        self._switches_masks = plan.spec.masks_weights
+        super().__init__(plan, faults=FAULTS, connect=False, clock_offset=NOW)
         simulation, noise = self.simulation, np.random.default_rng(seed)
         self._needed = simulation.plan.spec.data.features
         self.players: dict[str, StormPlayer] = {}
@@ -216,7 +224,7 @@ class Storm(MemoryFleet):
 
     def _recover(self) -> None:
         """Every device must get work into a version again, notice when its input stops, and
-        agree with the coordinator."""
+        agree with the coordinator. With masked weights, only clusters of three make versions."""
         simulation, invariants = self.simulation, self.invariants
         self._await(invariants.unrecovered, _HEARTBEATS_TO_AGREE, samples=True)
         idle, seen = set(simulation.players), len(simulation.record.events)
@@ -225,8 +233,11 @@ class Storm(MemoryFleet):
             for event in simulation.record.events[seen:]:
                 idle -= {part["device"] for part in event.get("contributions", ())}
             seen = len(simulation.record.events)
-            if not idle and all(
-                player.agent.membership.base and not player.agent.rewinder.rereading
+            fleet = simulation.coordinator.core.fleet
+            small = (c for c in fleet.state.clusters.values() if len(c.members) < MIN_MEMBERS)
+            excused = {name for c in small for name in c.members if fleet.spec.masks_weights}
+            if idle <= excused and all(
+                player.agent.membership.rounds and not player.agent.rewinder.rereading
                 for player in self.players.values()
             ):
                 break
@@ -291,6 +302,8 @@ class Storm(MemoryFleet):
             self._start_with_wrong_clock,
             self._change_spec,
         ]
+        if self._switches_masks:  # They are on for most of the time.
+            faults += [self._switch_masks] * (1 if self.simulation.plan.spec.masks_weights else 30)
         rng.choice(faults)()
 
     def _later(self, mend: Callable[[], None]) -> None:
@@ -376,6 +389,13 @@ class Storm(MemoryFleet):
         self._stop_coordinator(fault)
         simulation.plan = dataclasses.replace(plan, spec=spec, initial=initial)
         self.invariants.spec_changed()
+
+    def _switch_masks(self) -> None:
+        plan = self.simulation.plan
+        privacy = plan.spec.privacy.model_copy(update={"mask_weights": not plan.spec.masks_weights})
+        self._stop_coordinator("masked weights switched")
+        spec = plan.spec.model_copy(update={"privacy": privacy})
+        self.simulation.plan = dataclasses.replace(plan, spec=spec)
 
     def _trip_agent(self, name: str) -> None:
         self._trip(self.simulation.players[name].agent.membership, "on_version", "on_assignment")

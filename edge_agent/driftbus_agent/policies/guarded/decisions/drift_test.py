@@ -70,6 +70,8 @@ class DriftTest:
         self._labels = 0
         self._scalings: deque[tuple[int, Scaling | None]] = deque()
         """The cluster's latest ones, each with the count of labels at which it was first seen."""
+        self._version_since = -1, 0
+        """The cluster's version, and the count of labels at which it was first seen."""
         self._offset = 0.0
         self._corrected: dict[int, Sample] = {}
         """By index, the held samples from whose labels the offset has been taken out."""
@@ -156,11 +158,18 @@ class DriftTest:
         scaling = self._learned_scaling(base) if membership.spec.rescales else None
         self._familiar = FamiliarInputs(window.x[: len(errors) // 2], scaling)
         self._offset = 0.0
-        if window.undertrained(base):
+        if window.undertrained(base) and not self._stalled(base):
             return None
         if self._task == "regression" and self._cusum_on and base.members > 1:
             self._offset = self._excess_offset()
         return self._test_own_model(errors)
+
+    def _stalled(self, base: Version) -> bool:
+        """With masked weights, a cluster that has lost its third member is trained no further."""
+        if self._version_since[0] != base.version:
+            self._version_since = base.version, self._labels
+        long = self._labels - self._version_since[1] >= OWN_MODEL_SHARE * self._settings.probation
+        return long and self._membership.spec.masks_weights
 
     def _learned_scaling(self, base: Version) -> Scaling | None:
         """The cluster's own from half a window ago. It takes in new inputs before the model has."""

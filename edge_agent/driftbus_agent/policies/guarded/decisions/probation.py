@@ -2,7 +2,7 @@
 
 Waiting costs little: predictions go on meanwhile, and the samples gathered here go to the
 cluster that the device ends up in. A device whose labels vary in a way that no model explains
-stays here.
+stays here. So does a member of a blank cluster, which has no model to test.
 """
 
 import math
@@ -68,7 +68,10 @@ class Probation:
 
     @property
     def review_due(self) -> bool:
-        return self._seen >= MIN_SAMPLES and len(self.window.fresh) * _GROWTH >= len(self._samples)
+        """In a blank cluster a review is the only test for drift, so it comes more often."""
+        fresh, blank = len(self.window.fresh), self._membership.cluster is not None
+        due = fresh * _GROWTH >= len(self._samples) or (blank and fresh >= MIN_SAMPLES)
+        return self._seen >= MIN_SAMPLES and due
 
     @property
     def length(self) -> int:
@@ -148,6 +151,8 @@ class Probation:
             if len(older) and window.rose(older, errors[half]) > threshold * dependence:
                 self._start_over(-half.start)  # The change was still under way in the older half.
             return Found(best.cluster, reason("challenger won", values), loss)
+        if loss is None and self._membership.spec.masks_weights:
+            return None  # A long wait in a blank cluster is no reason to skip the comparison.
         if over and useful:
             return Join(best.cluster, reason("probation over", values), self._samples[half])
         if over and self._flat and self._inputs_vary(best.model.scaling):
@@ -159,6 +164,9 @@ class Probation:
         is a poor start, and its cluster would take long to get over it."""
         if len(self._samples) > count:
             self._samples = self._samples[-count:]
+            if self._membership.cluster is not None:
+                self._membership.alarm(self._samples[-1].index, Reason(test="loss rose"))
+                self._newcomer = False
             self._membership.start_over()
             self._membership.train(*self._samples)
 
