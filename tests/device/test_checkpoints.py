@@ -147,7 +147,8 @@ def test_predictions_go_on_while_the_disk_is_full(tmp_path, processes):
     """A file size limit makes writes fail part of the way through, as a full disk does."""
     source, path = tmp_path / "in.csv", tmp_path / "d1.state" / "checkpoint"
     source.write_text(HEADER + rows(100))
-    agent = processes.agent(agent_toml(tmp_path, FOLLOW, checkpoint=OFTEN))
+    config = agent_toml(tmp_path, FOLLOW, checkpoint=OFTEN)
+    agent = processes.agent(config, env={"PYTHONDONTWRITEBYTECODE": "1"})  # It would be cut too.
 
     def saved_rows():
         saved = read_checkpoint(path, "plant", "d1")

@@ -224,7 +224,9 @@ def test_rows_that_are_read_again_after_a_kill_wait_only_once(tmp_path, processe
 def test_the_label_of_a_sample_that_a_full_disk_lost_is_unknown(tmp_path, processes):
     port = free_port()
     tables = {"labels": {"pending": 10}, "output": {}}
-    agent = processes.agent(agent_toml(tmp_path, {"kind": "http", "port": port}, **tables))
+    config = agent_toml(tmp_path, {"kind": "http", "port": port}, **tables)
+    # The limit below would cut the bytecode of a late import short, and break every later test.
+    agent = processes.agent(config, env={"PYTHONDONTWRITEBYTECODE": "1"})
     agent.wait_for("listening on")
     client = http.client.HTTPConnection("127.0.0.1", port)
 
