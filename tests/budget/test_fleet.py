@@ -172,6 +172,7 @@ def test_each_message_and_field_is_classed_for_a_budget():
     }
     assert withheld == {
         m.Hello: {"cluster"},
+        m.Part: {"span", "scores"},
         m.Heartbeat: {"cluster", "version", "loss", "offered", "uncounted", "borrowed"},
     }
     assert all(names <= UNDER_A_BUDGET[kind] for kind, names in WHILE_WITHHOLDING.items())
