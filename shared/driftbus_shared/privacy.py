@@ -7,7 +7,7 @@ import numpy as np
 
 from driftbus_shared import scaling
 from driftbus_shared.findings import Finding
-from driftbus_shared.model import Array
+from driftbus_shared.model import Array, Model
 from driftbus_shared.spec import FleetSpec, Scaling, Task
 from driftbus_shared.sums import LARGEST, Sums
 
@@ -141,6 +141,16 @@ def blur_sums(exact: Sums, noise: np.random.Generator | None = None) -> Sums:
 def blurred_scaling(spec: FleetSpec, exact: Sums) -> Scaling:
     """For a model whose losses may be sent. They then tell nothing of a still column's reading."""
     return scaling.scaling_for(spec, blur_sums(exact))
+
+
+def blur_model(spec: FleetSpec, model: Model) -> Model:
+    """For a model that release 0.2.0 or earlier has trained under an exact scaling."""
+    exact = scaling.moments_of(spec, model.scaling, 1)
+    has_moved = np.sqrt(exact.variance) != np.abs(exact.mean)
+    wanted = blurred_scaling(spec, exact.model_copy(update={"scatter": exact.scatter * has_moved}))
+    if spec.rescales:
+        return scaling.rescale(model, wanted)
+    return Model(weights=model.weights, scaling=wanted)
 
 
 def mean_loss(task: Task | None, losses: Array) -> Array:

@@ -64,7 +64,7 @@ def take_any_version(cache, version, take=ModelCache.take_version):
     take(cache, version)
 
 
-def believe_any_time(silence, now, gap=Silence.gap):
+def believe_any_time(silence, now, gap=Silence._since_last):
     last = silence.state.last
     return max(gap(silence, now), now.time - last.time if now.time and last else 0.0)
 
@@ -92,7 +92,7 @@ GUARDS = {
     invariants.NEW_WORK: {Rewinder.tick: lambda rewinder, rows: None},
     invariants.HEARD: {findings._left_out: lambda report, entries: entries},
     invariants.CLOCK: {ClockSetting._correction: lambda setting: 0.0},
-    invariants.SILENCE: {Silence.gap: believe_any_time},
+    invariants.SILENCE: {Silence._since_last: believe_any_time, Silence._leaps: lambda *_: False},
     invariants.SPEC: {Fleet.resend_spec: lambda fleet, device: None},
     invariants.VERDICTS: {Verdicts.send: lambda verdicts, device, held: None},
     invariants.THREE: {SumNews.few_devices: lambda news: True},

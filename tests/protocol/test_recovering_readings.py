@@ -181,7 +181,7 @@ def test_a_checkpoint_of_an_earlier_release_does_not_found_with_its_exact_scalin
     saved = whole.task
     exact = saved.live.scaling.model_copy(update={"mean": (0, LATITUDE), "scale": (1, LATITUDE)})
     live = saved.live.model_copy(update={"scaling": exact})
-    task = saved.model_copy(update={"live": live})
+    task = saved.model_copy(update={"live": live, "statistics": ()})
     wire.start("van", whole.model_copy(update={"task": task}))
     wire.feed(200, x=beside(LATITUDE), rule=lambda x: x[0] > 0)
     scaling = read(sent, m.Found)[0].model.scaling

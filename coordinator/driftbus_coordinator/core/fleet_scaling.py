@@ -25,8 +25,8 @@ from driftbus_coordinator.core.summation import Group, OpenedSum
 from driftbus_shared import scaling, scaling_sum
 from driftbus_shared.masked_sums import MIN_MEMBERS, Kind, Recipe, Subject
 from driftbus_shared.scaling_sum import Bounds, Terms, Votes
-from driftbus_shared.spec import MIN_SAMPLES
-from driftbus_shared.sums import Sums
+from driftbus_shared.spec import MIN_SAMPLES, Scaling
+from driftbus_shared.sums import LARGEST, Sums
 
 _SUMS_KEPT = 32
 _INHERITED_ROWS = 1000
@@ -178,6 +178,17 @@ class FleetScaling:
             fleet.put(SCALING, str(cluster), ScalingRecord(layout=fleet.layout, scaling=wanted))
             if not fleet.state.clusters:
                 fleet.publish_catalog()
+            for one in fleet.state.clusters.values() if fleet.spec.rescales else ():
+                if _too_narrow(one.model.scaling, fleet.followed_scaling(one)):
+                    one.requested = fleet.now  # Its model takes up a scaling only in a round.
+
+
+def _too_narrow(held: Scaling, wanted: Scaling | None) -> bool:
+    """Whether a model hides an input that has begun to move, or sees little of a column's range."""
+    if wanted is None:
+        return False
+    old, new = (np.array([*one.scale, one.target_scale]) for one in (held, wanted))
+    return bool(((new < LARGEST) & ((old >= LARGEST) | (new > 2 * old))).any())
 
 
 def _bounds(pool: ScalingPool, columns: tuple[str, ...]) -> Bounds:

@@ -22,6 +22,7 @@ from driftbus_agent.learning.model_cache import ModelCache
 from driftbus_agent.learning.samples import Sample
 from driftbus_agent.learning.trainer import Trainer
 from driftbus_shared import messages as m
+from driftbus_shared import privacy
 from driftbus_shared.model import Model
 from driftbus_shared.scaling import starting_scaling
 from driftbus_shared.shared_model import SharedModel
@@ -210,7 +211,12 @@ class DeviceMembership:
         for shared in checkpoint.shared:
             self.cache.take_shared(shared)
         self.labels.resume(checkpoint.samples)
-        self._replace_live(Trainer(self.spec, self.backend, self.rng, checkpoint.live))
+        model = checkpoint.live
+        # A checkpoint without statistics is of 0.2.0 or earlier, and has an exact scaling.
+        exact = not checkpoint.statistics and checkpoint.cluster is None
+        if exact and self.spec.has_clusters and self.spec.model.scaling == "auto":
+            model = privacy.blur_model(self.spec, model)
+        self._replace_live(Trainer(self.spec, self.backend, self.rng, model))
         if checkpoint.cluster in self.cache.every:
             self._enter(self.cache.every[checkpoint.cluster])
         if not self.base:

@@ -91,7 +91,8 @@ class Task:
         self._inputs = InputBuilder(spec.data, self._usual_inputs, state.inputs if state else None)
         regression = spec.data.task == "regression"
         self._interval = Interval(state.interval if state else None) if regression else None
-        self._minus = angles.subtraction(spec.data.circular)
+        self._circular = spec.data.circular
+        self._minus = angles.subtraction(self._circular)
         self._shares = spec.has_clusters
         self._labels = self._labels_at_start = state.labels if state else 0
         self._first_row: int | None = rows
@@ -117,7 +118,7 @@ class Task:
         if self._interval:
             held = membership.cache.models.get(cluster or 0)
             width = self._interval.width(held.loss if held else None)
-            if width and self._data.circular:
+            if width and self._circular:
                 width = min(width, 180.0)
         value = answer(self._data.task, output)
         known = self._labels, self._last_label, not (self._labels or membership.informed)
@@ -128,7 +129,7 @@ class Task:
         for this device alone: a policy that shares gets it only through `PolicyHooks.adapt`.
         While `rereading`, an earlier run may have had this label."""
         data = self._data
-        y = angles.wrapped(y) if data.circular else y
+        y = angles.wrapped(y) if self._circular else y
         miss = abs(self._minus(made.value, y)) if self._interval else made.value != y
         if self._interval:
             self._interval.learn(miss, made.width, max(self._labels - made.labels, 0))
