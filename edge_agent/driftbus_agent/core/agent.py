@@ -131,7 +131,9 @@ class Agent:
         self.outbox.data_time = time
         own_x = self.noised.observe(readings, time, held) if self.noised else None
         step = self.timeline.advance(time)
-        readings, unknown = self.signals.row(self.rows, time, readings)
+        unknown: dict[int, float] = {}
+        if self.spec.data.kinds:
+            readings, unknown = self.signals.row(self.rows, time, readings)
         row = self.monitor.observe(self.rows, readings, time, step is Step.AFTER_GAP, unknown)
         self.rows += 1
         if not self.task:
@@ -154,7 +156,8 @@ class Agent:
         failed = self.monitor.label(prediction.row, label)
         if failed is not None and self.task:
             self.task.learn(prediction, label, failed, self.rewinder.rereading)
-            self.sums.hurry()
+            if "weights" in self.sums.summands:
+                self.sums.hurry()
         return failed is not None
 
     def finish(self, *, expected: bool = True) -> None:

@@ -52,7 +52,7 @@ class Signals:
 
     def row(self, index: int, time: float | None, sent: list[float]) -> Used:
         """`sent` has one for each of `data.sources`."""
-        readings, unknown = list(sent) if self._places else sent, {}
+        readings, unknown = list(sent), {}
         for at, name in self._places:
             value, (low, high) = sent[at], self._ranges[name]
             if name in self._counters and value == value:

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from driftbus_agent.formats.dates import is_date
 from driftbus_agent.formats.grid import Record
-from driftbus_agent.formats.joining import held_in, holding
+from driftbus_agent.formats.joining import Holding, holding
 from driftbus_agent.formats.names import fold, shown
 from driftbus_agent.formats.numbers import (
     OFFLINE,
@@ -105,7 +105,9 @@ class Fields:
                     continue
                 try:
                     values, lost = self.read(cells)
-                    yield Row(file, line, holding(values, held_in(cells)), None, lost)
+                    if isinstance(cells, Holding):
+                        values = holding(values, cells.held)
+                    yield Row(file, line, values, None, lost)
                 except UnreadableError as error:
                     problem = f"{file}, line {line}, {error}"
                     if isinstance(error, AmbiguousError) and not live:

@@ -185,7 +185,8 @@ class SamplePipeline:
         target = self.encoder.label(values.get(data.target)) if self._horizon else None
         readings = self.encoder.readings(values)
         target = math.nan if target is None else target
-        made = self.agent.observe(readings, time, target, held_in(values))
+        held = held_in(values) if self.agent.noised else ()
+        made = self.agent.observe(readings, time, target, held)
         if made is None:
             self.handled += 1
             self.flush()
@@ -199,7 +200,8 @@ class SamplePipeline:
         self.handled += 1
         answer = answer_for(id_, predicted, made, self.agent)
         if self._horizon:
-            self._label_forecasts(self._horizon, served, self.agent.signals.newest[-1])
+            used = self.agent.signals.newest[-1] if data.kinds else target
+            self._label_forecasts(self._horizon, served, used)
         self.flush()
         return answer, served
 
@@ -228,7 +230,8 @@ class SamplePipeline:
             return "unusable"
         if self.absences.names:
             self.absences.found(self.data.target)
-        y = self.agent.signals.label(served.index, served.time, y)
+        if self.data.kinds:
+            y = self.agent.signals.label(served.index, served.time, y)
         if math.isnan(y) and not self._horizon:  # A counter's next rate will start from it.
             self.waiting.settle(served)
             self.handled += 1

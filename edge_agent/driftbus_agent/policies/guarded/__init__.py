@@ -14,7 +14,7 @@ from driftbus_shared.model import Array
 
 class Guarded(PolicyHooks):
     def __init__(self, membership: Membership) -> None:
-        membership.follows_library = membership.spec.has_clusters
+        membership.follows_library = self._has_clusters = membership.spec.has_clusters
         self._membership = membership
         self._predictor = Predictor(membership)
         self._phase: DriftTest | Probation
@@ -33,7 +33,7 @@ class Guarded(PolicyHooks):
         phase, base = self._phase, self._membership.base
         labels = self._membership.labels
         labels.add(sample)
-        if not self._membership.spec.has_clusters:  # Under a privacy budget, there is none to find.
+        if not self._has_clusters:  # Under a privacy budget, there is none to find.
             self._membership.train(sample)
             labels.release()
         elif isinstance(phase, Probation):
