@@ -23,7 +23,7 @@ def folder():
         yield name
 
 
-def test_the_tutorial_ends_in_an_alert(folder, processes, mosquitto_program):
+def test_the_tutorial_ends_in_a_verdict(folder, processes, mosquitto_program):
     script = "".join(re.findall(r"```sh\n(.*?)```", TUTORIAL.read_text(), re.DOTALL))
     any_port = "printf '\\n[web]\\nport = 0\\n' >> fleet.toml\n"
     script = script.replace("driftbus alerts test\n", f"{any_port}driftbus alerts test\n")
@@ -36,9 +36,16 @@ def test_the_tutorial_ends_in_an_alert(folder, processes, mosquitto_program):
     )
     try:
         assert shell.wait(280) == 0, shell.log
-        stuck = wait_until(lambda: [b for b in receiver.bodies if b.get("kind") == "stuck"])
+        wait_until(lambda: any(body.get("verdict") == "replaced" for body in receiver.bodies))
     finally:
         os.killpg(shell.pid, signal.SIGKILL)
         receiver.stop()
-    assert (stuck[0]["device"], stuck[0]["column"]) == ("truck-6", "throttle")
-    assert "throttle is stuck at one value" in "\n".join(shell.lines[-40:])
+    opened, *_, closed = (body for body in receiver.bodies if body.get("kind") == "stuck")
+    assert (opened["device"], opened["column"], opened["state"]) == ("truck-6", "throttle", "open")
+    assert (closed["finding"], closed["state"]) == (opened["finding"], "closed")
+    assert closed["verdict"] == "replaced"
+    printed = "\n".join(shell.lines)
+    without_a_target = printed.partition("look/report.html")[0]
+    assert "4 of 8 devices to look at\n  truck-6: throttle is stuck" in without_a_target
+    assert re.search(r"Finding .*L1.*: throttle is stuck at one value", printed)
+    assert "findings like it will name it" in printed
