@@ -178,7 +178,8 @@ class FleetScaling:
             fleet.put(SCALING, str(cluster), ScalingRecord(layout=fleet.layout, scaling=wanted))
             if not fleet.state.clusters:
                 fleet.publish_catalog()
-            for one in fleet.state.clusters.values() if fleet.spec.rescales else ():
+            has_plain_rounds = fleet.spec.rescales and not fleet.spec.masks_weights
+            for one in fleet.state.clusters.values() if has_plain_rounds else ():
                 if _too_narrow(one.model.scaling, fleet.followed_scaling(one)):
                     one.requested = fleet.now  # Its model takes up a scaling only in a round.
 

@@ -317,6 +317,7 @@ def _check_failures(who: str, failed: Tally) -> None:
 
 
 def _wire(version: m.Version) -> bytes:
-    """What all copies of it have in common, as a device holds them after decoding."""
+    """What all copies of it have in common, as a device holds them after decoding. The other fields
+    follow the cluster's size when a copy is sent."""
     held = codec.decode(codec.encode(version), m.Version)
-    return codec.encode(held.model_copy(update={"members": 0}))
+    return codec.encode(held.model_copy(update={"members": 0, "foreign_scaling": None}))
