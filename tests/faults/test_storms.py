@@ -32,7 +32,7 @@ from driftbus_shared.topics import Publication
 from tests.small_scenario import small
 
 
-@pytest.mark.parametrize("seed", [*range(22), 147, 654, 560, 651, 880, 987, 1035, 1073])
+@pytest.mark.parametrize("seed", [*range(22), 147, 335, 654, 560, 651, 880, 987, 1035, 1073])
 def test_the_invariants_hold_in_a_storm(seed):
     storm = Storm(seed, POLICIES[seed % len(POLICIES)])
     storm.weather()

@@ -116,6 +116,10 @@ class Outbox:
         """The unanswered messages of these kinds, oldest first."""
         return [q.message for q in self._questions.values() if isinstance(q.message, kinds)]
 
+    def on_its_way(self, question: Up) -> bool:
+        """Whether the broker has yet to confirm this unanswered message."""
+        return self.in_flight(self._questions[question.seq].ticket)
+
     def settle(self, seq: int) -> None:
         self._questions.pop(seq, None)
 

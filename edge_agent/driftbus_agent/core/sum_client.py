@@ -129,6 +129,8 @@ class SumClient:
                     outbox.settle(message.seq)
             case m.Invitation() | m.Reminder() if outbox.rewinding or not outbox.welcomed:
                 pass  # A part would hold up the rewind on a slow line. The reminder comes again.
+            case m.Invitation() | m.Reminder() if self._still_sending(message.subject):
+                pass  # On a slow line, a part for each new group would pile up without end.
             case m.Invitation():
                 try:
                     self._on_invitation(message)
@@ -139,6 +141,13 @@ class SumClient:
                 self._decline(message, "uninvited", copy_number=message.copy_number)
             case m.AllIn():
                 self._reveal(message)
+
+    def _open_parts(self, subject: Subject) -> list[m.Part]:
+        parts = self._outbox.open(m.Part)
+        return [part for part in parts if isinstance(part, m.Part) and part.subject == subject]
+
+    def _still_sending(self, subject: Subject) -> bool:
+        return any(map(self._outbox.on_its_way, self._open_parts(subject)))
 
     def _news(self) -> dict[Subject, Samples]:
         every = (item for summand in self.summands.values() for item in summand.news().items())
@@ -177,9 +186,8 @@ class SumClient:
         samples = addend.samples if addend else Samples(0, 0)
         fields = {"samples": samples, "numbers": numbers, **(addend.fields if addend else {})}
         message = self._outbox.make(m.Part, subject=subject, group=group, part=part, **fields)
-        for earlier in self._outbox.open(m.Part):
-            if isinstance(earlier, m.Part) and earlier.subject == subject:
-                self._outbox.settle(earlier.seq)
+        for earlier in self._open_parts(subject):
+            self._outbox.settle(earlier.seq)
         self._answered[subject] = group
         self._hold(
             HeldPart(
