@@ -103,7 +103,7 @@ async def test_a_reading_that_the_input_holds_for_later_samples_counts_once(tmp_
         source = FOLLOW | {"long": ["name", "value"], "time_format": "s"}
         async with running(agent_toml(folder, source, broker=broker.url, spec=spec)) as agent:
             await agent.until(lambda: agent.pipeline.agent.rows >= 4)
-            assert agent.pipeline.agent.signals.newest == [150, slow]
+            assert agent.pipeline.agent.monitor._newest == [150, slow]
         noised = agent.pipeline.agent.noised
         own = noised.sum.contribution(np.array([150, slow]), 1)
         return np.frombuffer(noised.state().open.numbers, "<i8") - own

@@ -178,10 +178,16 @@ class FleetScaling:
             fleet.put(SCALING, str(cluster), ScalingRecord(layout=fleet.layout, scaling=wanted))
             if not fleet.state.clusters:
                 fleet.publish_catalog()
-            has_plain_rounds = fleet.spec.rescales and not fleet.spec.masks_weights
-            for one in fleet.state.clusters.values() if has_plain_rounds else ():
+            self._call_early_rounds()
+
+    def _call_early_rounds(self) -> None:
+        """A model takes up a scaling only in a round. Members of a curated cluster can wait for
+        the next one, since they also serve models of their own."""
+        fleet, spec = self._fleet, self._fleet.spec
+        if spec.rescales and not (spec.masks_weights or spec.policy.traits.curated):
+            for one in fleet.state.clusters.values():
                 if _too_narrow(one.model.scaling, fleet.followed_scaling(one)):
-                    one.requested = fleet.now  # Its model takes up a scaling only in a round.
+                    one.requested = fleet.now
 
 
 def _too_narrow(held: Scaling, wanted: Scaling | None) -> bool:
