@@ -48,6 +48,7 @@ def test_what_is_learned_during_a_round_goes_into_the_next():
     wire.feed(100)
     wire.hold = kind("update")
     wire.feed(60)
+    assert wire.held
     wire.release(), wire.feed(100)
     assert wire.contributions("a") == [(0, 29), (30, 129), (130, 229)]
 
