@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from driftbus_lab.bench.speed import PARTS, scripted, startup, steps, traffic
 from driftbus_lab.bench.speed.large import large_model
 from driftbus_lab.bench.speed.memory import agent_footprint
+from driftbus_lab.bench.speed.monitoring import MonitoringFleet
 from driftbus_lab.bench.speed.parts import Bench
 from driftbus_lab.bench.speed.relay import relay_to
 from driftbus_lab.bench.speed.rounds import Rounds, fleet_rounds
@@ -68,6 +69,16 @@ def test_the_timed_agents_know_four_clusters_and_take_part_in_rounds():
     before = len(fleet.simulation.record.versions)
     assert fleet() > 0
     assert len({version.cluster for version in fleet.simulation.record.versions[before:]}) == 4
+
+
+def test_the_timed_monitors_judge_by_their_fleets_normal_and_keep_renewing_it():
+    fleet = MonitoringFleet(columns=6, samples=700, settling=600)
+    agents = [player.agent for player in fleet.simulation.players.values()]
+    before = [agent.monitor.fleet_normal for agent in agents]
+    assert fleet() > 0
+    for agent, serial in zip(agents, before, strict=True):
+        assert agent.rows == 1300 and agent.monitor.fleet_normal > serial > 0
+        assert not agent.monitor.journal.findings
 
 
 def test_the_relay_counts_each_direction():

@@ -9,7 +9,18 @@ import click
 from driftbus_lab.cli._common import parts_option
 from driftbus_shared.errors import UserError
 
-PARTS = ("learner", "agent", "round", "fleet", "members", "memory", "traffic", "large", "startup")
+PARTS = (
+    "learner",
+    "agent",
+    "monitor",
+    "round",
+    "fleet",
+    "members",
+    "memory",
+    "traffic",
+    "large",
+    "startup",
+)
 
 
 @click.command()

@@ -15,6 +15,7 @@ from driftbus_lab.bench.speed import scripted, startup, steps, traffic
 from driftbus_lab.bench.speed.flower import Flower
 from driftbus_lab.bench.speed.large import large_model
 from driftbus_lab.bench.speed.memory import agent_footprint
+from driftbus_lab.bench.speed.monitoring import MonitoringFleet
 from driftbus_lab.bench.speed.rounds import Rounds, fleet_rounds
 from driftbus_shared.errors import DriftbusError, missing_extra
 
@@ -49,6 +50,14 @@ class Bench:
                 self._against_torch(f"agent with {name}", steps.GuardedFleet(name), target)
         with self._or_not_measured("young agent"):
             self._against_torch("young agent with numpy", steps.young_agent("numpy"), 1)
+
+    def monitor(self) -> None:
+        """a mature device that only monitors, per row of 32 correlated columns"""
+        ours = MonitoringFleet(columns=32)
+        self._against_torch("monitoring agent", ours, 5)
+        wide, narrow = steps.race(MonitoringFleet(columns=320), ours, turns=5)
+        title, ratio = f"ten times the columns: {_us(wide)}", wide / narrow
+        self._card.add(title, f"{ratio:.1f}×", "linear: at most 12×", ratio <= 12)
 
     def round(self) -> None:
         """15 agents as processes, 337 weights"""

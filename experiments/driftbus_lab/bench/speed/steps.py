@@ -71,24 +71,45 @@ def learner_step(name: str, samples: int = 5000) -> Contender:
     return turn
 
 
-class GuardedFleet(MemoryFleet):
-    """Four devices, each alone in the cluster of its concept, and watching the other three.
+class TimedFleet(MemoryFleet):
+    """It plays its plan at once, untimed. A turn then times all that the agents do, with findings,
+    rounds, sums and heartbeats, and leaves out the bus and the coordinator."""
 
-    A turn times all that the agents do, with findings, rounds and heartbeats, and leaves out the
-    bus and the coordinator.
-    """
-
-    def __init__(self, learner: str, samples: int = 1500) -> None:
-        self._rng, self._samples, self._seconds = np.random.default_rng(0), samples, 0.0
-        streams = {f"device-{c}": Stream(*draw(self._rng, _SETTLING, c)) for c in range(CONCEPTS)}
-        super().__init__(Plan(job_spec(), streams, learner=learner))
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
         while not self.simulation.finished:
             self.step()
+        self._seconds = 0.0
         self._agents = [player.agent for player in self.simulation.players.values()]
+        for agent in self._agents:
+            agent.receive = self._timed(agent.receive)  # type: ignore[method-assign]
+
+    def _exchange(self) -> None:
+        for agent in self._agents:
+            self.flush_agent(agent)
+        self.simulation.coordinator.core.tick(self.simulation.now)
+        self.flush_coordinator()
+        self.deliver()
+
+    def _timed(self, function: Callable[..., None]) -> Callable[..., None]:
+        def timed(*arguments: object) -> None:
+            start = thread_time()
+            function(*arguments)
+            self._seconds += thread_time() - start
+
+        return timed
+
+
+class GuardedFleet(TimedFleet):
+    """Four devices, each alone in the cluster of its concept, and watching the other three."""
+
+    def __init__(self, learner: str, samples: int = 1500) -> None:
+        self._rng, self._samples = np.random.default_rng(0), samples
+        streams = {f"device-{c}": Stream(*draw(self._rng, _SETTLING, c)) for c in range(CONCEPTS)}
+        super().__init__(Plan(job_spec(), streams, learner=learner))
         for agent in self._agents:
             if (known := len(agent.membership.cache.models)) < CONCEPTS:
                 raise DriftbusError(f"{agent.device} knows {known} clusters, not {CONCEPTS}")
-            agent.receive = self._timed(agent.receive)  # type: ignore[method-assign]
 
     def __call__(self) -> float:
         simulation, self._seconds = self.simulation, 0.0
@@ -103,19 +124,8 @@ class GuardedFleet(MemoryFleet):
                     if made := agent.observe(x):
                         agent.learn(made, y)
                 self._seconds += thread_time() - start
-                self.flush_agent(agent)
-            simulation.coordinator.core.tick(simulation.now)
-            self.flush_coordinator()
-            self.deliver()
+            self._exchange()
         return self._seconds / (self._samples * CONCEPTS)
-
-    def _timed(self, function: Callable[..., None]) -> Callable[..., None]:
-        def timed(*arguments: object) -> None:
-            start = thread_time()
-            function(*arguments)
-            self._seconds += thread_time() - start
-
-        return timed
 
 
 def young_agent(learner: str, samples: int = 150) -> Contender:
