@@ -17,6 +17,7 @@ from driftbus_shared import codec
 from driftbus_shared import messages as m
 from tests.processes import write_toml
 from tests.protocol.kit import TOPICS, Hub, Puppet, Wire, make_spec
+from tests.releases.record_meters import REBUILT, record_meters
 from tests.releases.record_pumps import record_pumps
 from tests.small_scenario import small, write_small
 
@@ -92,8 +93,8 @@ def record(folder):
     write_small(folder, "scenario", **changes)
     with tempfile.TemporaryDirectory() as scratch:
         Trial(small(**changes)).run().write(Path(scratch))
-        rebuilt = shutil.ignore_patterns("report.html", "plots", "tables", ".*")
-        shutil.copytree(scratch, folder / "run", ignore=rebuilt)
+        shutil.copytree(scratch, folder / "run", ignore=REBUILT)
+    record_meters(folder / "meters")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import json
 import shutil
 import tomllib
+from csv import DictReader
 from pathlib import Path
 
 import msgpack
@@ -12,12 +13,14 @@ from click.testing import CliRunner
 
 from driftbus_agent import Device
 from driftbus_agent import config as agent_config
+from driftbus_agent.cli import main as edge_agent
 from driftbus_agent.storage.checkpoint_file import read_checkpoint
 from driftbus_agent.storage.spec_file import read_spec
 from driftbus_coordinator.config import load_config
-from driftbus_coordinator.export.model_file import read_model
+from driftbus_coordinator.export.model_file import read_cluster, read_model
 from driftbus_coordinator.observe.stored_findings import read_findings
 from driftbus_lab.cli import main as lab
+from driftbus_lab.run_folder.loading import load_run
 from driftbus_lab.scenarios import load_scenario
 from driftbus_shared import codec
 from driftbus_shared import messages as m
@@ -25,6 +28,7 @@ from driftbus_shared.bundle import read_bundle
 from tests.health.kit import pump
 from tests.protocol.kit import TOPICS, Hub, Wire
 from tests.releases.record import record
+from tests.releases.record_meters import DEAD_FROM, ROWS, UNDER_BUDGET, device_in, turbine
 from tests.releases.record_pumps import LABELLED, WAITING, readings
 
 HERE = Path(__file__).parent
@@ -40,6 +44,12 @@ def release(request, tmp_path):
 def pumps(request, tmp_path):
     """What there has been since 0.2.0."""
     return shutil.copytree(request.param, tmp_path / "pumps")
+
+
+@pytest.fixture(params=sorted(HERE.glob("*/meters")), ids=lambda path: path.parent.name)
+def meters(request, tmp_path):
+    """What there has been since 0.3.0."""
+    return shutil.copytree(request.param, tmp_path / "meters")
 
 
 @pytest.fixture
@@ -155,3 +165,38 @@ def test_a_device_keeps_its_interval_and_takes_the_labels_that_it_waited_for(pum
 def test_a_bundle_is_read(pumps):
     bundle = read_bundle((pumps / "bundle.json").read_bytes(), "bundle.json")
     assert (bundle.device, bundle.spec) == ("d9", load_config(pumps / "fleet.toml").spec)
+
+
+def test_a_replay_keeps_its_evidence_and_its_shared_model(meters):
+    folder, problems = meters / "replayed", []
+    (excerpt,) = load_run(folder, problems.append).record.evidence
+    assert (excerpt.device, excerpt.column, excerpt.since_index) == ("t0", "wind", DEAD_FROM)
+    assert not problems
+    spec = load_config(folder / "fleet.toml").spec
+    cluster = read_cluster(folder / "models/cluster-1.safetensors", spec)
+    assert cluster.model and cluster.shared.fits(spec.data)
+
+
+def test_a_device_that_only_monitors_keeps_its_evidence_and_goes_on_counting(meters):
+    config = ["--config", str(meters / "monitoring/agent.toml")]
+    result = CliRunner().invoke(edge_agent, ["findings", "L1", "--csv", "-", *config])
+    read = {
+        int(row["sample"]): row["wind (read)"] for row in DictReader(result.stdout.splitlines())
+    }
+    *earlier, last, following = turbine(0, ROWS + 1)
+    assert (float(read[DEAD_FROM - 1]), read[DEAD_FROM]) == (earlier[DEAD_FROM - 1]["wind"], "")
+    with device_in(meters / "monitoring") as pipeline:
+        assert pipeline.agent.rows == ROWS
+        pipeline.take(pipeline.read(following | {"setpoint": ""}))
+        *_, rate, setpoint, _ = pipeline.agent.signals.newest
+    assert rate == pytest.approx(6 * (following["energy"] - last["energy"]))
+    assert setpoint == last["setpoint"]
+
+
+@pytest.mark.parametrize("lost", [None, "checkpoint"])
+def test_a_device_remembers_what_it_has_spent_of_its_privacy_budget(meters, lost):
+    if lost:
+        (meters / "budget/device" / lost).unlink()
+    with device_in(meters / "budget") as pipeline:
+        state = pipeline.agent.noised.state()
+    assert state.draws == 1 and state.noised.labels + state.open.labels == UNDER_BUDGET
