@@ -1,10 +1,13 @@
 """The measuring tools of `bench speed`, at small sizes. No test here depends on a speed."""
 
+import gzip
+import re
 import socket
 import subprocess
 import sys
 import threading
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -79,6 +82,19 @@ def test_the_timed_monitors_judge_by_their_fleets_normal_and_keep_renewing_it():
     for agent, serial in zip(agents, before, strict=True):
         assert agent.rows == 1300 and agent.monitor.fleet_normal > serial > 0
         assert not agent.monitor.journal.findings
+
+
+def test_the_agent_and_river_are_timed_on_the_given_trips(tmp_path):
+    table = np.random.default_rng(0).normal(size=(120, 5))
+    lines = [f"trip{at // 60}," + ",".join(map(str, row)) for at, row in enumerate(table)]
+    header = "trip,speed_kmh,throttle_pct,accel_ms2,ambient_c,power_kw"
+    (tmp_path / "bmw_i3").mkdir()
+    with gzip.open(tmp_path / "bmw_i3" / "trips_1hz.csv.gz", "wt") as file:
+        file.write("\n".join([header, *lines]))
+    output = bench("--part", "river", "--data", tmp_path).output
+    times = re.search(r"120 rows of bmw_i3: (\S+) µs, river (\S+) µs", output)
+    assert times and all(float(time) > 0 for time in times.groups()), output
+    assert "river (not measured)" in bench("--part", "river").output
 
 
 def test_the_relay_counts_each_direction():

@@ -13,6 +13,7 @@ PARTS = (
     "learner",
     "agent",
     "monitor",
+    "river",
     "round",
     "fleet",
     "members",
@@ -37,8 +38,13 @@ PARTS = (
     show_default=True,
     help="The size of the part `fleet`. `members` runs this many, and ten times as many.",
 )
-def command(parts: tuple[str, ...], flower: Path | None, agents: int) -> None:
-    """Speed, memory and traffic beside torch and Flower.
+@click.option(
+    "--data",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The folder of data sets, as for `bench real`. The part `river` needs its bmw_i3.",
+)
+def command(parts: tuple[str, ...], flower: Path | None, agents: int, data: Path | None) -> None:
+    """Speed, memory and traffic beside torch, river and Flower.
 
     Needs Linux, Mosquitto, the extras torch and fast, and an idle machine. Exits 1 if a target is
     missed or could not be measured.
@@ -52,7 +58,7 @@ def command(parts: tuple[str, ...], flower: Path | None, agents: int) -> None:
     from driftbus_lab.bench.speed.parts import Bench
 
     card = Scorecard()
-    bench = Bench(card, flower, agents)
+    bench = Bench(card, flower, agents, data)
     for part in dict.fromkeys(parts):
         bench.run(part)
     click.echo()

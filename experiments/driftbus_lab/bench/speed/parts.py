@@ -9,8 +9,10 @@ from pathlib import Path
 from statistics import median
 
 import click
+import numpy as np
 
 from driftbus_lab.bench._targets import Scorecard
+from driftbus_lab.bench.real.datasets import load_plan
 from driftbus_lab.bench.speed import scripted, startup, steps, traffic
 from driftbus_lab.bench.speed.flower import Flower
 from driftbus_lab.bench.speed.large import large_model
@@ -21,11 +23,16 @@ from driftbus_shared.errors import DriftbusError, missing_extra
 
 _TURN = 20
 """Flower and Driftbus take turns of this many rounds, as a machine's speed wanders."""
+_RIVER_ROWS = 20_000
+"""The first trips, one after the other. river needs about a minute for them."""
 
 
 class Bench:
-    def __init__(self, card: Scorecard, flower: Path | None, agents: int) -> None:
+    def __init__(
+        self, card: Scorecard, flower: Path | None, agents: int, data: Path | None
+    ) -> None:
         self._card, self._flower_folder, self._agents = card, flower, agents
+        self._data = data
         # pip compiles what it installs. A checkout may lack that, which costs time and memory.
         for package in (*startup.COMMANDS.values(), "driftbus_shared"):
             (folder,) = importlib.import_module(package).__path__
@@ -45,7 +52,7 @@ class Bench:
 
     def agent(self) -> None:
         """the whole guarded agent per sample: mature with 4 known clusters, and at its busiest"""
-        for name, target in (("numpy", 5), ("numba", 12)):
+        for name, target in (("numpy", 5), ("numba", 10)):
             with self._or_not_measured(f"agent with {name}"):
                 self._against_torch(f"agent with {name}", steps.GuardedFleet(name), target)
         with self._or_not_measured("young agent"):
@@ -58,6 +65,17 @@ class Bench:
         wide, narrow = steps.race(MonitoringFleet(columns=320), ours, turns=5)
         title, ratio = f"ten times the columns: {_us(wide)}", wide / narrow
         self._card.add(title, f"{ratio:.1f}×", "linear: at most 12×", ratio <= 12)
+
+    def river(self) -> None:
+        """a lone agent with NumPy, against an adaptive random forest and half-space trees"""
+        if self._data is None:
+            raise DriftbusError("give --data, the folder that has bmw_i3")
+        plan = load_plan(self._data, "bmw_i3")
+        x = np.concatenate([trip.x for trip in plan.streams.values()])[:_RIVER_ROWS]
+        y = np.concatenate([trip.y for trip in plan.streams.values()])[:_RIVER_ROWS]
+        ours, theirs = steps.against_river(plan.spec, x, y)
+        figures = f"{len(y):,} rows of bmw_i3: {_us(ours)}, river {_us(theirs)}"
+        self._card.add(figures, f"{theirs / ours:.1f}×", "at least 25× faster", theirs >= 25 * ours)
 
     def round(self) -> None:
         """15 agents as processes, 337 weights"""

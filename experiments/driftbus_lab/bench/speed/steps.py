@@ -1,10 +1,10 @@
-"""CPU time per sample: a bare torch step, the built-in learners, and the whole guarded agent.
+"""CPU time per sample: a bare torch step, river, the built-in learners, and the whole agent.
 
 Each contender is a function that works for a while and returns its seconds per sample. They take
 turns, so that a change in the machine's speed falls on all alike.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from statistics import median
 from time import thread_time
 from typing import TypeAlias
@@ -16,6 +16,8 @@ from driftbus_lab.bench.speed.job import CONCEPTS, draw, job_spec, untrained
 from driftbus_lab.fleet.memory import MemoryFleet
 from driftbus_lab.plan import Plan, Stream
 from driftbus_shared.errors import DriftbusError
+from driftbus_shared.model import Array
+from driftbus_shared.spec import DataSpec, FleetSpec
 
 Contender: TypeAlias = Callable[[], float]
 
@@ -84,6 +86,23 @@ class TimedFleet(MemoryFleet):
         for agent in self._agents:
             agent.receive = self._timed(agent.receive)  # type: ignore[method-assign]
 
+    def play(self, streams: Sequence[tuple[Array, Array]]) -> float:
+        """Seconds per sample, for inputs and labels of one length for each agent."""
+        simulation, count, self._seconds = self.simulation, len(streams[0][1]), 0.0
+        for first in range(0, count, _BLOCK):
+            simulation.steps += _BLOCK
+            rows = slice(first, first + _BLOCK)
+            for agent, (xs, ys) in zip(self._agents, streams, strict=True):
+                pairs = list(zip(xs[rows].tolist(), ys[rows].tolist(), strict=True))
+                start = thread_time()
+                agent.tick(simulation.now)
+                for x, y in pairs:
+                    if made := agent.observe(x):
+                        agent.learn(made, y)
+                self._seconds += thread_time() - start
+            self._exchange()
+        return self._seconds / (count * len(streams))
+
     def _exchange(self) -> None:
         for agent in self._agents:
             self.flush_agent(agent)
@@ -112,20 +131,46 @@ class GuardedFleet(TimedFleet):
                 raise DriftbusError(f"{agent.device} knows {known} clusters, not {CONCEPTS}")
 
     def __call__(self) -> float:
-        simulation, self._seconds = self.simulation, 0.0
-        for _ in range(self._samples // _BLOCK):
-            simulation.steps += _BLOCK
-            for concept, agent in enumerate(self._agents):
-                xs, ys = draw(self._rng, _BLOCK, concept)
-                pairs = list(zip(xs.tolist(), ys.tolist(), strict=True))
-                start = thread_time()
-                agent.tick(simulation.now)
-                for x, y in pairs:
-                    if made := agent.observe(x):
-                        agent.learn(made, y)
-                self._seconds += thread_time() - start
-            self._exchange()
-        return self._seconds / (self._samples * CONCEPTS)
+        return self.play([draw(self._rng, self._samples, c) for c in range(CONCEPTS)])
+
+
+def against_river(spec: FleetSpec, x: Array, y: Array, turn: int = 500) -> tuple[float, float]:
+    """Seconds per row for a lone agent with NumPy, and for river's forest and half-space trees.
+
+    Both start cold and take turns on the same rows. Every row counts, also the costly first ones.
+    """
+    fleet = TimedFleet(Plan(spec, {"device": Stream(x[:1], y[:1])}, learner="numpy"))
+    river, ours, theirs = _river(spec.data), 0.0, 0.0
+    river(x[:1], y[:1])
+    for first in range(1, len(y), turn):
+        xs, ys = x[first : first + turn], y[first : first + turn]
+        ours += fleet.play([(xs, ys)]) * len(ys)
+        theirs += river(xs, ys)
+    fleet.simulation.close()
+    return ours / (len(y) - 1), theirs / (len(y) - 1)
+
+
+def _river(data: DataSpec) -> Callable[[Array, Array], float]:
+    """Gives the seconds for some rows. Like the agent's monitor, the trees watch the target too."""
+    from river import anomaly, forest, preprocessing
+
+    regressor = forest.ARFRegressor(seed=0)
+    scaler, trees = preprocessing.MinMaxScaler(), anomaly.HalfSpaceTrees(seed=0)
+
+    def play(xs: Array, ys: Array) -> float:
+        rows = [dict(zip(data.features, x, strict=True)) for x in xs.tolist()]
+        triples = [(x, y, x | {data.target: y}) for x, y in zip(rows, ys.tolist(), strict=True)]
+        start = thread_time()
+        for x, y, readings in triples:
+            regressor.predict_one(x)
+            regressor.learn_one(x, y)
+            scaler.learn_one(readings)
+            scaled = scaler.transform_one(readings)
+            trees.score_one(scaled)
+            trees.learn_one(scaled)
+        return thread_time() - start
+
+    return play
 
 
 def young_agent(learner: str, samples: int = 150) -> Contender:
