@@ -116,7 +116,7 @@ class Guarded(PolicyHooks):
         if probation.ranking != self._ranking:
             self._ranking = probation.ranking
             membership.cache.revision += 1
-        if isinstance(verdict, Found) and probation.ranking:
+        if probation.contrary or (isinstance(verdict, Found) and probation.ranking):
             membership.labels.apart = True
         self._fetched = isinstance(verdict, Found)
         if verdict is None or (self._fetched and membership.cluster is not None):

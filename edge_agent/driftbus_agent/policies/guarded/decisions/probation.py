@@ -52,6 +52,9 @@ class Probation:
 
     def __init__(self, membership: Membership, alarm: Alarm | None) -> None:
         self.ranking: list[int] = []
+        self.contrary = False
+        """Whether the best cluster is trained, and yet errs clearly more on a newcomer's labels
+        than it usually does, and than a constant answer."""
         self._membership = membership
         self._newcomer = alarm is None
         self._usual = alarm.reason.values.get("expected", math.inf) if alarm else math.inf
@@ -135,11 +138,13 @@ class Probation:
         if self._newcomer and self._brings_new_inputs(best):
             return Join(best.cluster, reason("new inputs", values), self._samples)
         if self._newcomer:
-            constant = mean(measure, measure.constant_errors(window.y))
+            constant = measure.constant_errors(window.y)
             scale = measure.untrained(best.model.scaling)
             both_flat = self._flat and window.on_line(given).std() < _VARIES * scale
-            harmless = both_flat or window.evidence(errors, constant) < 0
+            harmless = both_flat or window.evidence(errors, mean(measure, constant)) < 0
             proven = (over and not self._flat) or (whole < 0 and harmless)
+            clearly = min(whole, window.rose(constant, errors)) > threshold * dependence
+            self.contrary = clearly and not (self._flat or window.undertrained(best))
         if newer < 0 and lead < 0 and proven:
             samples = self._samples if whole < newer else self._samples[half]
             return Join(best.cluster, reason("errs as expected", values), samples)
@@ -151,8 +156,8 @@ class Probation:
             if len(older) and window.rose(older, errors[half]) > threshold * dependence:
                 self._start_over(-half.start)  # The change was still under way in the older half.
             return Found(best.cluster, reason("challenger won", values), loss)
-        if loss is None and self._membership.spec.masks_weights:
-            return None  # A long wait in a blank cluster is no reason to skip the comparison.
+        if loss is None:
+            return None  # However long the probation has been, the challenger is measured first.
         if over and useful:
             return Join(best.cluster, reason("probation over", values), self._samples[half])
         if over and self._flat and self._inputs_vary(best.model.scaling):
