@@ -294,3 +294,15 @@ def test_without_the_key_a_blank_cluster_gives_way_to_its_member_s_model():
 def test_a_model_too_large_for_a_part_is_refused():
     with pytest.raises(UserError, match=r"under privacy\.mask_weights is 250,000"):
         make_spec(model={"hidden": [500, 500]}, privacy={"mask_weights": True})
+
+
+@pytest.mark.parametrize(("names", "uncounted"), [("abcd", ["d"]), ("ad", [])])
+def test_a_member_whose_parts_never_arrive_is_known_as_uncounted(names, uncounted):
+    """A cluster of two is known to learn alone, which is no fault of a member's."""
+    fleet = Fleet(names)
+    fleet.hold = lambda publication: publication.topic.endswith("/d/part")
+    for _ in range(8):
+        fleet.feed(50)
+        fleet.wait(20, step=2)
+    devices = fleet.hub.state.devices
+    assert [name for name in names if devices[name].uncounted_since] == uncounted

@@ -15,6 +15,7 @@ from driftbus_coordinator.core.records import BLANK, BlankCluster
 from driftbus_coordinator.core.state import Cluster, DeviceRecord, InitialCluster
 from driftbus_shared import messages as m
 from driftbus_shared.findings import Finding
+from driftbus_shared.masked_sums import MIN_MEMBERS
 from driftbus_shared.model import Model
 from driftbus_shared.spec import Scaling
 
@@ -118,7 +119,10 @@ class FleetMembership:
         device.withholding = bool(beat.withholding)
         if beat.loss is not None:  # A restarted agent has none for a while.
             device.loss = beat.loss
-        device.uncounted_since = beat.uncounted and round(fleet.now - beat.uncounted, 3)
+        cluster = fleet.state.clusters.get(device.cluster or 0)
+        learns_alone = fleet.spec.masks_weights and cluster and len(cluster.members) < MIN_MEMBERS
+        uncounted = None if learns_alone else beat.uncounted
+        device.uncounted_since = uncounted and round(fleet.now - uncounted, 3)
         if fleet.quarantined(device.name):
             fleet.spend(device, beat.rows)
             if fleet.spec.has_shared_models:  # It forgets its labels, which a later sum would have.

@@ -99,12 +99,13 @@ class RoundClient:
 
     def offer_if_due(self) -> None:
         outbox = self._outbox
-        if self._pending.work.count < self._due_at or self._spec.masks_weights:
+        if self._pending.work.count < self._due_at:
             self._due_since = None
             return
         if self._due_since is None:
             self._due_since, self._warned = outbox.now, False
-        if outbox.now < self._quiet_until or not outbox.welcomed or self._occupied:
+        waits = outbox.now < self._quiet_until or not outbox.welcomed or self._occupied
+        if waits or self._spec.masks_weights:
             return
         self._quiet_until = outbox.now + self._spec.rounds.retry
         if outbox.slow:
