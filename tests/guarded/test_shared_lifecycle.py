@@ -261,6 +261,15 @@ def test_a_member_that_always_sends_nonsense_costs_only_its_own_group():
     assert error(fleet.solved()) < 0.1
 
 
+@pytest.mark.parametrize(("size", "culprit"), [(4, "d0"), (5, "d3")])
+def test_a_group_that_is_too_small_to_halve_goes_on_without_such_a_member(size, culprit):
+    fleet = SharingFleet(size)
+    fleet.labels[culprit].damage = lambda part: -1000 * part
+    for count in (20, 20, 20, 20, 30, 30, 40, 40, 50, 50):
+        fleet.give(count)
+    assert error(fleet.solved()) < 0.15
+
+
 def test_a_member_that_has_missed_a_rollback_adds_nothing():
     wire = Wire(hub := Hub(make_spec(policy={"name": "guarded"})), "d0", "d1", "d2")
     wire.feed(100)

@@ -283,6 +283,8 @@ class MaskedSums:
                 return None
             alone = [Group({n: samples}) for n, samples in online.items() if enough_alone(samples)]
             return self._planned(subject, alone, patient=False)
+        if suspect := self.news.sits_out(subject, online):
+            del free[suspect], online[suspect]
         size = self.news.group_sizes.get(subject, MAX_MEMBERS)
         if subject.kind == "weights":
             size = min(size, _UPDATE_MEMBERS)

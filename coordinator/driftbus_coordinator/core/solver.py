@@ -43,6 +43,7 @@ class Solver:
     def __init__(self, fleet: Fleet, news: SumNews) -> None:
         self._fleet, self._news = fleet, news
         self._arrivals: dict[Subject, _Arrivals] = {}
+        self._suspects: dict[Subject, str] = {}
         self._void = Tally(log, "a generation of a shared model is void")
 
     def plan(self, subject: Subject, groups: Sequence[Group]) -> Recipe | None:
@@ -91,12 +92,22 @@ class Solver:
             self._void.add("unusable", f"cluster {cluster}: a member's part was damaged")
 
     def _size_groups(self, subject: Subject, sums: Sequence[OpenedSum], sound: int) -> None:
-        """If no sum was `sound`, smaller groups leave fewer in the company of a broken member."""
+        """If no sum was `sound`, smaller groups leave fewer in the company of a broken member.
+
+        A group that is too small to halve leaves out each member in turn. Once that helps, the
+        member is let in again, and is the first to be left out next time.
+        """
+        self._news.left_out.pop(subject, None)
         if sound == len(sums):
             self._news.group_sizes.pop(subject, None)
         elif not sound:
             largest = max(len(one.members) for one in sums)
             self._news.group_sizes[subject] = max(largest // 2, MIN_MEMBERS)
+            members = sorted(name for one in sums for name in one.members)
+            if len(members) < 2 * MIN_MEMBERS:
+                last = self._suspects.get(subject, "")
+                suspect = next((name for name in members if name >= last), members[0])
+                self._news.left_out[subject] = self._suspects[subject] = suspect
 
     def _serial(self, cluster: int) -> int:
         record = self._fleet.records(SHARED).get(str(cluster))

@@ -24,6 +24,8 @@ class SumNews:
         self.by_subject: dict[Subject, dict[str, Samples]] = defaultdict(dict)
         self.group_sizes: dict[Subject, int] = {}
         """For subjects whose groups are kept small, since a member spoils its own."""
+        self.left_out: dict[Subject, str] = {}
+        """Who sits out a subject's next generation, since it may have spoiled the last."""
         for name, record in fleet.records(SUM_NEWS).items():
             for key, samples in record["samples"].items():
                 self.by_subject[subject_of(key)][name] = Samples(*samples)
@@ -107,6 +109,13 @@ class SumNews:
             names = [n for n in names if self._fleet.state.devices[n].cluster == subject.cluster]
         distinct = {self.key(name): name for name in names}.values()
         return {name: self.believed(name, subject, known[name]) for name in distinct}
+
+    def sits_out(self, subject: Subject, online: Mapping[str, Samples]) -> str | None:
+        """The one that is `left_out`, unless the others are too few or have few new samples."""
+        name = self.left_out.get(subject)
+        if name is None or name not in online or len(online) <= MIN_MEMBERS:
+            return None
+        return name if 2 * online[name].new <= Group(online).new else None
 
     def few_devices(self) -> bool:
         return self._fleet.few_devices()
