@@ -90,7 +90,7 @@ class Finding(Frozen):
     rival: Column | None = None
     """A column that explains the deviation about as well."""
     value: Annotated[str, StringConstraints(max_length=LONGEST_VALUE)] | None = None
-    """A category's new value."""
+    """A category's new value. It leaves the device empty, unless that shares its evidence."""
     curve: Curve | None = None
     pattern: Pattern | None = None
 

@@ -97,7 +97,7 @@ _ADVICE = {
     "missing": "Check the {} sensor and its wiring.",
     "stuck": "Check the {} sensor: it may be jammed or disconnected.",
     "out_of_range": "Check the {} sensor and its unit, or correct data.ranges.",
-    "deviates": "Check the {} sensor, then the machine itself.",
+    "deviates": "Check the {} sensor, then the machine and its load.",
     "labels_stopped": "Check whatever supplies {}. The device predicts, but no longer learns.",
     "input_stopped": "Check the agent's data source.",
     "offline": "Check the power and the network.",
@@ -221,10 +221,10 @@ def peers_text(peers: Mapping[str, Any] | None) -> str:
 
 def note_text(note: Finding) -> str:
     kind, column, trend = note.symptom
-    if note.value is not None:
+    if note.value:
         return f"{column} had the new value {note.value!r}"
     if trend == "new":
-        return f"{column} moved for the first time"
+        return f"{column} {'moved for the first time' if note.value is None else 'had a new value'}"
     if kind != "deviates" or trend is None:
         return _BRIEF_FAULTS[kind].format(column)
     return _deviation_text(note, "was briefly" if note.closed else "was") + _rival_text(note)

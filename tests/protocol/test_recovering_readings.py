@@ -126,6 +126,25 @@ def test_a_van_parked_near_the_zero_meridian_is_placed_to_a_degree(policy, longi
     assert set(figures(sent, 1)) == {(0, 0)} and (scaling.mean[1], scaling.scale[1]) == (0, 1)
 
 
+def test_guarded_learns_an_input_that_counts_as_still_by_itself():
+    wire, _ = tapped("guarded", "gauge", data=REGRESSION)
+    wire.feed(1200, x=beside(0.01, 2e-4), rule=lambda x: (x[1] - 0.01) / 2e-4)
+    answers = [wire.agents["gauge"].observe([0, b]).value for b in (0.0098, 0.0102)]
+    assert answers == pytest.approx([-1, 1], abs=0.3)
+
+
+@pytest.mark.parametrize(("shares", "text"), [(False, "a new value"), (True, "value 'secret'")])
+def test_a_category_s_new_value_leaves_only_a_device_that_shares_its_evidence(shares, text):
+    wire, sent = tapped("guarded", "van", data=REGRESSION | {"categories": {"b": ["eco"]}})
+    agent = wire.agents["van"]
+    agent.outbox.exit.shares_evidence = shares
+    agent.monitor.note_new_value("b", "secret")
+    wire.wait(5)
+    (note,) = wire.hub.events("note")
+    assert note["text"].endswith(text) and not agent.monitor.journal.notes
+    assert any(b"secret" in publication.payload for publication in sent) == shares
+
+
 def test_a_column_that_is_small_only_by_its_unit_is_still_learned():
     wire, _ = tapped("global", "gauge")
     wire.feed(900, x=beside(5e-6, 1e-6), rule=lambda x: x[1] > 5e-6)

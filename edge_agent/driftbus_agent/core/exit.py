@@ -129,6 +129,8 @@ class Exit:
             fields = {name: value for name, value in fields.items() if name in names}
         if fields.get("readings") is not None and not self.shares_evidence:
             return {"fetch": fields["fetch"], "start": fields["start"], "withheld": "not_shared"}
+        if fields.get("notes") and not self.shares_evidence:
+            fields = {**fields, "notes": list(map(_without_value, fields["notes"]))}
         if self.blank and kind is m.Update:
             raise ValueError("under privacy.mask_weights, no update leaves unmasked")
         if self.blank and "model" in fields:
@@ -151,6 +153,11 @@ def release_statistics(
         return [privacy.blur_sums(one.weighted(one.count >= MIN_SAMPLES)) for one in exact], 1.0
     noise = np.random.default_rng(list(random(16)))
     return [privacy.blur_sums(one, noise) for one in exact], noise.uniform(0.5, 1.5)
+
+
+def _without_value(note: Finding) -> Finding:
+    """A category's new value is a cell, and may be any text that got into its column."""
+    return note.model_copy(update={"value": ""}) if note.value else note
 
 
 def _released(name: str, value: Any, withhold: bool) -> Any:
