@@ -48,6 +48,8 @@ class Device:
         classes: Sequence[Hashable] = (),
         *,
         categories: Mapping[str, Sequence[str]] | None = None,
+        kinds: Mapping[Any, str] | None = None,
+        target_kind: str | None = None,
         hidden: Sequence[int] = (16, 16),
         learner: str = "numpy",
         seed: int = 0,
@@ -57,12 +59,15 @@ class Device:
             raise UserError("Device.standalone: features and classes are lists, not strings")
         names = [str(name) for name in features]
         task = "regression" if not len(classes) else "binary" if len(classes) == 2 else "multiclass"
+        target = "_" * (1 + max(map(len, names), default=0))  # unlike any feature
+        declared = {str(name): kind for name, kind in (kinds or {}).items()}
         data = {
             "features": names,
-            "target": "_" * (1 + max(map(len, names), default=0)),  # unlike any feature
+            "target": target,
             "task": task,
             "classes": [str(name) for name in classes],
             "categories": categories or {},
+            "kinds": declared | ({target: target_kind} if target_kind else {}),
         }
         values = {"data": data, "model": {"hidden": hidden}, "policy": {"name": "local"}}
         spec = parse({"fleet": "standalone", **values}, FleetSpec, "Device.standalone")

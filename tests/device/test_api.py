@@ -39,6 +39,14 @@ def test_river_scores_a_classifier_and_a_regressor(delay):
     assert mae.get() < 50  # the best constant scores about 150
 
 
+def test_a_standalone_device_takes_kinds_for_its_features_and_its_target():
+    model = Device.standalone([0], kinds={0: "angle"}, target_kind="angle")
+    for step in range(400):
+        model.learn_one({0: step * 137.5 % 360}, (step * 137.5 + 90) % 360)
+    for heading in (270, -90):  # One direction, whose label is north.
+        assert abs((model.predict_one({0: heading}) + 180) % 360 - 180) < 15
+
+
 def test_river_scores_a_fleets_device_with_the_callers_own_classes(tmp_path):
     from river import evaluate, metrics
 
