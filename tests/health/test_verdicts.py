@@ -202,6 +202,18 @@ def test_at_the_bounds_normal_is_refused_and_the_oldest_other_verdict_is_forgott
         judge(hub, shows(device, missing(columns[-1])), "normal")
 
 
+def test_verdicts_on_other_devices_push_out_none():
+    device = Puppet(hub := Hub(), "d")
+    judge(hub, first := shows(device, high()), "fault")
+    fleet = hub.core.fleet
+    record = fleet.records(VERDICTS)[str(first)]
+    for n in range(10_000, 11_100):
+        other = {"id": n, "order": n, "event": record["event"] | {"finding": n}}
+        fleet.put(VERDICTS, str(n), record | other | {"findings": {f"d{n}": high()}})
+    judge(hub, shows(device, high(), missing("b")), "fault")
+    assert len(listed(device)) == 2 and not hub.events("verdict_forgotten")
+
+
 def test_a_judged_finding_outlasts_its_events():
     device = Puppet(hub := Hub(keep_events=100), "d")
     judge(hub, number := shows(device, high()), "replaced", "new probe")

@@ -30,8 +30,7 @@ from driftbus_shared.verdicts import (
 MOST_NORMAL = MAX_VERDICTS // 2
 """One more is refused: to forget one would bring its false findings back on every device."""
 MOST_PER_DEVICE = MAX_VERDICTS - MOST_NORMAL
-MOST_OTHERS = 1024
-"""Beyond these two, the oldest of the other verdicts are forgotten. Undone ones count too."""
+"""Beyond this, the oldest of a device's other verdicts are forgotten. Undone ones count too."""
 _LONGEST = 1e12
 
 
@@ -104,7 +103,7 @@ class Verdicts:
         """Forget the oldest. What a forgotten `replaced` has taught its device stays."""
         self._index()
         excess = [one for own in self._others.values() for one in own[:-MOST_PER_DEVICE]]
-        forgotten = {one["id"]: one for one in [*self._all_others[:-MOST_OTHERS], *excess]}
+        forgotten = {one["id"]: one for one in excess}
         for id, record in forgotten.items():
             if undone := id in self._undone:
                 self._fleet.drop(UNDONE_VERDICTS, str(id))
@@ -129,7 +128,6 @@ class Verdicts:
         records = [*fleet.records(VERDICTS).values(), *fleet.records(UNDONE_VERDICTS).values()]
         self._normal: list[Judgement] = []
         self._faults: list[tuple[Finding, Judgement]] = []
-        self._all_others: list[Judgement] = []
         self._others: dict[str, list[Judgement]] = defaultdict(list)
         self._undone = {record["id"] for record in fleet.records(UNDONE_VERDICTS).values()}
         for record in sorted(records, key=lambda record: record["order"]):
@@ -139,13 +137,13 @@ class Verdicts:
                 continue
             if word == "fault":
                 self._faults.append((_largest(record), record))
-            self._all_others.append(record)
             for name in record["findings"]:
                 self._others[name].append(record)
         self._order = max((record["order"] for record in records), default=0)
         self._named = {name for record in records for name in record["findings"]}
         # A device that missed both a `normal` and its undoing must report again what that closed.
-        self._undone_normal = [r["id"] for r in self._all_others if r["verdict"] == "normal"]
+        undone = fleet.records(UNDONE_VERDICTS).values()
+        self._undone_normal = sorted(one["id"] for one in undone if one["verdict"] == "normal")
         self._lists: dict[str | None, m.VerdictList] = {}
 
     # For devices
