@@ -6,7 +6,9 @@ import urllib.request
 import pytest
 
 from driftbus_coordinator.config import WebSettings
+from driftbus_coordinator.core.records import OPEN_FINDINGS
 from driftbus_coordinator.observe import web
+from driftbus_coordinator.observe.web.finding_view import FindingViews
 from driftbus_lab.fleet import run_fleet
 from driftbus_lab.plan import Observer
 from driftbus_lab.scenarios import build
@@ -54,6 +56,25 @@ async def test_the_server_only_reads_and_only_its_own_files():
         for query in ("page=-1", "window=nan", "order=x", "cluster=one"):
             answer = await page.get(f"page/view?{query}")
             assert answer.status == 400 and query.split("=")[0] in answer.text
+
+
+async def test_the_loop_goes_on_while_a_finding_is_looked_up_among_many():
+    script = Script(service := new_service())
+    core = service.coordinator.core
+    script.hello("pump")
+    script.shows("pump", ("missing", "a"))
+    core.findings.flush()
+    ((number, event),) = core.fleet.records(OPEN_FINDINGS).items()
+    fields = {key: value for key, value in event.items() if key not in ("id", "type", "time")}
+    for other in range(1000):
+        core.fleet.event("finding", **fields | {"finding": int(number) + 1 + other})
+    service.flush()
+    views, turns = FindingViews(service.coordinator), 0
+    lookup = asyncio.create_task(views.describe(str(int(number) + 1000)))
+    while not lookup.done():
+        turns += 1
+        await asyncio.sleep(0.001)
+    assert turns > 4 and len(lookup.result()["alike"]) == 8
 
 
 async def test_a_taken_port_is_explained():

@@ -1,16 +1,18 @@
 """The findings in a store, each with its closing, and with what the operator has said of it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Final
 
 from driftbus_coordinator.alerts.conditions import Condition
 from driftbus_coordinator.alerts.handling import muted_until
+from driftbus_coordinator.core.effects import Event
 from driftbus_coordinator.core.records import (
     ACKNOWLEDGED,
     MUTES,
     OPEN_FINDINGS,
     VERDICTS,
     Judgement,
+    Table,
 )
 from driftbus_coordinator.observe.tables import table
 from driftbus_coordinator.storage.store import Store
@@ -19,17 +21,24 @@ from driftbus_shared.sentences import time_text
 
 _MOMENT: Final = ("index", "at", "time")
 _CLOSING: Final = (*_MOMENT, "verdict", "verdict_on")
+TABLES: Final[tuple[Table[Any], ...]] = (OPEN_FINDINGS, VERDICTS, ACKNOWLEDGED, MUTES)
 
 
 def read_findings(store: Store, now: float) -> list[dict[str, Any]]:
-    """As `driftbus findings --json` prints them. One that is open, or has a verdict, outlasts its
-    stored events."""
-    events = [*store.events(types=["finding", "explained"]), *store.records(OPEN_FINDINGS).values()]
-    verdicts = store.records(VERDICTS)
+    """As `driftbus findings --json` prints them."""
+    events = store.events(types=["finding", "explained"])
+    return findings_among(events, [store.records(one) for one in TABLES], now)
+
+
+def findings_among(
+    stored: Sequence[Event], records: Sequence[Mapping[str, Any]], now: float
+) -> list[dict[str, Any]]:
+    """`records` are those of `TABLES`. One that is open, or has a verdict, outlasts its events."""
+    still_open, verdicts, acknowledged, mutes = records
+    events = [*stored, *still_open.values()]
     kept = {event["finding"] for event in events if event["type"] == "finding"}
     gone = [one["event"] for one in verdicts.values() if one["event"]["finding"] not in kept]
     views = pair([*events, *({**event, "state": "closed"} for event in gone)])
-    acknowledged, mutes = store.records(ACKNOWLEDGED), store.records(MUTES).values()
     return [
         {k: v for k, v in explained(view.first, view.last).items() if k not in ("type", "id")}
         | (dict.fromkeys(_MOMENT) if view.first["state"] == "closed" else {})
@@ -40,7 +49,7 @@ def read_findings(store: Store, now: float) -> list[dict[str, Any]]:
             else {k: v for k, v in view.last.items() if k in _CLOSING},
             "verdict": _said(verdicts.get(str(view.first["finding"]))),
             "acknowledged": acknowledged.get(str(view.first["finding"])),
-            "muted_until": muted_until(mutes, Condition.of(view.first), now)
+            "muted_until": muted_until(mutes.values(), Condition.of(view.first), now)
             if view.is_open
             else None,
         }

@@ -1,12 +1,14 @@
 """What the page says at a finding's own address: its evidence, and the commands to act on it."""
 
+import asyncio
 from typing import Any, cast
 
 from driftbus_coordinator.alerts.conditions import Condition
 from driftbus_coordinator.alerts.handling import longest_mute
 from driftbus_coordinator.core.effects import Effects, Event
 from driftbus_coordinator.core.records import MUTES
-from driftbus_coordinator.observe.finding_detail import finding_detail
+from driftbus_coordinator.observe.finding_detail import TYPES, detail_among
+from driftbus_coordinator.observe.stored_findings import TABLES
 from driftbus_coordinator.storage.stored_coordinator import StoredCoordinator
 from driftbus_shared.errors import DriftbusError
 from driftbus_shared.finding_events import FindingEvent, finding_of
@@ -14,6 +16,7 @@ from driftbus_shared.sentences import VERDICTS, Wording, peers_text
 from driftbus_shared.verdicts import Word, unfit
 
 _KEPT = 32
+_BATCH = 250
 _OF_MANY = ("verdict", "verdict_forgotten", "muted", "unmuted")
 """Events that may change what is said of other findings than their own."""
 _STEPS = {"open": "Opened. ", "closed": "Closed. ", "explained": "Updated. "}
@@ -25,14 +28,25 @@ _EFFECTS: dict[Word, str] = {
 
 
 class FindingViews:
-    """A page asks every second, so the store is read only when an answer is out of date."""
+    """A page asks every second, so the store is read only when an answer is out of date.
+
+    That takes all stored findings, and must not hold up the rounds. So they are read in batches,
+    and compared in a thread.
+    """
 
     def __init__(self, coordinator: StoredCoordinator) -> None:
         self._store, self._fleet = coordinator.store, coordinator.core.fleet
         self._answers: dict[int, dict[str, Any]] = {}
+        self._meanwhile: list[Event] | None = None
+        """The events since the read that is under way began."""
 
     def note(self, effects: Effects) -> None:
-        for event in effects.events:
+        if self._meanwhile is not None:
+            self._meanwhile += effects.events
+        self._drop_outdated(effects.events)
+
+    def _drop_outdated(self, events: list[Event]) -> None:
+        for event in events:
             if event["type"] in _OF_MANY:
                 self._answers.clear()
             elif number := event.get("finding"):
@@ -42,21 +56,31 @@ class FindingViews:
                     if number not in (key, *(one["finding"] for one in answer.get("alike", ())))
                 }
 
-    def describe(self, asked: str) -> dict[str, Any]:
-        """Or else the `problem`."""
+    async def describe(self, asked: str) -> dict[str, Any]:
+        """Or else the `problem`. One call at a time."""
         if not (asked.isascii() and asked.isdigit()):
             return {"problem": f"{asked!r} is not the number of a finding"}
-        if (number := int(asked)) not in self._answers:
-            self._answers = dict(list(self._answers.items())[-_KEPT:])
-            try:
-                self._answers[number] = self._read(number)
-            except DriftbusError as error:
-                self._answers[number] = {"problem": str(error)}
-        return self._answers[number]
+        if answer := self._answers.get(number := int(asked)):
+            return answer
+        meanwhile = self._meanwhile = []
+        try:
+            answer = await self._read(number)
+        except DriftbusError as error:
+            answer = {"problem": str(error)}
+        finally:
+            self._meanwhile = None
+        self._answers = dict(list(self._answers.items())[-_KEPT:]) | {number: answer}
+        self._drop_outdated(meanwhile)
+        return answer
 
-    def _read(self, number: int) -> dict[str, Any]:
-        fleet = self._fleet
-        detail = finding_detail(self._store, number, fleet.now)
+    async def _read(self, number: int) -> dict[str, Any]:
+        fleet, store = self._fleet, self._store
+        events: list[Event] = []
+        while batch := store.events(events[-1]["id"] if events else 0, types=TYPES, first=_BATCH):
+            events += batch
+            await asyncio.sleep(0)
+        records = [dict(fleet.records(table)) for table in TABLES]
+        detail = await asyncio.to_thread(detail_among, events, records, number, fleet.now)
         wording = Wording.of(fleet.spec.data)
         condition = Condition.of(cast(FindingEvent, detail))
         mute = longest_mute(fleet.records(MUTES).values(), condition, fleet.now)

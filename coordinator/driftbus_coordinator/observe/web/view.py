@@ -69,9 +69,10 @@ class View:
     async def render(self, query: Query) -> str:
         async with self._turn:
             await asyncio.sleep(self._rest_until - time.monotonic())
+            finding = await self.findings.describe(query.finding) if query.finding else None
             parts: list[str] = []
             began, worked = time.thread_time(), 0.0
-            for part in self._parts(query):
+            for part in self._parts(query, finding):
                 parts.append(part)
                 if (spent := time.thread_time() - began) > _SLICE:
                     worked += spent
@@ -80,11 +81,11 @@ class View:
                     began = time.thread_time()
             return "".join(parts)
 
-    def _parts(self, query: Query) -> Iterator[str]:
+    def _parts(self, query: Query, finding: dict[str, Any] | None) -> Iterator[str]:
         """Pieces of one JSON object. An empty piece is just a chance to pause."""
         now = self._service.clock()
         start = max(min(self._history.oldest, now), now - (query.window or now))
-        yield _json(self._summary(query, start))[:-1]
+        yield _json(self._summary(query, start) | {"finding": finding})[:-1]
         ranked: list[DeviceRecord] = []  # An object per device would set off the garbage collector.
         devices, keys = list(self._fleet.state.devices.values()), {}
         items = list(attention.recorded_items(self._service.coordinator.core))
@@ -155,7 +156,6 @@ class View:
                 for m in sorted(moves, key=lambda m: m.time)[::-1]
                 if self._shows(m, query, start)
             ],
-            "finding": self.findings.describe(query.finding) if query.finding else None,
             "chosen": device_view.describe(query.device, self._fleet, self._history, start),
         }
 
