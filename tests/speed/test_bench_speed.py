@@ -39,7 +39,7 @@ def test_a_miss_exits_1(monkeypatch, seconds, code):
 
 
 def test_a_missing_reference_is_not_measured_and_the_rest_still_runs(monkeypatch, tmp_path):
-    ours = Rounds(0.001, {}, 50.0, 0)
+    ours = Rounds(0.001, {}, 50.0, 0, None, 0)
     monkeypatch.setattr("driftbus_lab.bench.speed.parts.fleet_rounds", lambda **sizes: ours)
     monkeypatch.setattr(startup, "help_seconds", lambda name: {name: 0.1})
     result = bench("--part", "round", "--part", "startup", "--flower", tmp_path)
@@ -121,8 +121,14 @@ class TestOnMosquitto:
         assert rounds.lost == 0
         assert all(seconds > 0 for seconds in (rounds.seconds, *rounds.cpu.values()))
 
-    def test_scripted_members_lose_no_update(self):
-        assert fleet_rounds(processes=1, each=30, rounds=2, worker=scripted.__name__).lost == 0
+    def test_the_masked_sum_of_scripted_members_is_right(self):
+        rounds = fleet_rounds(processes=1, each=80, rounds=1, worker=scripted.__name__, masked=True)
+        assert rounds.lost == 0
+        assert abs(rounds.step - scripted.mean_update(80)).max() < 5e-7
+
+    def test_a_masked_round_carries_a_part_up_and_a_model_down(self):
+        rounds = fleet_rounds(processes=1, each=5, rounds=2, masked=True, count_bytes=True)
+        assert rounds.lost == 0 and (4 + 2) * 337 < rounds.bytes < 13_000
 
     def test_traffic_holds_a_model_each_way(self):
         scenario = traffic.four_concepts().model_copy(update={"samples": 1500})

@@ -15,6 +15,7 @@ PARTS = (
     "monitor",
     "river",
     "round",
+    "masked",
     "fleet",
     "members",
     "memory",

@@ -9,19 +9,13 @@ import numpy as np
 from driftbus_agent.core.agent import Agent
 from driftbus_agent.learning.learners import load_backend
 from driftbus_agent.runtime.connection import Connection
-from driftbus_lab.bench.speed.job import draw, job_spec
+from driftbus_lab.bench.speed.job import draw, round_spec
 from driftbus_lab.bench.speed.worker import Start, serve_orders
 from driftbus_shared.broker import BrokerSettings
-from driftbus_shared.spec import FleetSpec
 
 _AT_ONCE = 100
 _ASIDE = 0.03
 """Seconds that keep the workers' orders and answers out of the round that is being timed."""
-
-
-def crowd_spec() -> FleetSpec:
-    """Plain FedAvg, in which every member answers every round, and no pause between rounds."""
-    return job_spec(policy={"name": "global"}, rounds={"min_interval": 0})
 
 
 class _Agent(Agent):
@@ -37,8 +31,8 @@ class _Agent(Agent):
 
 
 class Crowd:
-    def __init__(self, url: str, first: int, count: int) -> None:
-        self._spec, self._rng = crowd_spec(), np.random.default_rng(first)
+    def __init__(self, url: str, first: int, count: int, masked: bool) -> None:
+        self._spec, self._rng = round_spec(masked), np.random.default_rng(first)
         self._behind, self._ended, self._done = 0, 0.0, asyncio.Event()
         self._connections = []
         backend = load_backend("numpy", self._spec)

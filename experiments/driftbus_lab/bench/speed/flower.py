@@ -16,8 +16,8 @@ from typing import NamedTuple, TypeAlias
 import click
 
 from driftbus_lab.bench._commands import Child
-from driftbus_lab.bench.speed.relay import Relay, relay_to
-from driftbus_lab.bench.speed.usage import resident_mib
+from driftbus_lab.bench.speed.relay import relay_to
+from driftbus_lab.bench.speed.usage import cpu_seconds, resident_mib
 from driftbus_lab.broker import free_port
 from driftbus_shared.errors import DriftbusError
 
@@ -30,11 +30,13 @@ _PATIENCE = 300.0
 
 
 class Measured(NamedTuple):
-    """Each round's time, the smallest client's peak memory, and bytes per client and round."""
+    """Each round's time, the smallest client's peak memory, bytes per client and round, and the
+    CPU time of all processes in a round."""
 
     seconds: list[float]
     client_mib: float
     bytes: float
+    cpu: float
 
 
 Turn: TypeAlias = Callable[[], Measured]
@@ -55,28 +57,35 @@ class Flower:
         self.name = f"Flower {_run(self._python, '-I', '-c', _VERSION)}"
 
     @contextmanager
-    def running(self, clients: int, rounds: int, count_bytes: bool = False) -> Iterator[Turn]:
+    def running(
+        self, clients: int, rounds: int, count_bytes: bool = False, masked: bool = False
+    ) -> Iterator[Turn]:
         """Each call of the result runs `rounds` rounds. Counting bytes slows them by a relay."""
         port = free_port()
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             relay = stack.enter_context(relay_to(port))
-            server = stack.enter_context(self._peer(folder, "server", port, clients, rounds))
+            sizes = clients, rounds, int(masked)
+            server = stack.enter_context(self._peer(folder, "server", port, *sizes))
             _await_port(server, port)
             client_port = relay.port if count_bytes else port
             others = [
-                stack.enter_context(self._peer(folder, f"client-{n}", client_port))
+                stack.enter_context(self._peer(folder, f"client-{n}", client_port, int(masked)))
                 for n in range(clients)
             ]
             _read_seconds(server, others)
 
+            def cpu() -> float:
+                return sum(cpu_seconds(child.pid) for child in (server, *others))
+
             def turn() -> Measured:
-                before = _carried(relay)
+                carried, used = relay.carried, cpu()
                 assert server.stdin
                 server.stdin.write(b"\n")
                 seconds = _read_seconds(server, others)
                 memory = min(resident_mib(client.pid, peak=True) for client in others)
-                return Measured(seconds, memory, (_carried(relay) - before) / clients / rounds)
+                each = (relay.carried - carried) / clients / rounds
+                return Measured(seconds, memory, each, (cpu() - used) / rounds)
 
             yield turn
 
@@ -94,10 +103,6 @@ class Flower:
                 yield child
             finally:
                 child.kill()  # Its own way out takes seconds.
-
-
-def _carried(relay: Relay) -> int:
-    return sum(tap.up + tap.down for tap in relay.taps)
 
 
 def _run(*command: object) -> str:

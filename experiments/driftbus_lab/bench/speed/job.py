@@ -4,11 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from driftbus_shared import messages as m
 from driftbus_shared import scaling
 from driftbus_shared.config import parse
-from driftbus_shared.migration import fingerprint
-from driftbus_shared.model import Array, Model, for_wire, initial_weights
+from driftbus_shared.model import Array, Model, initial_weights
 from driftbus_shared.spec import FleetSpec
 
 CONCEPTS = 4
@@ -20,6 +18,12 @@ def job_spec(**tables: dict[str, Any]) -> FleetSpec:
     """Default settings, but for these tables of `fleet.toml`."""
     data = {"features": ["a", "b"], "target": "y", "task": "binary", "classes": ["0", "1"]}
     return parse({"fleet": "bench", "data": data, **tables}, FleetSpec, "the benchmark")
+
+
+def round_spec(masked: bool) -> FleetSpec:
+    """Plain FedAvg, in which every member answers every round, and no pause between rounds."""
+    tables = {"policy": {"name": "global"}, "rounds": {"min_interval": 0}}
+    return job_spec(privacy={"mask_weights": masked}, **tables)
 
 
 def draw(rng: np.random.Generator, count: int, concept: int = 0) -> tuple[Array, Array]:
@@ -39,21 +43,3 @@ def untrained(spec: FleetSpec) -> Model:
     rng = np.random.default_rng(0)
     scale = scaling.scaling_for(spec, scaling.measure(spec, *draw(rng, 1000)))
     return Model(weights=initial_weights(spec, rng), scaling=scale)
-
-
-def hello_fields(spec: FleetSpec) -> dict[str, object]:
-    return {"stream": 1, "release": m.RELEASE, "layout": fingerprint(spec.data)}
-
-
-def update_fields(spec: FleetSpec, rng: np.random.Generator, base: int) -> dict[str, object]:
-    """What a member says in the round on version `base`, if each round has made a version."""
-    size = spec.rounds.samples
-    step = {n: rng.normal(0, 0.01, shape).astype(np.float32) for n, shape in spec.shapes.items()}
-    return {
-        "cluster": CLUSTER,
-        "round": base + 1,
-        "base": base,
-        "delta": for_wire(spec, step),
-        "span": m.Span(first=base * size, last=(base + 1) * size - 1, count=size),
-        "scores": [m.Score(cluster=CLUSTER, version=base, loss=0.1, count=size)],
-    }

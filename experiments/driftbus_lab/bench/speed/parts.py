@@ -14,7 +14,7 @@ import numpy as np
 from driftbus_lab.bench._targets import Scorecard
 from driftbus_lab.bench.real.datasets import load_plan
 from driftbus_lab.bench.speed import scripted, startup, steps, traffic
-from driftbus_lab.bench.speed.flower import Flower
+from driftbus_lab.bench.speed.flower import Flower, Measured
 from driftbus_lab.bench.speed.large import large_model
 from driftbus_lab.bench.speed.memory import agent_footprint
 from driftbus_lab.bench.speed.monitoring import MonitoringFleet
@@ -79,19 +79,19 @@ class Bench:
 
     def round(self) -> None:
         """15 agents as processes, 337 weights"""
-        seconds: list[float] = []
-        with self._flower.running(clients=15, rounds=_TURN) as turn:
-
-            def alternate(round: int) -> None:
-                if round % _TURN == 0:
-                    seconds.extend(turn().seconds[1:])  # The first comes after a pause.
-
-            ours = fleet_rounds(processes=15, each=1, rounds=10 * _TURN, before=alternate)
-        self._report_rounds(ours)
-        theirs = median(seconds)
-        self._card.add(self._flower.name, _ms(theirs))
-        ratio = ours.seconds / theirs
+        ours, theirs = self._rounds_beside_flower(turns=10, their_turn=_TURN, masked=False)
+        ratio = ours.seconds / median(theirs.seconds)
         self._card.add("a round's time over Flower's", f"{ratio:.2f}×", "under 1×", ratio < 1)
+
+    def masked(self) -> None:
+        """the same with privacy.mask_weights, against SecAgg+, both through a counting relay"""
+        add = self._card.add
+        ours, theirs = self._rounds_beside_flower(turns=3, their_turn=4, masked=True)
+        ratio = ours.seconds / median(theirs.seconds)
+        add("a round's time over SecAgg+'s", f"{ratio:.2f}×", "at most 0.5×", ratio <= 0.5)
+        title = f"bytes per device and round: {ours.bytes:,.0f}, SecAgg+ {theirs.bytes:,.0f}"
+        ratio = ours.bytes / theirs.bytes
+        add(title, f"{ratio:.2f}×", "under 1×", ratio < 1)
 
     def fleet(self) -> None:
         """many agents in one process, each on its own connection to Mosquitto"""
@@ -101,15 +101,21 @@ class Bench:
         self._card.add("coordinator's CPU time over Mosquitto's", f"{ratio:.2f}×")
 
     def members(self) -> None:
-        """scripted members, each on its own connection to Mosquitto"""
-        seconds = []
-        for count in (self._agents, 10 * self._agents):
-            ours = fleet_rounds(processes=1, each=count, rounds=5, worker=scripted.__name__)
+        """masked rounds of scripted members, each on its own connection to Mosquitto"""
+        add, runs = self._card.add, []
+        for count, rounds in ((self._agents, 3), (10 * self._agents, 2)):
+            runs.append(
+                ours := fleet_rounds(1, count, rounds, worker=scripted.__name__, masked=True)
+            )
             self._report_rounds(ours, f"{count:,} members")
-            seconds.append(ours.seconds)
-        ratio = seconds[1] / seconds[0]
-        title = "time for ten times the members"
-        self._card.add(title, f"{ratio:.1f}×", "linear: at most 12×", ratio <= 12)
+            error = abs(ours.step - scripted.mean_update(count)).max()
+            add("largest error of a mean update", f"{error:.0e}", "under 5e-07", error < 5e-7)
+        few, many = runs
+        for title, ratio in (
+            ("time for ten times the members", many.seconds / few.seconds),
+            ("  the coordinator's CPU time", many.cpu["coordinator"] / few.cpu["coordinator"]),
+        ):
+            add(title, f"{ratio:.1f}×", "linear: at most 12×", ratio <= 12)
 
     def memory(self) -> None:
         """`edge-agent run` with the base install's learner, over 5 million samples"""
@@ -162,6 +168,24 @@ class Bench:
         ratio = torch / seconds
         figures = f"{name}: {_us(seconds)}, torch {_us(torch)}"
         self._card.add(figures, f"{ratio:.1f}×", f"at least {target}× faster", ratio >= target)
+
+    def _rounds_beside_flower(
+        self, turns: int, their_turn: int, masked: bool
+    ) -> tuple[Rounds, Measured]:
+        taken: list[Measured] = []
+        with self._flower.running(15, their_turn, count_bytes=masked, masked=masked) as turn:
+
+            def alternate(round: int) -> None:
+                if round % _TURN == 0:
+                    taken.append(turn())
+
+            ours = fleet_rounds(15, 1, turns * _TURN, alternate, masked=masked, count_bytes=masked)
+        seconds = [each for one in taken for each in one.seconds[1:]]  # The first follows a pause.
+        theirs = taken[-1]._replace(seconds=seconds, cpu=median(one.cpu for one in taken))
+        self._report_rounds(ours)
+        self._card.add(self._flower.name, _ms(median(seconds)))
+        self._card.add("  CPU time of its server and clients", _ms(theirs.cpu))
+        return ours, theirs
 
     def _report_rounds(self, rounds: Rounds, name: str = "Driftbus") -> None:
         self._card.add(name, _ms(rounds.seconds))

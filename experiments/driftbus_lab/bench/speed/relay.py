@@ -31,6 +31,10 @@ class Relay(socketserver.ThreadingTCPServer):
         self.taps: list[Tap] = []
         self._target = target
 
+    @property
+    def carried(self) -> int:
+        return sum(tap.up + tap.down for tap in self.taps)
+
     def finish_request(self, request: object, client_address: object) -> None:
         assert isinstance(request, socket.socket)
         with suppress(OSError), socket.create_connection((_HOST, self._target)) as server:
