@@ -89,6 +89,8 @@ class SumClient:
         self._parts = {part.subject: part for part in state.parts}
         self._answered: dict[Subject, int] = {}
         """The latest group that was sent a part since the agent started."""
+        self._reveals: dict[Subject, int] = {}
+        """The outbox's ticket of the latest reveal."""
         self._told: dict[Subject, Samples] | None = None
         self._told_at = -math.inf
 
@@ -228,9 +230,11 @@ class SumClient:
             if held.mark is not None and subject.kind in self.summands:
                 self.summands[subject.kind].spent(subject, held.mark)
             self._hold(held.model_copy(update={"revealed": True}))
+        elif self._outbox.in_flight(self._reveals.get(subject, 0)):
+            return  # On a slow line, a copy for each call would queue up.
         fields = {"subject": subject, "group": held.group, "part": held.part, "seed": held.seed}
-        samples = self._note_told(subject)
-        self._outbox.send(self._outbox.make(m.Reveal, None, samples=samples, **fields))
+        reveal = self._outbox.make(m.Reveal, None, samples=self._note_told(subject), **fields)
+        self._reveals[subject] = self._outbox.send(reveal)
 
     def _hold(self, part: HeldPart) -> None:
         self._parts.pop(part.subject, None)
