@@ -17,7 +17,6 @@ from driftbus_coordinator.core import contributions, findings, rounds
 from driftbus_coordinator.core.clock_setting import ClockSetting
 from driftbus_coordinator.core.effects import Effects
 from driftbus_coordinator.core.fleet import Fleet
-from driftbus_coordinator.core.sum_news import SumNews
 from driftbus_coordinator.core.verdicts import Verdicts
 from driftbus_lab.bench.faults import invariants
 from driftbus_lab.bench.faults.liars import LIES, LyingFleet
@@ -95,7 +94,7 @@ GUARDS = {
     invariants.SILENCE: {Silence._since_last: believe_any_time, Silence._leaps: lambda *_: False},
     invariants.SPEC: {Fleet.resend_spec: lambda fleet, device: None},
     invariants.VERDICTS: {Verdicts.send: lambda verdicts, device, held: None},
-    invariants.THREE: {SumNews.few_devices: lambda news: True},
+    invariants.THREE: {Fleet.few_devices: lambda fleet: True},
     invariants.LABEL_ONCE: {ScalingSummand.spent: lambda summand, subject, mark: None},
     invariants.HIDDEN: {masks.masked: own_mask_only},
     invariants.CONVERGENCE: {ModelCache.clear: lambda cache: None},

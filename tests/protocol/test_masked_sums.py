@@ -321,12 +321,30 @@ def test_a_mature_device_seldom_tells_its_news():
 
 def test_a_huge_fleet_is_invited_a_few_groups_at_a_time():
     hub, keys = CountingHub(), random.Random(0)
-    for number in range(1100):
+    puppets = {f"d{number}": Puppet(hub, f"d{number}") for number in range(1100)}
+    zeros = {"samples": Samples(0, 0), "numbers": bytes(4 * hub.collector.length)}
+    for puppet in puppets.values():
         key = masks.public_key(keys.randbytes(32))
-        Puppet(hub, f"d{number}").send(m.News, key=key, news=((SUBJECT, Samples(5, 5)),))
-    assert 512 <= len(read(hub.wait(0.25), m.Invitation)) < 512 + 64
-    called = {p.topic for p in hub.wait(6) if p.topic.endswith("/reminder")}
-    assert len(called) == 1100
+        puppet.send(m.News, key=key, news=((SUBJECT, Samples(5, 5)),))
+    invited = read(hub.wait(6), m.Invitation)
+    assert 512 <= len(invited) < 512 + 64
+    # A group that is done with makes room at once, and silent ones do after a deadline.
+    for name in list(hub.core.sums.generations[SUBJECT].groups[1].awaited):
+        puppets[name].send(m.Part, subject=SUBJECT, group=1, part=1, **zeros)
+    assert 0 < len(more := read(hub.wait(0.25), m.Invitation)) <= 64
+    assert len(invited + more + read(hub.wait(9), m.Invitation)) == 1100
+
+
+def test_no_reveal_is_repeated_while_one_is_on_its_way():
+    fleet = CountingFleet(3)
+    fleet.give(10)
+    fleet.wait(1)
+    agent, now = fleet.agents["d0"], fleet.hub.now
+    (call,) = (p for p in fleet.sent if p.topic.endswith("d0/all_in"))
+    for unconfirmed, copies in ((1, 0), (0, 1)):
+        agent.tick(now, unconfirmed)
+        agent.receive(call.topic, call.payload, now)
+        assert len(read(agent.drain(), m.Reveal)) == copies
 
 
 def test_a_slow_line_carries_one_copy_of_an_invitation_and_of_a_part():

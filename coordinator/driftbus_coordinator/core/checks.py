@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from driftbus_shared import masks, scaling
+from driftbus_shared import masks
 from driftbus_shared import messages as m
 from driftbus_shared.findings import (
     CURVE_POINTS,
@@ -32,7 +32,7 @@ def largest_message(spec: FleetSpec) -> int:
     longest = max(len(name.encode()) for name in spec.data.columns)
     names = ((5 + PATTERN_COLUMNS) * MAX_FINDINGS + MAX_UNJUDGED) * longest
     names += MAX_FINDINGS * (4 * LONGEST_VALUE + 10 * (CURVE_POINTS + 2 * PATTERN_COLUMNS))
-    return min(2 * (tensors + 36 * scaling.width(spec) + 32_768) + names, MAX_PAYLOAD)
+    return min(2 * (tensors + 18 * spec.data.inputs + 32_768) + names, MAX_PAYLOAD)
 
 
 def problem(spec: FleetSpec, message: m.Up) -> str | None:

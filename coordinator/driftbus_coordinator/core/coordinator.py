@@ -255,7 +255,7 @@ class Coordinator:
             case m.News():
                 self.sums.on_news(device, message)
                 if self.fleet.spec.masks_weights and device.cluster is not None:
-                    self.sums.advance(Subject("weights", device.cluster))
+                    self.sums.hurry(Subject("weights", device.cluster))
             case m.Part():
                 self.sums.on_part(device, message)
             case m.Reveal():

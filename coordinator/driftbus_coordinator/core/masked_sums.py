@@ -9,7 +9,7 @@ the missing members. No round waits for a sum, unless it is one (`masked_rounds.
 import base64
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -49,10 +49,13 @@ _SLOW_MISSES = 2
 """A member that is late in rounds is waited for as if it had missed so many."""
 _MOST_MISSES = 6
 _MOST_FAILURES = 12
-_INVITED_PER_SECOND = 512
-"""So that a large fleet's parts do not crowd out its updates."""
-_PLANNED_PER_SECOND = 2000
-"""Planning looks at every holder of a subject, so a large fleet's is done less often."""
+_AWAITED_AT_ONCE = 512
+"""Further groups wait their turn. So a large fleet's parts do not crowd out its updates, and a slow
+coordinator does not take its own backlog for members that are late."""
+_TURN_SECONDS = 0.1
+_PLANNED_PER_SECOND, _HURRIED_PER_SECOND = 2000, 20_000
+"""Planning looks at every holder of a subject, so a large fleet's is done less often. News that a
+round may wait for hurry it."""
 
 
 class _Plan(NamedTuple):
@@ -173,6 +176,7 @@ class MaskedSums:
                 self._misses.pop(name, None)
             group.unmask(name, reveal.seed)
             if not group.awaited:
+                del group.generation.unopened[group.id]
                 self._end_if_done(group.generation)
 
     def on_decline(self, device: DeviceRecord, decline: m.Decline) -> None:
@@ -190,15 +194,24 @@ class MaskedSums:
 
     # Time
 
+    def hurry(self, subject: Subject) -> None:
+        holders = len(self.news.by_subject.get(subject, ()))
+        if holders > MAX_MEMBERS:
+            soon = self._fleet.now + holders / _HURRIED_PER_SECOND
+            self._next_plan[subject] = min(self._next_plan.get(subject, soon), soon)
+        self.advance(subject)
+
     def advance(self, subject: Subject) -> None:
         fleet = self._fleet
         self._first_heard = min(self._first_heard, fleet.now)
         if not self._wanted(subject):
             self._forget(subject)
             return
-        generation = self.generations.get(subject)
-        for group in generation.groups.values() if generation else ():
-            group.repeat_calls()
+        if generation := self.generations.get(subject):
+            for group in generation.unopened.values():
+                group.repeat_calls()
+            if generation.queued and abs(fleet.now - generation.last_turn) >= _TURN_SECONDS:
+                self._invite_queued(generation)
         if fleet.now < self._next_plan.get(subject, -math.inf):
             return
         holders = len(self.news.by_subject.get(subject, ()))
@@ -218,14 +231,14 @@ class MaskedSums:
 
     def _watch(self, generation: Generation) -> None:
         subject = generation.subject
-        if generation.recipe.alone and not self.news.few_devices():
+        if generation.recipe.alone and not self._fleet.few_devices():
             self.cancel(subject)
             return
         for group in list(generation.groups.values()):
             self._watch_group(group)
-        if self._end_if_done(generation):
+        if generation.queued or self._end_if_done(generation):
             return
-        waiting = [group for group in generation.groups.values() if group.awaited]
+        waiting = generation.unopened.values()
         overdue = all(any(self._overdue(group)) for group in waiting)
         if overdue and len(waiting) < len(generation.groups):
             self._end(generation)
@@ -276,7 +289,7 @@ class MaskedSums:
         holders = self.news.holders(subject).items()
         free = {n: samples for n, samples in holders if n not in without and self._available(n)}
         online = {name: samples for name, samples in free.items() if self._online(name)}
-        if self.news.few_devices():
+        if fleet.few_devices():
             if fleet.spec.masks_weights and subject.kind in MODELS:
                 return None
             if fleet.now - self._first_heard < timing.deadline:  # Others may be about to connect.
@@ -317,19 +330,29 @@ class MaskedSums:
         self.generations[subject] = generation
         self._offline_needed.pop(subject, None)
         self._store(subject)
-        invited = 0
-        for group in plan.groups:
-            self._invite(generation, group.members, delay=invited // _INVITED_PER_SECOND)
-            invited += len(group.members)
+        generation.queued += plan.groups
+        self._invite_queued(generation)
 
-    def _invite(self, generation: Generation, members: Collection[str], delay: int = 0) -> None:
-        """After a `delay`, and when they are offline, members are first sent a reminder."""
+    def _invite_queued(self, generation: Generation) -> None:
+        """A member that is offline, or has been silent for a deadline, holds up no other group."""
+        generation.last_turn = now = self._fleet.now
+        oldest = now - self._fleet.spec.rounds.deadline
+        recent = (one for one in generation.unopened.values() if one.record["since"] > oldest)
+        awaited = sum(self._online(name) for one in recent for name in one.awaited)
+        while generation.queued and awaited < _AWAITED_AT_ONCE:
+            group = self._still_able(generation.subject, generation.queued.popleft().members)
+            if generation.suffices(group):
+                self._invite(generation, group.members)
+                awaited += sum(map(self._online, group.members))
+
+    def _invite(self, generation: Generation, members: Collection[str]) -> None:
+        """Members that are offline are sent a reminder when they return."""
         fleet, id = self._fleet, self._last_group() + 1
         fleet.put(SUM_COUNTER, "group", {"last": id})
         record = SumGroup(
             subject=str(generation.subject),
             step="collecting",
-            since=fleet.now + delay,
+            since=fleet.now,
             keys={name: self.news.key(name) for name in members},
             parts={},
             revealed=[],
@@ -337,11 +360,13 @@ class MaskedSums:
         )
         fleet.put(SUM_GROUPS, str(id), record)
         group = self._enter(generation, id)
-        for name in filter(self._online, () if delay else members):
+        for name in filter(self._online, members):
             group.invite(name)
 
     def _enter(self, generation: Generation, id: int) -> OpenGroup:
         group = generation.groups[id] = OpenGroup(self._fleet, generation, id)
+        if group.awaited:
+            generation.unopened[id] = group
         for name in group.record["keys"]:
             self._groups_of[name][generation.subject] = group
         return group
@@ -364,10 +389,13 @@ class MaskedSums:
             group.ask_for_seeds()
 
     def _rest(self, group: OpenGroup, without: Collection[str]) -> Group:
-        known = self.news.by_subject.get(group.generation.subject, {})
-        names = (n for n in group.record["keys"] if n not in without and n in known)
-        names = (n for n in names if known[n].total and self.news.may_take_part(n))
-        return Group({n: self.news.believed(n, group.generation.subject, known[n]) for n in names})
+        names = (name for name in group.record["keys"] if name not in without)
+        return self._still_able(group.generation.subject, names)
+
+    def _still_able(self, subject: Subject, names: Iterable[str]) -> Group:
+        known = self.news.by_subject.get(subject, {})
+        names = (n for n in names if n in known and known[n].total and self.news.may_take_part(n))
+        return Group({name: self.news.believed(name, subject, known[name]) for name in names})
 
     def _retry(self, group: OpenGroup, without: Collection[str]) -> None:
         """Once a seed has been asked for, its members have to wait for the next generation."""
@@ -384,6 +412,7 @@ class MaskedSums:
         for name in group.record["keys"]:
             del self._groups_of[name][group.generation.subject]
         del group.generation.groups[group.id]
+        group.generation.unopened.pop(group.id, None)
         self._fleet.drop(SUM_GROUPS, str(group.id))
 
     def _note_misses(self, names: Collection[str]) -> None:
@@ -398,7 +427,7 @@ class MaskedSums:
                 misses.count = min(misses.count + 1, _MOST_MISSES)
 
     def _end_if_done(self, generation: Generation) -> bool:
-        if done := all(group.record["step"] == "opened" for group in generation.groups.values()):
+        if done := not (generation.unopened or generation.queued):
             self._end(generation)
         return done
 

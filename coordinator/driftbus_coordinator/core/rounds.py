@@ -5,6 +5,7 @@
 
 import logging
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -150,22 +151,22 @@ class Rounds:
         epoch = self._fleet.state.epoch
         return m.Collect(epoch=epoch, cluster=cluster.id, round=round.id, base=cluster.version)
 
-    def _awaited(self, cluster: Cluster) -> list[DeviceRecord]:
+    def _awaited(self, cluster: Cluster) -> Iterator[DeviceRecord]:
         fleet = self._fleet
         members = (fleet.state.devices[name] for name in cluster.members)
-        return [
+        return (
             d
             for d in members
             if d.attendance.awaited
             and d.reachable
             and not (fleet.quarantined(d.name) or fleet.behind(d))
-        ]
+        )
 
-    def _learning(self, cluster: Cluster) -> list[DeviceRecord]:
-        return [d for d in self._awaited(cluster) if d.attendance is not MemberState.IDLE]
+    def _learning(self, cluster: Cluster) -> Iterator[DeviceRecord]:
+        return (d for d in self._awaited(cluster) if d.attendance is not MemberState.IDLE)
 
     def _open(self, cluster: Cluster) -> None:
-        fleet, awaited = self._fleet, self._awaited(cluster)
+        fleet, awaited = self._fleet, list(self._awaited(cluster))
         for device in awaited:  # However fast the rounds are, they cost a member nothing.
             device.messages.used -= 2
         cluster.rounds += 1

@@ -76,8 +76,7 @@ class Solver:
         """Sums on a model that a rollback or a merge has replaced meanwhile are dropped."""
         fleet, terms = self._fleet, recipe.read(_Terms)
         cluster = subject.cluster or min(fleet.state.clusters, default=0)
-        if seen := self._arrivals.get(subject):
-            self._arrivals[subject] = _Arrivals(0, seen.last, seen.last)
+        self._reset_arrivals(subject)
         if terms.follows != self._serial(cluster):
             return
         # A sum starts with its count of labels. With a wrong mask in it, that is random.
@@ -118,6 +117,10 @@ class Solver:
         other = live.model.scaling if live else self._fleet.spec.model.fixed
         return self._fleet.scaling or other
 
+    def _reset_arrivals(self, subject: Subject) -> None:
+        if seen := self._arrivals.get(subject):
+            self._arrivals[subject] = _Arrivals(0, seen.last, seen.last)
+
     def _idle(self, subject: Subject) -> bool:
         """Whether no label has come for twice as long as they had been coming.
 
@@ -145,8 +148,7 @@ class NoisedSolver(Solver):
         return self._sum.recipe if due and self._enough(total) else None
 
     def take(self, subject: Subject, recipe: Recipe, sums: Sequence[OpenedSum]) -> None:
-        if seen := self._arrivals.get(subject):
-            self._arrivals[subject] = _Arrivals(0, seen.last, seen.last)
+        self._reset_arrivals(subject)
         if recipe.terms != self._sum.name:  # The ranges or the budget have changed meanwhile.
             return
         sound = [one for one in sums if self._sum.possible(one.numbers, one.total)]

@@ -8,7 +8,7 @@ by a device.
 """
 
 import base64
-from collections import defaultdict
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
 from driftbus_coordinator.core.fleet import Fleet
@@ -24,13 +24,20 @@ _LONGEST_PAUSE = 3
 
 @dataclass
 class Generation:
-    """Its `id` is that of its first group. A `patient` one has members that were offline."""
+    """Its `id` is that of its first group. A `patient` one has members that were offline.
+
+    The `queued` groups are yet to be invited, and that was looked into at the `last_turn`. They are
+    not stored: after a restart, their members wait for the next generation.
+    """
 
     subject: Subject
     id: int
     recipe: Recipe
     patient: bool
     groups: dict[int, "OpenGroup"] = field(default_factory=dict)
+    unopened: dict[int, "OpenGroup"] = field(default_factory=dict)
+    queued: deque[Group] = field(default_factory=deque)
+    last_turn: float = 0.0
 
     def suffices(self, group: Group) -> bool:
         least = 1 if self.recipe.alone else MIN_MEMBERS

@@ -117,9 +117,6 @@ class SumNews:
             return None
         return name if 2 * online[name].new <= Group(online).new else None
 
-    def few_devices(self) -> bool:
-        return self._fleet.few_devices()
-
     def live(self, subject: Subject) -> bool:
         return not subject.cluster or subject.cluster in self._fleet.state.clusters
 

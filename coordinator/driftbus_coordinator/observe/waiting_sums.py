@@ -14,7 +14,7 @@ from driftbus_shared.spec import MIN_SAMPLES
 def waiting_sums(fleet: Fleet, sums: MaskedSums) -> Iterator[dict[str, Any]]:
     """Each waits `for` some of its `members`, for more `devices`, or for its first `samples`.
     Waiting for further samples is what a sum does most of the time, so that is left out."""
-    few = sums.news.few_devices()
+    few = fleet.few_devices()
     for subject in filter(sums.news.live, sums.subjects()):
         if subject.cluster and subject.kind not in MODELS:  # It has the fleet's scaling meanwhile.
             continue
