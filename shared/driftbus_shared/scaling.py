@@ -40,11 +40,6 @@ def columns_by_kind(spec: FleetSpec) -> dict[Kind, tuple[str, ...]]:
     return {kind: own for kind, own in kinds.items() if own and spec.has_clusters}
 
 
-def width(spec: FleetSpec) -> int:
-    """The number of `columns`."""
-    return spec.data.inputs + spec.data.scales_target
-
-
 def measure(spec: FleetSpec, x: Array, y: Array, unread: Sequence[int] = ()) -> Sums:
     """Of samples, `without_wild` values. The inputs in `unread` hold no readings."""
     rows = np.column_stack([x, y]) if spec.data.scales_target else np.array(x, np.float64)
