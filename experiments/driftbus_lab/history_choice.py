@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from driftbus_agent.learning.learners import load_backend
 from driftbus_lab.fleet import run_fleet
+from driftbus_lab.forking import forked
 from driftbus_lab.information import clock
 from driftbus_lab.plan import Plan, Stream
 from driftbus_lab.scoring.prediction import mean_error
@@ -23,16 +25,23 @@ def with_history(plan: Plan, history: HistorySpec | None) -> Plan:
     return replace(plan, spec=plan.spec.model_copy(update={"data": data}))
 
 
-def choose_history(plan: Plan) -> HistorySpec | None:
+def choose_history(plan: Plan, cores: int = 1) -> HistorySpec | None:
     """The fleet itself runs on the first half of a few logs, with the plan's own label delay."""
     trial = _shortened(plan)
     options = _options(plan.spec.data, trial)
     if not options or sum(len(stream.y) for stream in trial.streams.values()) < _FEWEST_ROWS:
         return None
-    chosen, least = None, _later_error(with_history(trial, None))
-    for history in options:
-        if (error := _later_error(with_history(trial, history))) < _WORTH * least:
-            chosen, least = history, error
+    trials = [with_history(trial, history) for history in (None, *options)]
+    if cores > 1:
+        load_backend(plan.learner, plan.spec)  # Once, and not in each process.
+        with forked(_later_error, len(trials)) as run:
+            errors = run(dict(enumerate(trials)))
+    else:
+        errors = dict(enumerate(map(_later_error, trials)))
+    chosen, least = None, errors[0]
+    for number, history in enumerate(options, 1):
+        if errors[number] < _WORTH * least:
+            chosen, least = history, errors[number]
     return chosen
 
 

@@ -11,6 +11,7 @@ from driftbus_lab.cli._common import Common
 from driftbus_lab.compare import compare
 from driftbus_lab.console import watching
 from driftbus_lab.fleet import run_fleet
+from driftbus_lab.forking import usable_cores
 from driftbus_lab.history_choice import choose_history, describe, with_history
 from driftbus_lab.logs import Logs, Request, load_logs
 from driftbus_lab.logs.survey import needs_target
@@ -52,7 +53,7 @@ def replay(request: Request, common: Common, options: ReplayOptions) -> None:
     def run(name: str, plan: Plan) -> Record:
         with watching(name) as observer:
             observer.report = str(folder.absolute() / "report.html")
-            return run_fleet(plan, common.transport, common.broker, observer)
+            return run_fleet(plan, common.transport, common.broker, observer, usable_cores(plan))
 
     record = run(spec.policy.name if spec.data.target else "monitoring", plan)
     comparison = compare(plan, run, record) if options.compare else None
@@ -126,7 +127,7 @@ def _plan(logs: Logs, health: HealthSpec, common: Common, options: ReplayOptions
     if not logs.data.target:
         return plan
     if options.history == "auto":
-        plan = with_history(plan, choose_history(plan))
+        plan = with_history(plan, choose_history(plan, usable_cores(plan)))
     elif options.history == "on":
         plan = with_history(plan, HistorySpec())
         parse(plan.spec.model_dump(), FleetSpec, "--history on")

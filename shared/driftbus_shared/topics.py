@@ -16,6 +16,10 @@ class Publication(NamedTuple):
     payload: bytes
     retain: bool = False
 
+    @property
+    def size(self) -> int:
+        return len(self.topic) + len(self.payload)
+
 
 @dataclass(frozen=True)
 class Topics:

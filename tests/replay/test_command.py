@@ -38,10 +38,9 @@ def write(path, rows, header="speed,rpm,fuel"):
 
 def test_a_fleet_learns_from_logs_over_mqtt(tmp_path):
     files = [write(tmp_path / f"truck {i}.csv", truck(i)) for i in range(2)]
-    output, summary, rows = replay(
-        tmp_path / "run", *files, "--target", "Fuel", "--policy", "global", "--learner", "numpy"
-    )
-    assert "Task: regression" in output and "RMSE" in output
+    flags = ("--policy", "global", "--learner", "numpy", "--transport", "mqtt")
+    output, summary, rows = replay(tmp_path / "run", *files, "--target", "Fuel", *flags)
+    assert "Broker: " in output and "Task: regression" in output and "RMSE" in output
     assert (summary["rows"], summary["clusters"]) == (3000, 1)
     assert summary["score"] < 0.8  # a constant scores 2.6
     assert {row["device"] for row in rows} == {"truck-0", "truck-1"}

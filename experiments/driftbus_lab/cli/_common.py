@@ -146,12 +146,12 @@ window_option = click.option(
 )
 
 
-def transport_option(default: str) -> Callable[[Command], Command]:
+def transport_option(default: str | None, shown: str | bool = True) -> Callable[[Command], Command]:
     return click.option(
         "--transport",
         type=click.Choice(["mqtt", "memory"]),
         default=default,
-        show_default=True,
+        show_default=shown,
         help="A real broker, or a repeatable bus in memory.",
     )
 
@@ -175,7 +175,6 @@ _OPTIONS = [
     hidden_option,
     learner_option,
     privacy_option,
-    transport_option("mqtt"),
     click.option(
         "--broker",
         metavar="URL|FILE",
@@ -187,11 +186,15 @@ _OPTIONS = [
 ]
 
 
-def common_options(function: Command) -> Command:
-    """Add the flags, and pass their values as the one argument `common`."""
+def common_options(function: Command, transport: str = "mqtt") -> Command:
+    """Add the flags, and pass their values as the one argument `common`.
+
+    `transport` is the default where no broker is named.
+    """
 
     @functools.wraps(function)
     def collect(**values: Any) -> None:
+        values["transport"] = values["transport"] or ("mqtt" if values["broker"] else transport)
         common = Common(**{f.name: values.pop(f.name) for f in dataclasses.fields(Common)})
         if common.broker and common.transport == "memory":
             raise UserError("--broker needs --transport mqtt")
@@ -202,4 +205,4 @@ def common_options(function: Command) -> Command:
     decorated: Command = collect
     for option in reversed(_OPTIONS):
         decorated = option(decorated)
-    return decorated
+    return transport_option(None, transport)(decorated)

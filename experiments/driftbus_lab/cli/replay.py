@@ -2,7 +2,9 @@
 
 import csv
 import dataclasses
+import functools
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -136,7 +138,7 @@ def _title(value: str) -> tuple[str, str]:
     multiple=True,
     help="What some files call a column.",
 )
-@common_options
+@functools.partial(common_options, transport="memory")
 @click.option("--delimiter", metavar="CHAR", help="One of , ; | tab or space. Default: found out.")
 @click.option("--decimal", metavar="CHAR", help="The decimal mark, . or , for values like 1,234.")
 @click.option("--encoding", metavar="NAME", help="If it is not UTF-8, UTF-16 or Latin-1.")
@@ -158,6 +160,8 @@ def command(
 
     Name a column as the header does, or give its number, counting from 1.
     """
+    # Before NumPy is loaded. Its threads would only spin on the cores that the fleet works on.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from driftbus_agent.formats import ReadOptions
     from driftbus_lab.logs import Request
     from driftbus_lab.replaying import ReplayOptions, replay

@@ -6,17 +6,30 @@ import sys
 from driftbus_lab.plan import Observer, Plan, Record
 from driftbus_shared.errors import UserError, unknown
 
+_DEVICES_PER_PROCESS = 3
+"""With fewer, passing each step to a process costs about what the process saves."""
+
 
 def run_fleet(
-    plan: Plan, transport: str = "mqtt", broker: str | None = None, observer: Observer | None = None
+    plan: Plan,
+    transport: str = "mqtt",
+    broker: str | None = None,
+    observer: Observer | None = None,
+    cores: int = 1,
 ) -> Record:
-    """`broker` is the URL of one to use, in place of a private one."""
+    """`broker` is the URL of one to use, in place of a private one.
+
+    Only a fleet in memory uses several `cores`. Its record does not depend on their number.
+    """
     observer = observer or Observer()
     if transport == "memory":
         from driftbus_lab.fleet.memory import MemoryFleet
+        from driftbus_lab.fleet.spread import SpreadFleet
 
         if broker:
             raise UserError("--broker needs --transport mqtt")
+        if (processes := min(cores, len(plan.streams) // _DEVICES_PER_PROCESS)) > 1:
+            return SpreadFleet(plan, observer, processes).run()
         return MemoryFleet(plan, observer).run()
     if transport != "mqtt":
         raise unknown("transport", transport, ["mqtt", "memory"])

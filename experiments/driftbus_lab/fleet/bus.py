@@ -86,6 +86,8 @@ class Bus:
     def subscribe(self, client: str, filters: frozenset[str], now: float) -> None:
         """Set all of a client's filters. A wildcard may only stand at the last level."""
         before, self._filters[client] = self._filters.get(client, frozenset()), filters
+        if filters == before:
+            return
         if not filters:
             self._connections.pop(client, None)
         elif not before and client in self.lines:
@@ -107,7 +109,7 @@ class Bus:
     def publish(self, publication: Publication, now: float, sender: str = "") -> None:
         if connection := self._connections.get(sender):
             connection.unconfirmed += 1
-            self._carry(connection.upload(_size(publication), now), "upload", sender, publication)
+            self._carry(connection.upload(publication.size, now), "upload", sender, publication)
             return
         topic = publication.topic
         if publication.retain:
@@ -143,14 +145,10 @@ class Bus:
         for _ in range(1 + (chance() < faults.duplication)):
             if chance() >= faults.loss:
                 connection = self._connections.get(client)
-                arrival = connection.download(_size(publication), now) if connection else now
+                arrival = connection.download(publication.size, now) if connection else now
                 self._carry(arrival + faults.delay * chance(), "delivery", client, publication)
 
     def _carry(self, arrival: float, kind: _Kind, client: str, publication: Publication) -> None:
         connection = self._connections.get(client)
         transit = _Transit(arrival, next(self._order), kind, client, connection, publication)
         heapq.heappush(self._queue, transit)
-
-
-def _size(publication: Publication) -> int:
-    return len(publication.topic) + len(publication.payload)

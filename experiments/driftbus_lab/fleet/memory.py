@@ -44,9 +44,18 @@ class MemoryFleet:
         """Move the clock, give each device its next sample, and carry what that sets off."""
         simulation = self.simulation
         simulation.steps += 1
-        now, tick = simulation.now, simulation.steps % simulation.steps_per_tick == 0
-        due = simulation.due() if samples else ()
-        for name, player in simulation.players.items():
+        tick = simulation.steps % simulation.steps_per_tick == 0
+        self.play(tick, simulation.due() if samples else set())
+        if tick and COORDINATOR not in self.stopped:
+            simulation.coordinator.core.tick(simulation.coordinator_now)
+            self.flush_coordinator()
+        self.deliver()
+        if simulation.steps % _PROGRESS_EVERY == 0:
+            simulation.report_progress()
+
+    def play(self, tick: bool, due: set[str]) -> None:
+        now = self.simulation.now
+        for name, player in self.simulation.players.items():
             if name in self.stopped:
                 continue
             agent = player.agent
@@ -56,24 +65,21 @@ class MemoryFleet:
                 player.step()
             if agent.outbox.queue:
                 self.flush_agent(agent)
-        if tick and COORDINATOR not in self.stopped:
-            simulation.coordinator.core.tick(simulation.coordinator_now)
-            self.flush_coordinator()
-        self.deliver()
-        if simulation.steps % _PROGRESS_EVERY == 0:
-            simulation.report_progress()
 
     def deliver(self) -> None:
         simulation, now = self.simulation, self.simulation.now
         for client, publication in self.bus.deliveries(now):
             if client == COORDINATOR:
-                simulation.coordinator.core.receive(publication, simulation.coordinator_now)
-                self.flush_coordinator()
+                self.deliver_to_coordinator(publication)
             else:
-                simulation.record.bytes_down += len(publication.topic) + len(publication.payload)
+                simulation.record.bytes_down += publication.size
                 agent = simulation.players[client].agent
                 agent.receive(publication.topic, publication.payload, now)
                 self.flush_agent(agent)
+
+    def deliver_to_coordinator(self, publication: Publication) -> None:
+        self.simulation.coordinator.core.receive(publication, self.simulation.coordinator_now)
+        self.flush_coordinator()
 
     def connect(self, name: str) -> None:
         agent = self.simulation.players[name].agent
@@ -94,12 +100,14 @@ class MemoryFleet:
         self.bus.publish(publication, self.simulation.now, sender)
 
     def flush_agent(self, agent: Agent) -> None:
-        publications, now = agent.drain(), self.simulation.now
-        if self.bus.connected(agent.device):
-            self.bus.subscribe(agent.device, agent.subscriptions, now)
+        self.send(agent.device, agent.subscriptions, agent.drain())
+
+    def send(self, device: str, filters: frozenset[str], publications: list[Publication]) -> None:
+        if self.bus.connected(device):
+            self.bus.subscribe(device, filters, self.simulation.now)
             for publication in publications:
-                self.simulation.record.bytes_up += len(publication.topic) + len(publication.payload)
-                self.publish(agent.device, publication)
+                self.simulation.record.bytes_up += publication.size
+                self.publish(device, publication)
 
     def flush_coordinator(self) -> None:
         for publication in self.simulation.coordinator.flush():

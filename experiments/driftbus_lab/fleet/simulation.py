@@ -3,7 +3,8 @@
 import functools
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,12 @@ from driftbus_lab.plan import NO_CLUSTER, Observer, Plan, Record, Stream, Trace
 from driftbus_shared.findings import Symptom
 from driftbus_shared.messages import Version
 from driftbus_shared.spec import FleetSpec
+
+
+class Played(NamedTuple):
+    trace: Trace
+    evidence: list[Excerpt]
+    uninformed: int
 
 
 class Player:
@@ -60,9 +67,13 @@ class Player:
             self.agent.learn(made, labels.as_read.item(made.index))
         if index + 1 == self.length:  # Only times can tell that a log ends before the others do.
             self.agent.finish(expected=self.times is None)
-        self.take_evidence()
+        self._take_evidence()
 
-    def take_evidence(self, *, last: bool = False) -> None:
+    def result(self) -> Played:
+        self._take_evidence(last=True)  # A silence is found after the device's last row.
+        return Played(self.trace, list(self.evidence.values()), int(self.uninformed.sum()))
+
+    def _take_evidence(self, *, last: bool = False) -> None:
         for one in self.agent.monitor.take_evidence(last=last):
             key = one.finding.symptom, one.finding.opened.index
             self.evidence[key] = excerpt_of(self.agent.device, one)
@@ -108,16 +119,20 @@ class Simulation:
     def due(self) -> set[str]:
         """The devices that get a row in this step: all that have one left, or with times, those
         whose next row comes before any device's next but one. So none learns from the future."""
-        left = {name: p for name, p in self.players.items() if p.agent.rows < p.length}
-        timed = {
-            name: p.times[p.agent.rows : p.agent.rows + 2] for name, p in left.items() if p.times
-        }
-        if not timed:
-            return set(left)
-        first, second = map(min, zip(*timed.values(), strict=True))
-        later = {name for name, (time, _) in timed.items() if time >= second and time > first}
-        self.data_time = max(times[0] for name, times in timed.items() if name not in later)
-        return left.keys() - later
+        due, timed, second = set(), {}, math.inf
+        for name, player in self.players.items():
+            if (rows := player.agent.rows) >= player.length:
+                continue
+            if times := player.times:
+                timed[name] = times[rows]
+                second = times[rows + 1] if times[rows + 1] < second else second
+            else:
+                due.add(name)
+        if timed:
+            first = min(timed.values())
+            timed = {name: time for name, time in timed.items() if time < second or time == first}
+            self.data_time = max(timed.values())
+        return due.union(timed)
 
     def new_agent(
         self, name: str, checkpoint: Checkpoint | None = None, spec: FleetSpec | None = None
@@ -162,7 +177,8 @@ class Simulation:
             sum(p.agent.rows for p in players), sum(p.length for p in players)
         )
 
-    def close(self) -> Record:
+    def close(self, played: Mapping[str, Played] | None = None) -> Record:
+        """`played` has the players' results, if they have played in other processes."""
         self.report_progress()
         self.coordinator.core.findings.flush()
         self.coordinator.flush()
@@ -171,10 +187,10 @@ class Simulation:
         ids = (0, *fleet.state.clusters)
         self.record.shared = {id: model for id in ids if (model := fleet.shared_model(id))}
         self.record.unjudged = {n: own for n in self.players if (own := unjudged(fleet, n))}
-        for player in self.players.values():
-            player.take_evidence(last=True)  # A silence is found after the device's last row.
-        self.record.evidence = [one for p in self.players.values() for one in p.evidence.values()]
-        self.record.uninformed = sum(int(p.uninformed.sum()) for p in self.players.values())
+        played = played or {name: player.result() for name, player in self.players.items()}
+        self.record.traces = {name: own.trace for name, own in played.items()}
+        self.record.evidence = [one for own in played.values() for one in own.evidence]
+        self.record.uninformed = sum(own.uninformed for own in played.values())
         self.store.close()
         return self.record
 
