@@ -1,5 +1,6 @@
 """A reader can follow a sample through the source: docs/architecture.md does."""
 
+import inspect
 import sys
 import threading
 from collections import Counter
@@ -27,7 +28,8 @@ async def test_a_labelled_sample_of_a_member_crosses_no_more_files_than_it_does_
     tmp_path, broker, processes
 ):
     """From the log's bytes to the answer and the label, outside a round. A file counts if it is
-    entered about as often as there are samples."""
+    entered about as often as there are samples. A coroutine that resumes is not entered: a busy
+    machine takes more turns of the event loop, and each resumes the service's."""
     spec = SPEC | {"data": DATA, "policy": {"name": "guarded"}, "rounds": {"min_interval": 3600}}
     processes.serve(fleet_toml(tmp_path, broker.url, **spec))
     log, rng, calls = tmp_path / "log.csv", np.random.default_rng(0), Counter()
@@ -37,8 +39,10 @@ async def test_a_labelled_sample_of_a_member_crosses_no_more_files_than_it_does_
     config = agent_toml(tmp_path, source, broker=broker.url, spec=spec, output=output)
 
     def count(frame, event, _):
-        if event == "call" and tracing:
-            calls[frame.f_code.co_filename] += 1
+        code = frame.f_code
+        resumed = code.co_flags & inspect.CO_COROUTINE and frame.f_lineno != code.co_firstlineno
+        if event == "call" and tracing and not resumed:
+            calls[code.co_filename] += 1
 
     tracing = False
     threading.setprofile(count)
