@@ -78,7 +78,11 @@ def _stand_in_image(service, root):
         checkout = Path(driftbus_coordinator.__file__).parents[2]
         borrowed |= {path: path for path in (sys.base_prefix, sys.prefix, checkout)}
         sources = (checkout / p for p in ("shared", "edge_agent", "coordinator", "experiments"))
-        env = {"PYTHONPATH": ":".join(map(str, sources)), "PYTHONUNBUFFERED": "1", "HOME": "/tmp"}
+        # The images have no numba. Here every agent would compile anew, as it can keep no cache.
+        (root / "site").mkdir(parents=True)
+        (root / "site/sitecustomize.py").write_text("import sys; sys.modules['numba'] = None\n")
+        paths = ":".join(map(str, ["/site", *sources]))
+        env = {"PYTHONPATH": paths, "PYTHONUNBUFFERED": "1", "HOME": "/tmp"}
         env |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         programs, folders = Path(sys.executable).parent, ["data", "mosquitto/data"]
     elif service["image"].startswith("eclipse-mosquitto:"):
