@@ -44,7 +44,7 @@ def start_mosquitto(processes, folder, *lines, anonymous=True, stock=False):
     """Returns its port. `lines` follow the listener."""
     port = free_port()
     head = ["user root", f"allow_anonymous {str(anonymous).lower()}"]
-    head += [] if stock else ["max_queued_messages 100000"]
+    head += [] if stock else ["max_queued_messages 100000", "set_tcp_nodelay true"]
     if "protocol websockets" in lines:  # Mosquitto 2.0 does not start on WebSockets alone
         head += [f"listener {free_port()} 127.0.0.1"]
         lines += ("socket_domain ipv4",)
