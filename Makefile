@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
+# Many tests wait for a broker or a timer, so more workers than cores keep the cores busy.
+WORKERS ?= $(shell echo $$(($$(nproc) + 2)))
 
 # Compiling all of torch takes minutes. Python compiles the few modules in use, and keeps them.
 unexport PYTHONDONTWRITEBYTECODE
@@ -16,8 +18,9 @@ demo: .venv/installed-lab
 	$(BIN)/driftbus-lab demo
 
 # Without `make setup`, the tests that need torch skip.
-test: .venv/installed-test
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --dist worksteal $(ARGS)
+test: .venv/compiled
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest \
+		--numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -45,4 +48,11 @@ $(BIN)/python:
 
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) ".[$*]"
+	@touch $@
+
+# Fills Python's and numba's caches once, or every worker would compile the same code side by side.
+# The run itself reports any error.
+.venv/compiled: .venv/installed-test
+	@$(BIN)/python -c 'import driftbus_agent.learning.learners._kernels' & \
+		$(BIN)/pytest --collect-only >/dev/null; wait
 	@touch $@

@@ -1,10 +1,12 @@
-"""Brokers for the tests. With DRIFTBUS_NO_SKIP=1, a skipped test fails the run."""
+"""The tests' order, brokers and browser. With DRIFTBUS_NO_SKIP=1, a skipped test fails the run."""
 
+import gc
 import os
 import shutil
 import signal
 
 import pytest
+import pytest_asyncio
 
 import driftbus_lab.broker
 from driftbus_lab.broker import find_mosquitto, private_broker
@@ -13,6 +15,36 @@ from tests.processes import Processes, free_port
 # A shell's background job ignores Ctrl-C, and the processes that tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 driftbus_lab.broker.free_port = free_port
+
+_LONGEST = (
+    "tests/faults/test_storms.py",
+    "tests/protocol/test_real_links.py",
+    "tests/guarded/",
+    "tests/deploy/test_compose.py",
+    "tests/install/test_tutorial.py",
+    "tests/scenarios/",
+    "tests/health/test_failed_sensor.py",
+    "tests/replay/",
+    "tests/shift/test_commands.py",
+    "tests/speed/",
+    "tests/store/",
+)
+"""`make test` hands out whole files. These go first, so that the workers end together."""
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The imports leave half a million objects, which the garbage collector need never visit."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.nodeid.startswith(_LONGEST))
 
 
 @pytest.fixture
@@ -61,21 +93,33 @@ _QUIET = (
 )
 
 
-@pytest.fixture
-async def page():
-    """Fails the test if a script throws, the policy blocks anything, or another host is asked."""
+def pytest_itemcollected(item):
+    """A file's tests share one browser, so they must share its event loop."""
+    if "page" in item.fixturenames:
+        item.add_marker(pytest.mark.asyncio(loop_scope="module"), append=False)
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
     from playwright.async_api import async_playwright
 
     if not (program := next(filter(None, map(shutil.which, _BROWSERS)), None)):
         pytest.skip("Chromium is not installed (apt install chromium)")
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=program, args=_QUIET.split())
-        page, problems, asked = await browser.new_page(), [], []
-        page.on("pageerror", lambda error: problems.append(str(error)))
-        page.on("console", lambda line: line.type == "error" and problems.append(line.text))
-        page.on("request", lambda request: asked.append(request.url))
-        yield page
+        yield browser
         await browser.close()
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def page(browser):
+    """Fails the test if a script throws, the policy blocks anything, or another host is asked."""
+    page, problems, asked = await browser.new_page(), [], []
+    page.on("pageerror", lambda error: problems.append(str(error)))
+    page.on("console", lambda line: line.type == "error" and problems.append(line.text))
+    page.on("request", lambda request: asked.append(request.url))
+    yield page
+    await page.close()
     assert not [problem for problem in problems if "net::ERR" not in problem]
     assert all(url.startswith((asked[0].partition("#")[0], "data:")) for url in asked)
 

@@ -4,6 +4,7 @@ import re
 from types import SimpleNamespace
 
 import pytest
+import pytest_asyncio
 from playwright.async_api import expect
 
 from driftbus_coordinator.alerts.service import AlertService
@@ -31,7 +32,7 @@ RED_COLUMNS = """() => {
 }"""
 
 
-@pytest.fixture
+@pytest_asyncio.fixture(loop_scope="module")
 async def fleet(broker):
     """Five pumps in one cluster."""
     script = Script(service := new_service(broker.url))
