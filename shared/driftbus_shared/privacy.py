@@ -14,6 +14,7 @@ from driftbus_shared.sums import LARGEST, Sums
 _STEPS_PER_SPREAD = 4
 _STEPS_PER_SIZE = 8
 _SPREAD_NOISE = 0.05
+_JITTER_SHARE, _JITTER_NEAR_ZERO = 1e-5, 3e-4
 
 
 def coarse(value: float) -> float:
@@ -46,7 +47,8 @@ def jitter(mean: Array) -> Array:
     however small its unit makes the numbers.
     """
     size = np.abs(mean)
-    return np.asarray(np.maximum(1e-5 * size, np.clip(size / 30, 1 / LARGEST, 3e-4)))
+    near_zero = np.minimum(np.maximum(size / 30, 1 / LARGEST), _JITTER_NEAR_ZERO)
+    return np.asarray(np.maximum(_JITTER_SHARE * size, near_zero))
 
 
 def still(mean: Array, spread: Array) -> Array:
@@ -59,7 +61,12 @@ def labels_still(labels: Array) -> bool:
     Any loss on them is that value's distance from a model's answer, so none may be sent.
     """
     outer = len(labels) // 20
-    inner = np.sort(labels.clip(-LARGEST, LARGEST))[outer : len(labels) - outer]
+    inner = np.sort(labels)[outer : len(labels) - outer]
+    low, high = max(inner.item(0), -LARGEST), min(inner.item(-1), LARGEST)
+    least_spread = (high - low) / (2 * len(inner)) ** 0.5  # That of the two ends alone.
+    if least_spread > _JITTER_SHARE * max(-low, high) + _JITTER_NEAR_ZERO:
+        return False
+    inner = inner.clip(-LARGEST, LARGEST)
     return bool(still(inner.mean(), inner.std()))
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -42,9 +43,15 @@ def columns_by_kind(spec: FleetSpec) -> dict[Kind, tuple[str, ...]]:
 
 def measure(spec: FleetSpec, x: Array, y: Array, unread: Sequence[int] = ()) -> Sums:
     """Of samples, `without_wild` values. The inputs in `unread` hold no readings."""
-    rows = np.column_stack([x, y]) if spec.data.scales_target else np.array(x, np.float64)
-    rows[:, list(unread)] = np.nan
-    return without_wild(columns(spec), rows)
+    return measure_columns(columns(spec), x, y, unread)
+
+
+def measure_columns(names: Sequence[str], x: Array, y: Array, unread: Sequence[int] = ()) -> Sums:
+    """`measure`, for a caller that keeps the spec's `columns`."""
+    rows = np.concatenate([x, y[:, None]], 1) if len(names) > x.shape[1] else x.astype(np.float64)
+    if unread:
+        rows[:, list(unread)] = np.nan
+    return without_wild(names, rows)
 
 
 def without_wild(names: Sequence[str], rows: Array) -> Sums:
@@ -53,17 +60,19 @@ def without_wild(names: Sequence[str], rows: Array) -> Sums:
     Of `MIN_SAMPLES` or more, each extreme counts as its neighbour, so a lone value leaves no trace.
     NaN is a missing cell.
     """
-    values = np.sort(rows.clip(-LARGEST / 2, LARGEST / 2), axis=0)
-    count, each = (values == values).sum(0), np.arange(len(names))
-
-    def extremes(without: Array) -> tuple[Array, Array]:
-        return values[without, each], values[count - 1 - without, each]
-
+    values = np.minimum(np.maximum(rows, -LARGEST / 2), LARGEST / 2)
     if len(values) >= 4:
-        least, most = extremes((count >= MIN_SAMPLES).astype(int))
-        low, high = extremes(np.maximum(count // 20, 1) * (count >= 4))
+        values.sort(axis=0)
+        count: Any = len(values)
+        each: Any = slice(None)
+        if np.count_nonzero(np.isnan(values[-1])):  # Else all columns have their ends in one row.
+            count, each = (values == values).sum(0), np.arange(len(names))
+        lone, outer = 1 * (count >= MIN_SAMPLES), (count // 20 + (count < 20)) * (count >= 4)
+        low, high = values[outer, each], values[count - 1 - outer, each]
         margin = np.where(high > low, WILD * (high - low), np.inf)
-        values = values.clip(np.maximum(least, low - margin), np.minimum(most, high + margin))
+        low = np.maximum(values[lone, each], low - margin)
+        high = np.minimum(values[count - 1 - lone, each], high + margin)
+        values = np.minimum(np.maximum(values, low), high)
     return Sums.of(names, values)
 
 
@@ -84,7 +93,8 @@ def scaling_for(spec: FleetSpec, moments: Sums) -> Scaling:
 
     An angle's sine and cosine have one scale, so that it does not matter where north is.
     """
-    scale, inputs, means = [], spec.data.inputs, moments.mean.tolist()
+    scale, means, scaled = [], moments.mean.tolist(), spec.data.scales_target
+    inputs = len(means) - scaled
     spreads = np.where(moments.count > 0, np.sqrt(moments.variance), LARGEST).tolist()
     for at, one in enumerate(spec.data.layout if spec.data.kinds else ()):
         if one.kind == "sin" and one.column:
@@ -94,7 +104,6 @@ def scaling_for(spec: FleetSpec, moments: Sums) -> Scaling:
         if spread <= NO_SPREAD * size:
             spread = LARGEST if at < inputs and size > 1 and spec.rescales else size
         scale.append(min(max(spread, 2 / LARGEST), LARGEST))
-    scaled = spec.data.scales_target
     return Scaling(
         mean=means[:inputs],
         scale=scale[:inputs],

@@ -86,10 +86,14 @@ class Sums(Frozen):
         """NaN is a missing cell. With no rows, every column is unmeasured."""
         values = np.asarray(rows, np.float64)
         values = values.reshape(len(values), len(columns)).clip(-LARGEST / 2, LARGEST / 2)
-        present = ~np.isnan(values)
-        count = present.sum(0, dtype=np.float64)
-        mean = _ratio(np.where(present, values, 0.0).sum(0), count)
-        centred = np.where(present, values - mean, 0.0)
+        if len(values) and not np.count_nonzero(np.isnan(total := np.add.reduce(values, 0))):
+            count = np.full(len(columns), float(len(values)))
+            centred = values - (mean := total / count)
+        else:
+            present = ~np.isnan(values)
+            count = present.sum(0, dtype=np.float64)
+            mean = _ratio(np.where(present, values, 0.0).sum(0), count)
+            centred = np.where(present, values - mean, 0.0)
         scatter = centred.T @ centred if products else np.square(centred).sum(0)
         return _unchecked(tuple(columns), count, mean, scatter)
 
@@ -145,6 +149,8 @@ class Sums(Frozen):
 
     def at_most(self, count: float) -> "Sums":
         """Weighted down, so that no column counts more than `count` rows."""
+        if not np.count_nonzero(self.count > count):
+            return self
         return self.weighted(count / np.maximum(self.count, count))
 
     def select(self, columns: Sequence[str]) -> "Sums":
@@ -192,7 +198,9 @@ def _unchecked(columns: tuple[str, ...], count: Array, mean: Array, scatter: Arr
 
 
 def _ratio(above: Array, below: Array) -> Array:
-    return np.asarray(np.divide(above, below, out=np.zeros(above.shape), where=below > 0))
+    if np.count_nonzero(some := below > 0) == some.size:
+        return np.asarray(above / below)
+    return np.asarray(np.divide(above, below, out=np.zeros(above.shape), where=some))
 
 
 def _outer(vector: Array) -> Array:

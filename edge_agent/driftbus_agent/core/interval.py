@@ -40,19 +40,16 @@ class Interval:
         self._level = state.level
         self._added = 0
         self._blind_error: float | None = None
-
-    @property
-    def calibrated(self) -> bool:
+        self.calibrated = len(self._errors) >= _FEWEST
         """Whether the device's own labels are enough to go by."""
-        return len(self._ordered) >= _FEWEST
 
     def width(self, expected_loss: float | None) -> float | None:
         """From the prediction to either end. Until it is `calibrated`, that is guessed from the
         mean error of the cluster's members, or from the few labels."""
         ordered = self._ordered
         if self.calibrated:
-            rank = math.ceil(self._level * (len(ordered) + 1))
-            return ordered[min(max(rank, 1), len(ordered)) - 1]
+            rank = math.ceil(self._level * (len(ordered) + 1)) or 1
+            return ordered[rank - 1 if rank < len(ordered) else -1]
         if expected_loss is not None:
             return _PER_MEAN_ERROR * expected_loss
         return ordered[-1] if ordered else self._blind_error
@@ -65,16 +62,19 @@ class Interval:
         if width is None:  # It was served before anything was known, and says little of the rest.
             self._blind_error = error
             return
+        errors, ordered = self._errors, self._ordered
         if self.calibrated:
-            step = min(_STEP, 1 / (1 + delay))
+            step = min(_STEP, 1 / (1 + delay)) if delay else _STEP
             level = self._level + step * ((error > width) - (1 - COVERAGE))
-            self._level = min(max(level, 0.0), _HIGHEST_LEVEL)
-        self._errors.append(error)
-        bisect.insort(self._ordered, error)
+            self._level = 0.0 if level < 0 else level if level < _HIGHEST_LEVEL else _HIGHEST_LEVEL
+        errors.append(error)
+        bisect.insort(ordered, error)
         self._added += 1
-        full = len(self._errors) > min(_WINDOW + _PER_DELAY * delay, _LONGEST)
-        if full or (self._added % _YOUNG_TURNOVER == 0 and len(self._errors) > _FEWEST):
-            del self._ordered[bisect.bisect_left(self._ordered, self._errors.popleft())]
+        count = len(errors)
+        self.calibrated = count >= _FEWEST
+        full = count > _WINDOW + _PER_DELAY * delay or count > _LONGEST
+        if full or (self._added % _YOUNG_TURNOVER == 0 and count > _FEWEST):
+            del ordered[bisect.bisect_left(ordered, errors.popleft())]
 
     def state(self) -> IntervalState:
         return IntervalState(errors=tuple(self._errors), level=self._level)

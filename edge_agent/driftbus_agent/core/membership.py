@@ -98,7 +98,7 @@ class DeviceMembership:
 
     @property
     def base(self) -> m.Version | None:
-        return self.rounds.base if self.rounds and not self.rounds.base.blank else None
+        return base if self.rounds and not (base := self.rounds.base).blank else None
 
     @property
     def followed(self) -> int | None:
@@ -393,7 +393,7 @@ class DeviceMembership:
         self.cache.take_catalog(catalog)
 
     def _unread_at(self, index: int) -> list[int]:
-        return [at for at, rows in self.unread.items() if index in rows]
+        return [at for at, rows in self.unread.items() if index in rows] if self.unread else []
 
     def _fetch_shared(self) -> None:
         cluster, outbox = self._shared_of, self._outbox

@@ -1,14 +1,16 @@
 """The loss of the answers that a device has served lately, for its heartbeats and its days."""
 
 import math
+from collections.abc import Sequence
+from operator import ne
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from driftbus_shared import angles, privacy
 from driftbus_shared.config import Frozen
 from driftbus_shared.messages import MAX_LOSS
-from driftbus_shared.model import Array
 from driftbus_shared.spec import MIN_SAMPLES, Task
 
 _BLOCKS = 10
@@ -55,31 +57,33 @@ class RecentLoss:
         self._block.append((float(loss) if loss < MAX_LOSS else MAX_LOSS, label, last))
         if len(self._block) < MIN_SAMPLES:
             return None
-        (losses, labels, lasts), resumed = np.array(self._block, float).T, self._resumed
+        (losses, labels, lasts), resumed = zip(*self._block, strict=True), self._resumed
         self._block, self._resumed = [], False
-        self.labels_still = self._task == "regression" and privacy.labels_still(labels)
+        self.labels_still = self._task == "regression" and privacy.labels_still(np.array(labels))
         if self.labels_still:
             return None
-        # With no label to repeat yet, it is a draw.
-        baseline = np.where(np.isnan(lasts), losses, self._misses(labels, lasts))
-        means = privacy.mean_loss(self._task, np.array([losses, baseline]))
+        baseline = self._misses(labels, [0.0 if last is None else last for last in lasts])
+        if None in lasts:  # With no label to repeat yet, it is a draw.
+            baseline = np.where([last is None for last in lasts], losses, baseline)
+        means = privacy.mean_loss(self._task, np.array([losses, baseline], float))
         block = Block(float(means[0]), float(means[1]), resumed)
         if not resumed:
             self._blocks = min(self._blocks + 1, _BLOCKS)
             self._mean += (block.loss - self._mean) / self._blocks
         return block
 
-    def _misses(self, labels: Array, lasts: Array) -> Array:
+    def _misses(self, labels: Sequence[float], lasts: Sequence[float]) -> ArrayLike:
         """An outsized label is a miss each time that it is repeated, so the mean would give it
         away. It is first brought into the range that two labels of one block have reached."""
         if self._task != "regression":
-            return np.asarray(labels != lasts, float)
+            return list(map(ne, labels, lasts))
         if self._circular:  # No angle is outsized.
-            return np.asarray(np.abs(angles.difference(labels, lasts)))
-        ordered, (low, high) = np.sort(labels), self._range or (math.inf, -math.inf)
+            return [abs(turn) for turn in map(angles.difference, labels, lasts)]
+        ordered, (low, high) = sorted(labels), self._range or (math.inf, -math.inf)
         self._range = low, high = min(low, float(ordered[1])), max(high, float(ordered[-2]))
-        misses: Array = np.abs(labels.clip(low, high) - lasts.clip(low, high))
-        return misses.clip(max=MAX_LOSS)
+        both = np.minimum(np.maximum([labels, lasts], low), high)
+        misses: ArrayLike = np.minimum(abs(both[0] - both[1]), MAX_LOSS)
+        return misses
 
     @property
     def mean(self) -> float | None:

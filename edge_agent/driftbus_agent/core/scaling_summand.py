@@ -52,23 +52,25 @@ class _Columns:
         saved = saved or Statistics(total=empty, summed=empty)
         self._total, self._summed = saved.total.select(names), saved.summed.select(names)
         self.rows, self._spent, self._epoch = saved.rows, saved.spent, saved.epoch
-        self._block: list[Sequence[float] | Array] = []
+        self._block: list[Array | float] = []
+        self._spreads_summed = _spreads(self._summed)
         self._widened = False
 
-    def add(self, row: Sequence[float] | Array) -> None:
+    def add(self, row: Array | float) -> None:
         self.rows += 1
         self._block.append(row)
         if len(self._block) >= _BLOCK:
             self._total, self._block = self.total, []
-            now, before = (_spreads(sums) for sums in (self._total, self._summed))
+            wider = _spreads(self._total) > _WIDER * self._spreads_summed
             begun = (self._total.count > 0) & (self._summed.count == 0)
-            self._widened = bool(((now > _WIDER * before) | begun).any())
+            self._widened = bool(np.count_nonzero(wider | begun))
 
     @property
     def total(self) -> Sums:
         if not self._block:
             return self._total
-        return self._total + scaling.without_wild(self._total.columns, np.array(self._block))
+        rows = np.array(self._block).reshape(len(self._block), -1)
+        return self._total + scaling.without_wild(self._total.columns, rows)
 
     def samples(self, epoch: int) -> Samples:
         """Once a spread has grown by half, the past says no more than the new rows do."""
@@ -78,6 +80,7 @@ class _Columns:
     def spend(self, rows: int, epoch: int) -> None:
         self._spent, self._epoch = min(rows, self.rows), epoch
         self._summed, self._widened = self.total, False
+        self._spreads_summed = _spreads(self._summed)
 
     def state(self) -> Statistics:
         marks = {"rows": self.rows, "spent": self._spent, "epoch": self._epoch}
@@ -103,7 +106,7 @@ class ScalingSummand:
             for subject, own in (dict.fromkeys(map(Subject, self._names)) | dict(saved)).items()
             if subject.kind in self._names
         }
-        self._cluster = 0
+        self._follow_cluster(0)
 
     @property
     def kinds(self) -> list[Kind]:
@@ -114,24 +117,29 @@ class ScalingSummand:
         if unsound:
             x = x.copy()
             x[list(unsound)] = np.nan
-        self._follow_cluster()
-        for cluster in {0, self._cluster} if self._names else ():
-            self._columns[Subject("scaling", cluster)].add(x)
+        membership = self._membership
+        served = membership.base or (None if membership.labels.apart else membership.borrowed)
+        cluster = served.cluster if served and len(membership.cache.clusters) > 1 else 0
+        if cluster != self._cluster:
+            live = (0, *membership.cache.clusters)
+            new = {Subject(kind, cluster): _Columns(n, None) for kind, n in self._names.items()}
+            self._columns = new | {s: own for s, own in self._columns.items() if s.cluster in live}
+            self._follow_cluster(cluster)
+        for columns in self._of_inputs:
+            columns.add(x)
 
     def add_label(self, y: float) -> None:
-        member_of = self._cluster if self._cluster == self._membership.cluster else 0
-        for cluster in {0, member_of} if "target" in self._names else ():
-            self._columns[Subject("target", cluster)].add((y,))
+        if self._of_target:
+            member = self._cluster == self._membership.cluster
+            for columns in self._of_target if member else self._of_target[:1]:
+                columns.add(y)
 
-    def _follow_cluster(self) -> None:
-        membership, live = self._membership, self._membership.cache.clusters
-        served = membership.base or (None if membership.labels.apart else membership.borrowed)
-        cluster = served.cluster if served and len(live) > 1 else 0
-        if cluster != self._cluster:
-            self._cluster = cluster
-            new = {Subject(kind, cluster): _Columns(n, None) for kind, n in self._names.items()}
-            kept = {s: own for s, own in self._columns.items() if s.cluster in (0, *live)}
-            self._columns = new | kept
+    def _follow_cluster(self, cluster: int) -> None:
+        """Look up the columns that rows and labels count for: the fleet's, then the cluster's."""
+        self._cluster = cluster
+        subjects = [Subject(kind, one) for kind in self._names for one in sorted({0, cluster})]
+        self._of_inputs = [self._columns[s] for s in subjects if s.kind == "scaling"]
+        self._of_target = [self._columns[s] for s in subjects if s.kind == "target"]
 
     def news(self) -> dict[Subject, Samples]:
         """A cluster has the fleet's scaling meanwhile, so its own can wait for a block of rows."""

@@ -72,7 +72,8 @@ class Task:
         policy: Callable[[Membership], Policy] | None,
         random: Random,
     ) -> None:
-        self._spec, self._data, self._outbox = spec, spec.data, outbox
+        self._spec, self._task, self._outbox = spec, spec.data.task, outbox
+        self._layout = spec.data.layout
         rng = np.random.default_rng(seed)
         self.membership = DeviceMembership(spec, backend, outbox, hello, rng)
         if state:
@@ -103,43 +104,45 @@ class Task:
         membership = self.membership
         x = self._inputs.build(values, row.when.time, step)
         output, memo = self._policy.predict(x)
-        unread = []
+        unsound = self._inputs_of(row.failed) if row.failed else ()
         if self._first_row is not None:
             unread = self._inputs.unread()
             membership.unread |= dict.fromkeys(unread, range(self._first_row, row.when.row + 1))
-            self._first_row = self._first_row if unread else None
+            self._first_row, unsound = self._first_row if unread else None, (*unread, *unsound)
         if not row.blank:
-            self.statistics.add_row(x, [*unread, *self._inputs_of(row.failed)])
+            self.statistics.add_row(x, unsound)
         cluster = version = width = None
-        adapting = self._shares
-        if served := membership.rounds.base if membership.rounds else membership.borrowed:
+        adapting, rounds, labels = self._shares, membership.rounds, self._labels
+        if served := rounds.base if rounds else membership.borrowed:
             cluster, version = served.cluster, served.version
-            adapting = not membership.rounds and self._labels > self._labels_at_start
-        if self._interval:
-            held = membership.cache.models.get(cluster or 0)
-            width = self._interval.width(held.loss if held else None)
+            adapting = not rounds and labels > self._labels_at_start
+        if interval := self._interval:
+            held = None if interval.calibrated else membership.cache.models.get(cluster or 0)
+            width = interval.width(held.loss if held else None)
             if width and self._circular:
                 width = min(width, 180.0)
-        value = answer(self._data.task, output)
-        known = self._labels, self._last_label, not (self._labels or membership.informed)
-        return Prediction(row, x, value, output, width, cluster, version, adapting, memo, *known)
+        value, last = answer(self._task, output), self._last_label
+        blind = not (labels or membership.informed)
+        return Prediction(
+            row, x, value, output, width, cluster, version, adapting, memo, labels, last, blind
+        )
 
     def learn(self, made: Prediction, y: float, failed: Collection[str], rereading: bool) -> None:
         """`failed` names the columns whose sensors had failed. If the target is one, the label is
         for this device alone: a policy that shares gets it only through `PolicyHooks.adapt`.
         While `rereading`, an earlier run may have had this label."""
-        data = self._data
         y = angles.wrapped(y) if self._circular else y
         miss = abs(self._minus(made.value, y)) if self._interval else made.value != y
         if self._interval:
-            self._interval.learn(miss, made.width, max(self._labels - made.labels, 0))
+            delay = self._labels - made.labels
+            self._interval.learn(miss, made.width, delay if delay > 0 else 0)
         self._labels += 1
         if block := self._outbox.exit.recent.add(miss, y, made.last_label):
             self.errors.add(block, rereading=rereading)
-        if (index := made.index) > self._last_labelled:
+        if (index := made.row.when.row) > self._last_labelled:
             self._last_label, self._last_labelled = float(y), index
-        sample = Sample(index, made.x, y, self._inputs_of(failed))
-        if data.target in failed and self._shares:
+        sample = Sample(index, made.x, y, self._inputs_of(failed) if failed else ())
+        if failed and self._spec.data.target in failed and self._shares:
             self._hooks.adapt(sample, made.memo)
             return
         self.statistics.add_label(y)
@@ -200,8 +203,7 @@ class Task:
         )
 
     def _inputs_of(self, columns: Collection[str]) -> tuple[int, ...]:
-        layout = self._data.layout if columns else ()
-        return tuple(at for at, one in enumerate(layout) if one.column in columns)
+        return tuple(at for at, one in enumerate(self._layout) if one.column in columns)
 
     def _usual_inputs(self) -> Sequence[float]:
         membership = self.membership

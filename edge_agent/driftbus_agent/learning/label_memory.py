@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Sequence
-from operator import itemgetter
 
 import numpy as np
 from pydantic import Field
@@ -53,8 +52,10 @@ class LabelMemory:
         self._count = 0
         self._width, self._unread = inputs + 1, unread
         self._room, self._share = min(MEMORY, _MOST_VALUES // self._width), 1.0
-        self._samples: list[tuple[int, Sample]] = []
-        """Each with its number."""
+        self._x: Array = np.empty((self._room + 1, inputs))
+        self._y: list[float] = []
+        self._numbers: list[int] = []
+        """Of the samples, whose inputs are the first rows of `_x`."""
         self._sound: deque[int] = deque(maxlen=MEMORY)
         """For each of the latest labels, how many sound samples had come before it."""
 
@@ -67,30 +68,32 @@ class LabelMemory:
         self._sound.append(self._count)
         if sample.failed:
             return
-        if unread := list(self._unread(sample.index)):
-            sample = Sample(sample.index, sample.x.copy(), sample.y)
-            sample.x[unread] = np.nan
-        self._samples.append((self._count, sample))
+        held = len(self._y)
+        self._x[held] = sample.x
+        if unread := self._unread(sample.index):
+            self._x[held, list(unread)] = np.nan
+        self._y.append(sample.y)
+        self._numbers.append(self._count)
         self._count += 1
-        if len(self._samples) > self._room:
+        if held >= self._room:
             self._thin()
 
     def release(self, but: int = 0) -> None:
         """All may be summed from now on, `but` so many of the newest labels."""
-        self.usable = max(self.usable, self._number_of(but))
+        if (number := self._number_of(but)) > self.usable:
+            self.usable = number
 
     def keep_newest(self, labels: int) -> None:
         """The earlier ones may be of another concept."""
         if labels <= len(self._sound):
-            del self._samples[: self._place(self._number_of(labels))]
+            self._keep(np.arange(self._place(self._number_of(labels)), len(self._y)))
             self._share = 1.0
 
     def table(self, most: int = MEMORY) -> Array:
         """A row of inputs and the label for each of the newest usable samples."""
         total = self._place(self.usable)
-        chosen = [sample for _, sample in self._samples[max(total - most, 0) : total]]
-        x = np.array([one.x for one in chosen]).reshape(len(chosen), self._width - 1)
-        return np.column_stack([x, [one.y for one in chosen]])
+        chosen = slice(max(total - most, 0), total)
+        return np.column_stack([self._x[chosen], self._y[chosen]])
 
     def state(self) -> LabelState:
         rows = self.table(_SAVED_VALUES // self._width).astype("<f8").tobytes()
@@ -101,19 +104,22 @@ class LabelMemory:
         self.spent, self.apart = state.spent, state.apart
         rows = np.frombuffer(state.rows, "<f8").reshape(-1, self._width)
         self._sound.extend(range(self._count - len(rows), self._count))
-        saved = (Sample(-1, row[:-1], float(row[-1])) for row in rows)
-        self._samples = list(zip(self._sound, saved, strict=True))
+        self._x[: len(rows)], self._y = rows[:, :-1], rows[:, -1].tolist()
+        self._numbers = list(self._sound)
 
     def _thin(self) -> None:
-        newest = self._count - self._room // 4
+        numbers, newest = np.array(self._numbers), self._count - self._room // 4
         self._share = max(0.75 * self._share, _SPARSEST)
-        kept = [
-            (n, one) for n, one in self._samples if n >= newest or n * _GOLDEN % 1 < self._share
-        ]
-        self._samples = kept[-(self._room * 7 // 8) :]
+        kept = np.flatnonzero((numbers >= newest) | (numbers * _GOLDEN % 1 < self._share))
+        self._keep(kept[-(self._room * 7 // 8) :])
+
+    def _keep(self, places: Array) -> None:
+        self._x[: len(places)] = self._x.take(places, 0)
+        self._y = np.take(self._y, places).tolist()
+        self._numbers = np.take(self._numbers, places).tolist()
 
     def _place(self, number: int) -> int:
-        return bisect_left(self._samples, number, key=itemgetter(0))
+        return bisect_left(self._numbers, number)
 
     def _number_of(self, age: int) -> int:
         """Where the newest `age` labels begin."""

@@ -2,6 +2,7 @@
 its inputs move to values that a model has never seen."""
 
 import math
+from operator import le
 
 import numpy as np
 
@@ -19,14 +20,21 @@ def dependence(values: Array) -> float:
     It is their integrated autocorrelation time, 1 + 2 (r1 + r2 + ...). The sum ends at the first
     correlation that is within two standard errors of zero.
     """
-    centred, total = values - values.mean(), 1.0
+    centred, total = values - np.add.reduce(values) / len(values), 1.0
     variance = float(centred.dot(centred))
+    chance = 2 * variance / math.sqrt(len(values))
     for lag in range(1, len(values)):
         covariance = float(centred[lag:].dot(centred[:-lag]))
-        if covariance <= 2 * variance / math.sqrt(len(values)):
+        if covariance <= chance:
             break
         total += 2 * covariance / variance
     return total
+
+
+def median(values: Array) -> float:
+    """As `np.median`, which spends most of its time on being general."""
+    ordered = np.sort(values)
+    return float(ordered.item(len(values) // 2) + ordered.item((len(values) - 1) // 2)) / 2
 
 
 class FamiliarInputs:
@@ -37,11 +45,16 @@ class FamiliarInputs:
             ends = scaling.mean + np.outer([-_DEVIATIONS, _DEVIATIONS], scaling.scale)
             rows = np.vstack([rows, ends])
         self._low, self._high = rows.min(0, initial=np.inf), rows.max(0, initial=-np.inf)
+        self._lows, self._highs = self._low.tolist(), self._high.tolist()
 
     def columns(self, x: Array) -> Array:
         """Whether each value of `x`, which is one row or several, lies in its input's range."""
         return np.asarray((self._low <= x) & (x <= self._high))
 
     def rows(self, x: Array) -> Array:
-        """Whether all of a row's values do."""
+        """Whether all of a row's values do, for each row."""
         return np.asarray(self.columns(x).all(axis=-1))
+
+    def row(self, x: Array) -> bool:
+        values = x.tolist()
+        return all(map(le, self._lows, values)) and all(map(le, values, self._highs))

@@ -51,7 +51,8 @@ class Trainer:
         self._before_failure = model
         self._last_failed: dict[int, int] = {}
         """For each input, how many samples had been seen when it last held a stand-in."""
-        self._spec = spec
+        self._spec, self._columns = spec, scaling.columns(spec)
+        self._regression = spec.data.task == "regression"
         self._backend = backend
         self._rng = rng
         self._batch = spec.training.batch
@@ -127,7 +128,7 @@ class Trainer:
     def _measure(self, count: int) -> Sums:
         """Of the `recent` samples."""
         failed = [at for at, seen in self._last_failed.items() if seen > self.seen - count]
-        return scaling.measure(self._spec, *self.recent(count), [*self._unread, *failed])
+        return scaling.measure_columns(self._columns, *self.recent(count), self._unread + failed)
 
     def remember(self, count: int) -> None:
         """From here on, keep at least `count` samples for replay."""
@@ -143,12 +144,13 @@ class Trainer:
         slot = self._stored % self.capacity
         self._x[slot] = sample.x
         self._y[slot] = sample.y
-        self._stand_in(slot)
+        if self._unread:
+            self._stand_in(slot)
         self._stored += 1
-        self.seen += 1
-        for at in sample.failed:
-            self._last_failed[at] = self.seen
-        if self.seen - self._trained >= self._batch:
+        self.seen = seen = self.seen + 1
+        if sample.failed:
+            self._last_failed |= dict.fromkeys(sample.failed, seen)
+        if seen - self._trained >= self._batch:
             self._step()
 
     def flush(self) -> None:
@@ -167,7 +169,7 @@ class Trainer:
         if new := self.seen - self._trained:
             if self.free:
                 self._follow_scale()
-            if self.shared and self._spec.data.task == "regression":
+            if self.shared and self._regression:
                 self._check_labels()
             self._train_batch(new)
             self._trained, self._steps = self.seen, self._steps + 1
@@ -227,7 +229,7 @@ class Trainer:
     def _follow_scale(self) -> None:
         """Fewer than `MIN_SAMPLES` cannot show that a value is wild, so their sums are not kept."""
         new = self.seen - self._measured
-        if self._moments and new < min(_RESCALE_EVERY, self.capacity):
+        if new < _RESCALE_EVERY and new < self.capacity and self._moments is not None:
             return
         latest = self._measure(new)
         moments = (self._moments + latest).at_most(_HORIZON) if self._moments else latest

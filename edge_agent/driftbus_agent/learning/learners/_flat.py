@@ -50,21 +50,21 @@ class FlatLearner:
     def __init__(self, spec: FleetSpec, model: Model) -> None:
         self.packed = _pack(spec, model)
         self.changes = 0
-        self._spec, self._scaling = spec, model.scaling
+        self._spec, self.scaling = spec, model.scaling
         self._vector = self.packed[table_size(spec) :]
         self._copy, self._copied = model, -1
 
     def model(self) -> Model:
         if self._copied != self.changes:
             weights = unflatten(self._spec, self._vector.astype(np.float32))
-            self._copy, self._copied = Model(weights=weights, scaling=self._scaling), self.changes
+            self._copy, self._copied = Model(weights=weights, scaling=self.scaling), self.changes
         return self._copy
 
     def load(self, model: Model) -> None:
         self._vector[:] = flatten(self._spec, model.weights)
-        if model.scaling != self._scaling:
+        if model.scaling is not self.scaling and model.scaling != self.scaling:
             self.packed[: table_size(self._spec)] = _table(model.scaling)
-        self._scaling = model.scaling
+            self.scaling = model.scaling
         self.changes += 1
 
 
@@ -78,11 +78,18 @@ class FlatPanel:
         self._packed = np.array(rows)
         self._followed = list(enumerate(learners, start=len(models)))
         self._changes = {row: learner.changes for row, learner in self._followed}
+        self._scalings = {row: learner.scaling for row, learner in self._followed}
 
     def _catch_up(self) -> None:
         for row, learner in self._followed:
             if learner.changes != self._changes[row]:
                 self._packed[row], self._changes[row] = learner.packed, learner.changes
+                if learner.scaling is not self._scalings[row]:
+                    self._scalings[row] = learner.scaling
+                    self._rescaled()
+
+    def _rescaled(self) -> None:
+        """A row of `_packed` has got another scaling."""
 
 
 @dataclass(frozen=True)

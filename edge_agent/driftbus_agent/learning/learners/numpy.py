@@ -38,10 +38,10 @@ _ACTIVATIONS = 16_384
 _FEWEST = 16
 
 
-def _layers(spec: FleetSpec, vectors: Array) -> list[Array]:
+def _layers(sizes: Sequence[int], vectors: Array) -> list[Array]:
     """Views of a flat vector, or of a stack of them, as each layer's matrix."""
     layers, start = [], 0
-    for inputs, outputs in itertools.pairwise(layer_sizes(spec)):
+    for inputs, outputs in itertools.pairwise(sizes):
         end = start + (inputs + 1) * outputs
         layers.append(vectors[..., start:end].reshape(*vectors.shape[:-1], inputs + 1, outputs))
         start = end
@@ -49,51 +49,60 @@ def _layers(spec: FleetSpec, vectors: Array) -> list[Array]:
 
 
 class _Forward:
-    """The buffers that take `samples` samples through one model, or through a stack of models."""
+    """The buffers that take `samples` samples through one model, or through a stack of models.
+
+    NumPy is quickest on whole arrays of one shape. So the scaling is copied for each sample, and
+    scaling and ReLU also pass over the row of ones, which they leave as it is.
+    """
 
     def __init__(self, spec: FleetSpec, packed: Array, samples: int) -> None:
-        stack, inputs = packed.shape[:-1], spec.data.inputs
-        tables, vectors = packed[..., : table_size(spec)], packed[..., table_size(spec) :]
+        stack, sizes = packed.shape[:-1], layer_sizes(spec)
+        self._table, vectors = packed[..., : table_size(spec)], packed[..., table_size(spec) :]
         self._task, self._relu = spec.data.task, spec.model.activation == "relu"
         self._product: Callable[..., Array] = np.matmul if stack else np.ndarray.dot
-        columns = tables[..., None]
-        self._scaling = [columns[..., i * inputs : (i + 1) * inputs, :] for i in range(4)]
-        self._target_mean, self._target_scale = columns[..., -2:-1, :], columns[..., -1:, :]
-
-        self.padded = [np.empty((*stack, size + 1, samples)) for size in layer_sizes(spec)[:-1]]
-        for activations in self.padded:
-            activations[..., -1, :] = 1.0
+        self.padded = [np.ones((*stack, size + 1, samples)) for size in sizes[:-1]]
         self.units = [activations[..., :-1, :] for activations in self.padded]
-        matrices = [layer.swapaxes(-1, -2) for layer in _layers(spec, vectors)]
-        self._hidden = list(zip(matrices, self.padded, self.units[1:], strict=False))
-        self._last = matrices[-1]
+        matrices = [layer.swapaxes(-1, -2) for layer in _layers(sizes, vectors)]
+        layers = zip(matrices, self.padded, self.units[1:], self.padded[1:], strict=False)
+        self._hidden, self._last = list(layers), matrices[-1]
+        self._scaling = list(np.ones((4, *self.padded[0].shape)))
+        self._scaling[2][..., -1, :] = 0.0
+        self._target = list(np.empty((2, *stack, sizes[-1], samples)))
+        self.copy_scaling()
+
+    def copy_scaling(self) -> None:
+        inputs = self.units[0].shape[-2]
+        for at, copy in enumerate(self._scaling):
+            copy[..., :-1, :] = self._table[..., at * inputs : (at + 1) * inputs, None]
+        for at, copy in enumerate(self._target):
+            copy[...] = self._table[..., at - 2, None, None]
 
     def run(self, x: Array) -> Array:
         """From (inputs, samples) to a new (…, outputs, samples)."""
         low, high, mean, scale = self._scaling
-        scaled, product = self.units[0], self._product
+        above, product = self.padded[0], self._product
+        self.units[0][...] = x
         # Clipping comes first, so that no input is large enough to overflow.
-        np.minimum(np.maximum(x, low), high, out=scaled)
-        scaled -= mean
-        scaled /= scale
-        for matrix, below, units in self._hidden:
+        np.maximum(above, low, out=above)
+        np.minimum(above, high, out=above)
+        above -= mean
+        above /= scale
+        for matrix, below, units, above in self._hidden:
             product(matrix, below, units)
             if self._relu:
-                np.maximum(units, _ZERO, out=units)
+                np.maximum(above, _ZERO, out=above)
             else:
                 np.tanh(units, units)
-        return self._outputs(product(self._last, self.padded[-1]))
-
-    def _outputs(self, last: Array) -> Array:
+        out = product(self._last, above)
         if self._task == "regression":
-            out = last * self._target_scale + self._target_mean
-        elif self._task == "binary":
-            odds = np.exp(np.minimum(last, _CERTAIN))
-            out = odds / (odds + _ONE)
-        else:
-            out = np.exp(last - np.maximum.reduce(last, -2, keepdims=True))
-            np.divide(out, np.add.reduce(out, -2, keepdims=True), out)
-        return out  # type: ignore[no-any-return]
+            mean, scale = self._target
+            return out * scale + mean  # type: ignore[no-any-return]
+        if self._task == "binary":
+            odds = np.exp(np.minimum(out, _CERTAIN))
+            return odds / (odds + _ONE)  # type: ignore[no-any-return]
+        out = np.exp(out - np.maximum.reduce(out, -2, keepdims=True))
+        out /= np.add.reduce(out, -2, keepdims=True)
+        return out
 
 
 class NumpyLearner(FlatLearner):
@@ -104,16 +113,22 @@ class NumpyLearner(FlatLearner):
         self._classes = np.arange(float(spec.data.outputs))[:, None]
         self._gradient, self._first, self._second = np.zeros((3, len(self._vector)))
         self._steps = 0
-        self._weights = [layer[:-1] for layer in _layers(spec, self._vector)]
-        self._gradients = _layers(spec, self._gradient)
+        self._weights = [layer[:-1] for layer in _layers(layer_sizes(spec), self._vector)]
+        self._gradients = _layers(layer_sizes(spec), self._gradient)
         forward = functools.partial(_Forward, spec, self.packed)
-        self._one, self._batch = forward(1), functools.lru_cache(maxsize=4)(forward)
+        self._forward = functools.lru_cache(maxsize=4)(forward)
+
+    def load(self, model: Model) -> None:
+        before = self.scaling
+        super().load(model)
+        if self.scaling is not before:
+            self._forward.cache_clear()
 
     def predict(self, x: Array) -> Array:
-        return self._one.run(x[:, None]).ravel()
+        return self._forward(1).run(x[:, None]).ravel()
 
     def step(self, x: Array, y: Array) -> None:
-        forward = self._batch(len(y))
+        forward = self._forward(len(y))
         delta = self._loss_gradient(forward.run(x.T), y)
         for layer in range(len(self._weights) - 1, 0, -1):
             forward.padded[layer].dot(delta.T, self._gradients[layer])
@@ -129,7 +144,7 @@ class NumpyLearner(FlatLearner):
         else:
             delta = out - (angles.points(y).T if len(out) == 2 else y[None])
         if self._task == "regression":
-            scale = self._scaling.target_scale
+            scale = self.scaling.target_scale
             delta = np.minimum(np.maximum(delta, -HUBER * scale), HUBER * scale)
             delta /= scale * len(y)
         elif len(y) > 1:
@@ -169,6 +184,9 @@ class NumpyPanel(FlatPanel):
     @functools.cached_property
     def _one(self) -> _Forward:
         return self._forward(1)
+
+    def _rescaled(self) -> None:
+        self._one.copy_scaling()
 
     def predict(self, x: Array) -> Array:
         self._catch_up()

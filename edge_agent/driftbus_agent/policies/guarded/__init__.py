@@ -15,7 +15,7 @@ from driftbus_shared.model import Array
 class Guarded(PolicyHooks):
     def __init__(self, membership: Membership) -> None:
         membership.follows_library = self._has_clusters = membership.spec.has_clusters
-        self._membership = membership
+        self._membership, self._cache = membership, membership.cache
         self._predictor = Predictor(membership)
         self._phase: DriftTest | Probation
         self._ranking: list[int] = []
@@ -24,12 +24,14 @@ class Guarded(PolicyHooks):
         self._begin_probation(None)
 
     def predict(self, x: Array) -> tuple[Array, object]:
-        self._catch_up()
+        if self._cache.revision != self._revision:
+            self._catch_up()
         return self._predictor.predict(x)
 
     def learn(self, sample: Sample, memo: object) -> None:
-        self._catch_up()
-        output = self._predictor.learn(sample, memo)
+        if self._cache.revision != self._revision:
+            self._catch_up()
+        given = self._predictor.learn(sample, memo)
         phase, base = self._phase, self._membership.base
         labels = self._membership.labels
         labels.add(sample)
@@ -41,7 +43,7 @@ class Guarded(PolicyHooks):
             if not labels.apart or self._membership.cluster is not None:
                 labels.release()
             self._review_probation(phase, sample.index)
-        elif base and output is not None and (alarm := phase.update(sample, base, output)):
+        elif base and (alarm := phase.update(sample, base, given)):
             self._leave(alarm, sample.index)
         else:
             labels.release(but=phase.held)

@@ -9,21 +9,21 @@ A steady offset is no drift, so the member stays. Most of it is taken out of the
 cluster learns, since labels at two levels would spoil the model for the other members.
 """
 
+from bisect import bisect_right
 from collections import deque
-from dataclasses import replace
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from driftbus_agent.learning.samples import Sample
-from driftbus_agent.learning.streams import FamiliarInputs
+from driftbus_agent.learning.streams import FamiliarInputs, median
 from driftbus_agent.policies import Membership
 from driftbus_agent.policies.guarded.decisions.evidence import mean, reason
 from driftbus_agent.policies.guarded.decisions.window import OWN_MODEL_SHARE, Window
 from driftbus_shared import angles
 from driftbus_shared.messages import Reason, Version
 from driftbus_shared.model import Array
-from driftbus_shared.outputs import answer
 from driftbus_shared.spec import MIN_SAMPLES, Scaling
 
 _RAISED = 0.25
@@ -33,6 +33,7 @@ _OFFSET_SHARED = 2.0
 no more do a model no harm, and an offset that most members have is still learned, step by step."""
 _RELEASED_AT_ONCE, _REVIEWED_AT_ONCE = 8, 128
 """Batches, which only save time."""
+_INDEX = attrgetter("index")
 
 
 class Alarm(NamedTuple):
@@ -57,6 +58,8 @@ class DriftTest:
         self._minus = angles.subtraction(membership.spec.data.circular)
         self._settings = membership.spec.policy.guarded
         self._waits = "clearance" not in self._settings.without
+        self._threshold, self._probation = self._settings.threshold, self._settings.probation
+        self._clearance = self._settings.clearance * self._waits
         self._held = held
         self._window = window or Window(membership)
         self._window.score()
@@ -86,54 +89,65 @@ class DriftTest:
         """How many of the newest samples have yet to be released."""
         return len(self._held)
 
-    def update(self, sample: Sample, base: Version, output: Array) -> Alarm | None:
-        """`output` is that of `base`, the cluster's model."""
+    def update(self, sample: Sample, base: Version, given: float) -> Alarm | None:
+        """`given` is the answer of `base`, the cluster's model."""
         self._held.append(sample)
         self._labels += 1
-        given = answer(self._task, output)
+        y, offset = sample.y, self._offset
         # The measured offset lags, so it is applied only to a label that still shows it.
-        if abs(self._minus(sample.y - self._offset, given)) < abs(self._minus(sample.y, given)):
-            self._corrected[sample.index] = replace(sample, y=sample.y - self._offset)
-        error, expected = self._measure.step(given, sample.y)
+        if offset and abs(self._minus(y - offset, given)) < abs(self._minus(y, given)):
+            self._corrected[sample.index] = Sample(
+                sample.index, sample.x, y - offset, sample.failed
+            )
+        error, expected = self._measure.step(given, y)
         self._errors.append(error)
+        highest, age = 0.0, 0
         if self._cusum_on:
-            self._add_evidence(self._measure.evidence(error, expected), sample.x)
-        highest, age = max(self._sums.values()) if self._sums else (0.0, 0)
-        if highest > self._settings.threshold:
-            since = self._held[-min(age, round(OWN_MODEL_SHARE * self._settings.probation)) :]
+            steps = self._measure.evidence(error, expected)
+            if self._familiar.row(sample.x) if steps[0] > 0 else self._sums:
+                self._add_evidence(steps)
+            if self._sums:
+                highest, age = max(self._sums.values())
+        if highest > self._threshold:
+            since = self._held[-min(age, round(OWN_MODEL_SHARE * self._probation)) :]
             return Alarm(self._reason("loss rose", np.array(self._errors), self._usual), since)
-        self._release(sample.index, raised=highest > _RAISED * self._settings.threshold)
+        if not (count := self._releasable(sample.index, highest > _RAISED * self._threshold)):
+            return None
+        self._release(count)
         window = self._window
         due = len(window.fresh) >= min(max(MIN_SAMPLES, len(window.y) // 2), _REVIEWED_AT_ONCE)
         return self._review(base) if due else None
 
-    def _add_evidence(self, steps: list[float], x: Array) -> None:
-        if not (self._familiar.rows(x) if steps[0] > 0 else self._sums):
-            return
-        old, self._sums = self._sums, {}
+    def _add_evidence(self, steps: list[float]) -> None:
+        sums, dependence = self._sums, self._membership.dependence
         for rise, step in enumerate(steps):
-            total, age = old.get(rise, (0.0, 0))
-            if (total := total + step / self._membership.dependence) > 0:
-                self._sums[rise] = total, age + 1
+            total, age = sums.pop(rise, (0.0, 0))
+            if (total := total + step / dependence) > 0:
+                sums[rise] = total, age + 1
 
-    def _release(self, now: int, raised: bool) -> None:
-        """Train the live model on the samples that have waited for `clearance` later ones.
+    def _releasable(self, now: int, raised: bool) -> int:
+        """How many samples have waited for `clearance` later ones.
 
         Raised evidence holds them back, for at most a probation's length. While the CUSUM is off,
         no alarm can come, and so none waits.
         """
-        held, settings = self._held, self._settings
-        newest = now - settings.clearance * self._waits
+        held, newest = self._held, now - self._clearance
         if not self._cusum_on:
-            count = len(held)
-        elif len(held) > settings.probation:
-            count = _RELEASED_AT_ONCE
-        elif (raised and self._waits) or held[0].index > newest - _RELEASED_AT_ONCE:
-            return
-        else:
-            count = sum(sample.index <= newest for sample in held)
-        self._membership.train(*(self._corrected.pop(one.index, one) for one in held[:count]))
-        self._window.fresh += held[:count]
+            return len(held)
+        if len(held) > self._probation:
+            return _RELEASED_AT_ONCE
+        if (raised and self._waits) or held[0].index > newest - _RELEASED_AT_ONCE:
+            return 0
+        return bisect_right(sorted(map(_INDEX, held)), newest)
+
+    def _release(self, count: int) -> None:
+        """Train the live model on the oldest samples that are held."""
+        held = self._held
+        released = held[:count]
+        self._window.fresh += released
+        if self._corrected:
+            released = [self._corrected.pop(one.index, one) for one in released]
+        self._membership.train(*released)
         del held[:count]
 
     def _review(self, base: Version) -> Alarm | None:
@@ -187,8 +201,8 @@ class DriftTest:
         if len(residuals) < count / 2:
             return 0.0
         residuals = window.on_line(residuals)
-        level = float(np.median(residuals))
-        shared = _OFFSET_SHARED * max(float(np.median(abs(residuals - level))), self._usual)
+        level = median(residuals)
+        shared = _OFFSET_SHARED * max(median(abs(residuals - level)), self._usual)
         level = float(self._minus(level, 0.0))  # An offset of an angle is the short way round.
         return level - min(max(level, -shared), shared)
 

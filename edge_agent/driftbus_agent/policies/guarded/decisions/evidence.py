@@ -9,10 +9,12 @@ import math
 import sys
 from collections import deque
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Protocol
 
 import numpy as np
 
+from driftbus_agent.learning.streams import median
 from driftbus_shared import angles
 from driftbus_shared.messages import Reason
 from driftbus_shared.model import Array
@@ -93,13 +95,12 @@ class ClassMeasure:
         return 1 - 1 / len(self._rates)
 
     def evidence(self, error: float, expected: float) -> list[float]:
-        odds = 1 / max(expected, _LEAST_RATE) - 1
         if not error:
             return _IF_RIGHT
-        return [
-            error * math.log(1 + share * odds) + (1 - error) * right
-            for share, right in zip(_TURNED_WRONG, _IF_RIGHT, strict=True)
-        ]
+        odds, steps = 1 / max(expected, _LEAST_RATE) - 1, []
+        for share, right in zip(_TURNED_WRONG, _IF_RIGHT, strict=True):
+            steps.append(error * math.log(1 + share * odds) + (1 - error) * right)
+        return steps
 
     def calibrate(self, answers: Array, y: Array, shared: float) -> Array:
         errors, given, classes = self.errors(answers, y), answers.astype(int), len(self._rates)
@@ -127,9 +128,9 @@ class ValueMeasure:
     def errors(self, answers: Array, y: Array) -> Array:
         residuals = self._minus(y, answers)
         mirrored = np.concatenate([residuals[..., _LEVEL:0:-1], residuals[..., :-1]], axis=-1)
-        before = np.lib.stride_tricks.sliding_window_view(mirrored, _LEVEL, axis=-1)
-        distances = np.sort(self._minus(residuals[..., None], before))
-        return np.asarray(np.abs(distances[..., _LEVEL // 2]))
+        count = residuals.shape[-1]
+        distances = (self._minus(residuals, mirrored[..., at : at + count]) for at in range(_LEVEL))
+        return np.abs(_median_of_five(*distances))
 
     def losses(self, answers: Array, y: Array) -> Array:
         return np.asarray(np.abs(self._minus(y, answers)))
@@ -144,14 +145,14 @@ class ValueMeasure:
 
     def least(self, y: Array) -> float:
         y = angles.unwrapped(y) if self._circular else y
-        return _NEGLIGIBLE * float(self.capped(abs(y - np.median(y))).std())
+        return _NEGLIGIBLE * float(self.capped(abs(y - median(y))).std())
 
     def untrained(self, scaling: Scaling) -> float:
         return _GUESSED_ANGLE if self._circular else scaling.target_scale
 
     def evidence(self, error: float, expected: float) -> list[float]:
-        times = min(error / (expected or _TINY), _CAP)
-        return [(1 - 1 / _WIDER) * times - math.log(_WIDER)]
+        times = error / (expected or _TINY)
+        return [(1 - 1 / _WIDER) * (_CAP if times > _CAP else times) - math.log(_WIDER)]
 
     def calibrate(self, answers: Array, y: Array, shared: float) -> Array:
         errors, moves = (
@@ -159,19 +160,30 @@ class ValueMeasure:
             self.capped(self.constant_errors(answers)),
         )
         usual = float(errors.mean())
-        calm = float(errors[moves <= np.median(moves)].mean())
+        calm = float(errors[moves <= median(moves)].mean())
         self._calm = max(min(calm, usual), self.least(y)) or _TINY
         self._slope = max(usual - self._calm, 0) / (float(moves.mean()) or 1.0)
         expected = self._calm + self._slope * moves
         return np.asarray(np.minimum(errors, _CAP * expected) / expected)
 
     def step(self, answer: float, y: float) -> tuple[float, float]:
-        minus, residual = self._minus, self._minus(y, answer)
-        error = abs(sorted([minus(residual, one) for one in self._residuals])[_LEVEL // 2])
-        move = abs(sorted([minus(answer, one) for one in self._answers])[_LEVEL // 2])
+        residual = self._minus(y, answer)
+        if self._circular:
+            error = abs(sorted(map(self._minus, repeat(residual), self._residuals))[_LEVEL // 2])
+            move = abs(sorted(map(self._minus, repeat(answer), self._answers))[_LEVEL // 2])
+        else:  # The median distance is then the distance from the median.
+            error = abs(residual - sorted(self._residuals)[_LEVEL // 2])
+            move = abs(answer - sorted(self._answers)[_LEVEL // 2])
         self._residuals.append(residual)
         self._answers.append(answer)
         return error, self._calm + self._slope * move
+
+
+def _median_of_five(a: Array, b: Array, c: Array, d: Array, e: Array) -> Array:
+    """The least and the greatest of the first four cannot be it. That leaves a median of three."""
+    f = np.maximum(np.minimum(a, b), np.minimum(c, d))
+    g = np.minimum(np.maximum(a, b), np.maximum(c, d))
+    return np.asarray(np.maximum(np.minimum(f, g), np.minimum(np.maximum(f, g), e)))
 
 
 def measure_for(data: DataSpec) -> Measure:
@@ -181,7 +193,7 @@ def measure_for(data: DataSpec) -> Measure:
 
 
 def mean(measure: Measure, errors: Array) -> float:
-    return float(measure.capped(errors).mean())
+    return float(np.add.reduce(measure.capped(errors)) / len(errors))
 
 
 def reason(test: str, values: Mapping[str, float]) -> Reason:

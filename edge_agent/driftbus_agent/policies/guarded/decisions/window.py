@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from driftbus_agent.learning.samples import Sample
-from driftbus_agent.learning.streams import FamiliarInputs, dependence
+from driftbus_agent.learning.streams import FamiliarInputs, dependence, median
 from driftbus_agent.policies import Membership
 from driftbus_agent.policies.guarded.decisions.evidence import mean, measure_for
 from driftbus_shared import angles
@@ -110,7 +110,7 @@ class Window:
             return 1.0
         rows, y = dependence(self.measure.capped(errors)), self.y
         if self._membership.spec.data.task == "regression":
-            differing = int(np.count_nonzero(y != np.median(y)))
+            differing = int(np.count_nonzero(y != median(y)))
             if differing < (1 - _MOSTLY) * len(y):
                 return rows * len(y) / max(differing, 1)
         return rows

@@ -6,6 +6,7 @@ or come too late to help.
 """
 
 import math
+from collections.abc import Sequence
 from operator import mul
 from typing import TypeAlias
 
@@ -23,7 +24,9 @@ _PRIOR_LABELS = 2.0
 _CHANCE = 0.05
 """A share up to this may be chance, and is not applied."""
 
-_Details: TypeAlias = tuple[Array, int]
+_Outputs: TypeAlias = Array | Sequence[float]
+"""A row of probabilities for each model, or for two classes just that of the second."""
+_Details: TypeAlias = tuple[Sequence[float], int]
 """The mixed output, and the newest label at that time."""
 
 
@@ -34,35 +37,43 @@ class ClassBlend:
         self._label: int | None = None
         self._gain = self._length = self._share = 0.0
 
-    def serve(self, outputs: Array) -> tuple[Array, _Details | None]:
-        mixed: Array = np.array(self.models.weights).dot(outputs)
-        if self._label is None or not self._corrects:
-            return mixed, None
-        served, share = mixed, self._share
-        if share > 0:
-            served = mixed * (1 - share)
-            served[self._label * (len(mixed) > 1)] += share * (len(mixed) > 1 or self._label)
-        return served, (mixed, self._label)
+    def serve(self, outputs: _Outputs) -> tuple[Array, _Details | None]:
+        weights, label = self.models.weights, self._label
+        if isinstance(outputs, np.ndarray):
+            served = np.array(weights).dot(outputs)
+            mixed = served.tolist()
+        else:
+            mixed = [sum(map(mul, weights, outputs))]
+            served = np.array(mixed)
+        if label is None or not self._corrects:
+            return served, None
+        if (share := self._share) > 0:
+            served *= 1 - share
+            served[label * (len(mixed) > 1)] += share * (len(mixed) > 1 or label)
+        return served, (mixed, label)
 
     def learn(
         self,
         y: float,
         names: tuple[int, ...],
-        then: Array,
+        then: _Outputs,
         details: _Details | None,
-        now: Array,
+        now: _Outputs,
         delay: int,
     ) -> None:
         """`then` are the outputs of `names` when it predicted."""
         self._label = label = int(y)
-        if then.shape[1] == 1:
-            chances = [p if label else 1 - p for p in then.ravel().tolist()]
-        else:
-            chances = then[:, label].tolist()
-        bounded = [_SURE if p > _SURE else p if p > _UNSURE else _UNSURE for p in chances]
+        opposite = not label
+        if isinstance(then, np.ndarray):
+            opposite &= then.shape[1] == 1
+            then = then[:, label % then.shape[1]].tolist()
+        bounded = []
+        for p in then:
+            p = 1 - p if opposite else p
+            bounded.append(_SURE if p > _SURE else p if p > _UNSURE else _UNSURE)
         self.models.update(names, bounded, delay)
         if details:
-            self._learn_share(*details, label, delay)
+            self._learn_share(details, label, delay)
 
     def state(self) -> PolicyState:
         return {"share": (self._gain, self._length)}
@@ -70,10 +81,10 @@ class ClassBlend:
     def resume(self, state: PolicyState) -> None:
         self._gain, self._length = state.get("share", (0.0, 0.0))
 
-    def _learn_share(self, mixed: Array, last: int, label: int, delay: int) -> None:
-        p = mixed.tolist()
+    def _learn_share(self, details: _Details, label: int, delay: int) -> None:
+        p, last = details
         if len(p) == 1:
-            p = [1 - p[0], p[0]]
+            p = 1 - p[0], p[0]
         norm, horizon = sum(map(mul, p, p)), _HORIZON + delay
         self._gain += (last == label) - p[last] - p[label] + norm - self._gain / horizon
         self._length += 1 - 2 * p[last] + norm - self._length / horizon

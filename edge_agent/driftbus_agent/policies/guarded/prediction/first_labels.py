@@ -6,6 +6,7 @@ Williams, "Gaussian Processes for Machine Learning", 2006). Rows without labels 
 An angle is learned as its sine and cosine.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable
 
@@ -18,7 +19,7 @@ from driftbus_shared.spec import FleetSpec
 LABELS = 128
 """It learns no more than these. A network has caught up by then."""
 _ROWS = 256
-_WIDTH = 1.5
+_TWICE_WIDTH_SQUARED = 2 * 1.5**2
 """Of the bump, in standard deviations of the inputs."""
 _NOISE, _RESIDUAL_NOISE = 0.05, 0.2
 _FARTHEST = 4.0
@@ -28,7 +29,9 @@ _REFIT_GROWTH = 16
 class FirstLabels:
     def __init__(self, spec: FleetSpec) -> None:
         self.count = 0
-        self._spec = spec
+        self._spec, self._columns = spec, scaling.columns(spec)
+        self._high = np.array(_FARTHEST / spec.data.inputs**0.5)
+        self._low = np.array(-self._high)
         self._rows: deque[Array] = deque(maxlen=_ROWS)
         self._x: list[Array] = []
         self._y: list[float] = []
@@ -46,7 +49,11 @@ class FirstLabels:
 
     def predict(self, x: Array) -> Array:
         """As a learner's output. There must have been a label."""
-        return np.atleast_1d(self._level + self._kernel(self._scaled(x)) @ self._weights)
+        z = self._scaled(x)
+        bumps = np.exp(self._centres.dot(z)).dot(self._heights)
+        output: Array = z.dot(self._slopes) + math.exp(-z.dot(z) / _TWICE_WIDTH_SQUARED) * bumps
+        output += self._level
+        return output
 
     def learn(self, x: Array, y: float) -> None:
         self.count += 1
@@ -64,26 +71,29 @@ class FirstLabels:
         self.correct(None)
 
     def _fit(self) -> None:
-        rows, y = np.array(self._rows or self._x), np.array(self._y)
-        found = scaling.scaling_for(self._spec, scaling.measure(self._spec, rows, rows[:, 0]))
-        self._mean, self._scale = np.array(found.mean), np.array(found.scale)
-        self._known = self._scaled(np.array(self._x))
-        self._halves = np.square(self._known).sum(axis=1) / 2
-        if self._spec.data.circular:
-            y = angles.points(y)
-        self._level, noise = y.mean(axis=0), _NOISE
+        """The kernel of scaled inputs a and b is 1 + a·b + exp(-|a - b|² / 2 width²). For
+        `predict`, all that does not depend on the new row is multiplied into the weights."""
+        x, y = np.array(self._x), np.array(self._y)
+        rows = np.array(self._rows) if self._rows else x
+        moments = scaling.measure_columns(self._columns, rows, rows[:, 0])
+        found = scaling.scaling_for(self._spec, moments)
+        self._mean, self._scale = np.array(found.mean), np.array(found.scale) * x.shape[1] ** 0.5
+        known = self._scaled(x)
+        y = angles.points(y) if self._spec.data.circular else y[:, None]
         if self._corrected:
-            y = y - self._corrected(np.array(self._x)).reshape(y.shape)
-            self._level, noise = 0.0, _RESIDUAL_NOISE
-        gram = self._kernel(self._known) + noise * np.eye(len(y))
-        self._weights = np.linalg.solve(gram, y - self._level)
+            level, noise, y = 0.0, _RESIDUAL_NOISE, y - self._corrected(x)
+        else:
+            level, noise = y.mean(axis=0), _NOISE
+        self._centres = known * (2 / _TWICE_WIDTH_SQUARED)
+        linear = known.dot(known.T)
+        fades = np.exp(linear.diagonal() / -_TWICE_WIDTH_SQUARED)[:, None]
+        gram = np.exp(linear * (2 / _TWICE_WIDTH_SQUARED)) * fades * fades.T + linear + 1
+        gram.flat[:: len(y) + 1] += noise
+        weights = np.linalg.solve(gram, y - level)
+        self._level = level + np.add.reduce(weights)
+        self._slopes, self._heights = known.T.dot(weights), weights * fades
 
     def _scaled(self, x: Array) -> Array:
-        """Divided by the root of their number, so that distances do not grow with it."""
-        z = np.minimum(np.maximum((x - self._mean) / self._scale, -_FARTHEST), _FARTHEST)
-        return np.asarray(z / x.shape[-1] ** 0.5)
-
-    def _kernel(self, z: Array) -> Array:
-        linear = z @ self._known.T
-        nearness = linear - self._halves - (z * z).sum(axis=-1, keepdims=True) / 2
-        return np.asarray(1 + linear + np.exp(nearness / _WIDTH**2))
+        """Also divided by the root of their number, so that distances do not grow with it."""
+        z: Array = np.minimum(np.maximum((x - self._mean) / self._scale, self._low), self._high)
+        return z

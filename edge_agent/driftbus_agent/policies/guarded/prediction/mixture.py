@@ -6,6 +6,7 @@ expert's weight by its likelihood, and a little weight always flows back to ever
 
 import math
 from collections.abc import Sequence
+from itertools import repeat
 from operator import mul
 
 _SHARE = 0.002
@@ -45,12 +46,15 @@ class Mixture:
         """
         if delay:
             power = (1 + delay) ** -0.5
-            likelihoods = [value**power for value in likelihoods]
+            likelihoods = list(map(pow, likelihoods, repeat(power)))
         if names != self.names:
-            known = dict(zip(names, likelihoods, strict=True))
-            total = sum(map(self.weight, known))
-            mean = sum(self.weight(n) * value for n, value in known.items()) / total if total else 1
-            likelihoods = [known.get(name, mean) for name in self.names]
-        weights = list(map(mul, self.weights, likelihoods))
+            likelihoods = self._for_present_experts(dict(zip(names, likelihoods, strict=True)))
+        self.weights = weights = list(map(mul, self.weights, likelihoods))
         keep, floor = (1 - _SHARE) / (sum(weights) or math.inf), _SHARE / len(weights)
-        self.weights = [weight * keep + floor for weight in weights]
+        for at, weight in enumerate(weights):
+            weights[at] = weight * keep + floor
+
+    def _for_present_experts(self, known: dict[int, float]) -> list[float]:
+        total = sum(map(self.weight, known))
+        mean = sum(self.weight(n) * value for n, value in known.items()) / total if total else 1
+        return [known.get(name, mean) for name in self.names]

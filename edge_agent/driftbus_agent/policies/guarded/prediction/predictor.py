@@ -12,7 +12,7 @@ Each is judged by what it really predicted, so labels may be late, sparse or abs
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -22,9 +22,9 @@ from driftbus_agent.policies.guarded.prediction import first_labels
 from driftbus_agent.policies.guarded.prediction.borrowing import TRAINED_VERSION, Borrowing
 from driftbus_agent.policies.guarded.prediction.classes import ClassBlend
 from driftbus_agent.policies.guarded.prediction.values import ValueBlend
+from driftbus_shared import angles
 from driftbus_shared.masked_sums import MIN_MEMBERS
 from driftbus_shared.model import Array
-from driftbus_shared.outputs import answer, answers
 from driftbus_shared.shared_model import SharedModel
 from driftbus_shared.spec import MIN_SAMPLES
 
@@ -46,13 +46,8 @@ _DROP_WEIGHT = 0.01
 """Once it learns no more, the first labels' model is dropped when its weight falls to this."""
 
 
-class Memo(NamedTuple):
-    """The `outputs` of the models `names`, when the device had had so many `labels`."""
-
-    labels: int
-    names: tuple[int, ...]
-    outputs: Any
-    details: Any
+Memo: TypeAlias = tuple[int, tuple[int, ...], Any, Any]
+"""How many labels the device had had, the models' names and outputs, and the blend's details."""
 
 
 class Predictor:
@@ -61,7 +56,8 @@ class Predictor:
         without, self._regression = spec.policy.guarded.without, spec.data.task == "regression"
         self.ranking: list[int] = []
         """The clusters by how they suit the device's labels, if those have been reviewed."""
-        self._membership = membership
+        self._membership, self._batch = membership, spec.training.batch
+        self._multiclass, self._circular = spec.data.task == "multiclass", spec.data.circular
         self._shared: SharedModel | None = None
         self._predict_shared: Callable[[Array], Array] | None = None
         self._live = self._personal = membership.live
@@ -69,7 +65,7 @@ class Predictor:
         self._first = first_labels.FirstLabels(spec) if self._regression else None
         self._first_weight = 0.5
         """What the first labels' model enters with. After a restart, it is what it had before."""
-        corrects, circular = "last-label" not in without, spec.data.circular
+        corrects, circular = "last-label" not in without, self._circular
         self._blend: Any = (
             ValueBlend(corrects, circular) if self._regression else ClassBlend(corrects)
         )
@@ -107,29 +103,26 @@ class Predictor:
         self._rows += 1
         if self._first and self._first.count < first_labels.LABELS:
             self._first.see(x)
-        if self._borrows and self._borrowing.see(x):
+        if self._labels < MIN_SAMPLES and self._borrows and self._borrowing.see(x):
             self.follow()
         outputs = self._outputs(x)
         served, details = self._blend.serve(outputs)
-        self._newest = memo = Memo(self._labels, self._blend.models.names, outputs, details)
+        self._newest = memo = self._labels, self._blend.models.names, outputs, details
         return served, memo
 
-    def learn(self, sample: Sample, memo: object) -> Array | None:
-        """Gives the present output of the device's cluster's model, if it is in one."""
+    def learn(self, sample: Sample, memo: Any) -> float:
+        """Gives the first model's present answer. In a cluster, that model is the cluster's."""
         blend, first = self._blend, self._first
-        if self._newest is None or memo is not self._newest:
-            now = self._outputs(sample.x)
-            memo = memo or Memo(self._labels, blend.models.names, now, None)
-        else:
-            now = self._newest.outputs
-        output, self._newest = self._output if self._membership.base else None, None
+        fresh = memo is not None and memo is self._newest
+        now = memo[2] if fresh else self._outputs(sample.x)
+        labels, names, then, details = memo or (self._labels, blend.models.names, now, None)
+        given, self._newest = self._first_answer(now), None
         if self._personal is not self._live:
             self._personal.add(sample)
         if self._regression and blend.is_lone_outlier(sample.y):
-            return output
-        labels, names, then, details = cast(Memo, memo)
-        weights = blend.models.weights
-        blend.learn(sample.y, names, then, details, now, max(self._labels - labels, 0))
+            return given
+        weights, delay = blend.models.weights, self._labels - labels
+        blend.learn(sample.y, names, then, details, now, delay if delay > 0 else 0)
         self._labels += 1
         self._changes, self._last_label = self._changes + (sample.y != self._last_label), sample.y
         if not self._mixes:
@@ -145,14 +138,14 @@ class Predictor:
         ):
             self._first = None
             self.follow()
-        return output
+        return given
 
     def rehearse(self) -> None:
         """A new fleet is short of optimiser steps, not of data. So give the live model more."""
-        live, base = self._live, self._membership.base
-        if (new := live.seen - self._rehearsed) < self._membership.spec.training.batch:
+        live = self._live
+        if live.seen >= _EXTRA_STEPS_UNTIL or (new := live.seen - self._rehearsed) < self._batch:
             return
-        self._rehearsed = live.seen
+        self._rehearsed, base = live.seen, self._membership.base
         rows_per_label = self._rows / max(self._labels - self._labels_before, 1)
         age = max(live.seen, MIN_SAMPLES * base.version if base else 0)
         each = min(_EXTRA_STEPS * rows_per_label, _MOST_EXTRA_STEPS)
@@ -246,18 +239,24 @@ class Predictor:
         return renewed and not base
 
     def _outputs(self, x: Array) -> Any:
+        """Each model's row of probabilities, or else one number for each: a value, or the second
+        class's probability."""
         outputs = self._panel.predict(x)
-        self._output: Array = outputs[0]
         shared = self._predict_shared(x) if self._predict_shared else None
-        if not self._regression:
+        if self._multiclass:
             return outputs if shared is None else np.concatenate([outputs, shared[None]])
-        values = answers("regression", outputs).tolist()
+        values = outputs.ravel().tolist()
         if shared is not None:
-            values.append(answer("regression", shared))
+            values += shared.tolist()
         if self._first and self._first.count:
             first = self._first.predict(x)
-            values.append(answer("regression", first if shared is None else shared + first))
-        return values
+            values += (first if shared is None else shared + first).tolist()
+        return list(map(angles.direction, values[::2], values[1::2])) if self._circular else values
+
+    def _first_answer(self, outputs: Any) -> float:
+        if self._multiclass:
+            return float(outputs[0].argmax())
+        return float(outputs[0] if self._regression else outputs[0] > 0.5)
 
     def _take_first_label(self) -> None:
         """Lead with the shared model and its correction. Without one, lead with the cluster's

@@ -8,6 +8,7 @@ Angles are mixed like other values, once each has been written within half a tur
 
 import math
 from collections.abc import Sequence
+from itertools import repeat
 from operator import mul
 from typing import TypeAlias
 
@@ -32,7 +33,7 @@ _MODELS, _PERSONAL, _LAST_LABEL = _CHOICES = (0, 1, 2)
 _MEANS = (4, 32, 512)
 """The residual's running means, in labels."""
 _TERMS = len(_MEANS) + 4
-_RIDGE = 10.0
+_RIDGE = 10.0 * np.eye(_TERMS)
 """A term's weight starts at 0, as firmly as if ten labels had shown it useless."""
 _HORIZON = 1000
 _SMALL = 0.5
@@ -71,10 +72,14 @@ class ValueBlend:
         value = self._mixed(outputs)
         if not (self._count and self._corrects):
             return self._output(value), None
-        layer, low, high = self._layer, min(self._low, value), max(self._high, value)
+        layer, low, high = self._layer, self._low, self._high
+        if not low <= value <= high:
+            low, high = min(low, value), max(high, value)
         terms = layer.terms(value, self._usual or NO_SPREAD * abs(value) or NO_SPREAD)
         margin = _BEYOND * (high - low) + self._usual
-        shifted = min(max(value + layer.shift(terms), low - margin), high + margin)
+        shifted = value + sum(map(mul, layer.weights, terms))
+        if not low <= shifted <= high:
+            shifted = min(max(shifted, low - margin), high + margin)
         choices = (value, shifted, value + terms[0] if self._circular else layer.label)
         return self._output(sum(map(mul, self._choices.weights, choices))), (choices, terms)
 
@@ -92,7 +97,7 @@ class ValueBlend:
         minus = self._minus
         error = abs(minus(y, details[0][_MODELS] if details else value))
         if self._count:
-            share = 1 / min(self._count, _USUAL_HORIZON)
+            share = 1 / (self._count if self._count < _USUAL_HORIZON else _USUAL_HORIZON)
             self._usual += share * (error - self._usual)
             if details:
                 choices, terms = details
@@ -125,19 +130,27 @@ class ValueBlend:
         weights, reach = self.models.weights, WILD * self._usual if self._count else math.inf
         leader = outputs[weights.index(max(weights))]
         if self._circular:
-            outputs = [leader + angles.difference(value, leader) for value in outputs]
-        low, high = leader - reach, leader + reach
-        near = [low if value < low else high if value > high else value for value in outputs]
-        return float(sum(map(mul, weights, near)))
+            outputs = _around(leader, outputs)
+        low, high, mixed = leader - reach, leader + reach, 0.0
+        for at, value in enumerate(outputs):
+            mixed += weights[at] * (low if value < low else high if value > high else value)
+        return mixed
 
     def _output(self, value: float) -> Array:
         return np.array(angles.point(value) if self._circular else [value])
 
     def _likelihoods(self, y: float, values: Sequence[float], usual: float) -> list[float]:
         """Each over the best one's."""
-        errors = [abs(self._minus(y, value)) for value in values]
+        errors = list(map(abs, map(self._minus, repeat(y), values)))
         least, rate = min(errors), _RATE / (usual or NO_SPREAD)
-        return [math.exp(rate * (least - error)) + _LEAST_LIKELY for error in errors]
+        for at, error in enumerate(errors):
+            errors[at] = math.exp(rate * (least - error)) + _LEAST_LIKELY
+        return errors
+
+
+def _around(centre: float, values: list[float]) -> list[float]:
+    """The same angles, each within half a turn of `centre`."""
+    return [centre + angles.difference(value, centre) for value in values]
 
 
 class PersonalLayer:
@@ -154,22 +167,23 @@ class PersonalLayer:
         self._count = 0
         self._step = self._residual = 0.0
         self._means = [0.0] * len(_MEANS)
-        self._weights = [0.0] * _TERMS
+        self.weights = [0.0] * _TERMS
+        """The shift is the sum of the `terms`, each times its weight."""
         self._moments = np.zeros((_TERMS + 1, _TERMS + 1))
-        self._batch: list[tuple[float, ...]] = []
+        self._batch: list[float] = []
+        """For each label: the terms, the residual, and the root of its delay."""
 
     def terms(self, value: float, usual: float) -> tuple[float, ...]:
         """The newest label less `value`, its step and residual, the means, `usual`."""
         return (self._minus(self.label, value), self._step, self._residual, *self._means, usual)
 
-    def shift(self, terms: tuple[float, ...]) -> float:
-        return float(sum(map(mul, self._weights, terms)))
-
     def learn(self, terms: tuple[float, ...], residual: float, delay: int) -> None:
         """`residual` is that of the value that `terms` were made for."""
-        self._batch.append((*terms, residual, math.sqrt(1 + delay)))
-        if len(self._batch) > min(self._count // _BATCH, _BATCH - 1):
-            self._solve(np.array(self._batch))
+        self._batch += terms
+        self._batch += residual, math.sqrt(1 + delay)
+        labels = len(self._batch) // (_TERMS + 2)
+        if labels >= _BATCH or labels > self._count // _BATCH:
+            self._solve(np.array(self._batch).reshape(labels, -1))
             self._batch = []
 
     def add_label(self, y: float, residual: float) -> None:
@@ -177,10 +191,9 @@ class PersonalLayer:
         self._step = self._minus(y, self.label) if self._count else 0.0
         self._count = count = self._count + 1
         self.label, self._residual = y, residual
-        self._means = [
-            mean + (residual - mean) / (length if length < count else count)
-            for mean, length in zip(self._means, _MEANS, strict=True)
-        ]
+        means = self._means
+        for at, length in enumerate(_MEANS):
+            means[at] += (residual - means[at]) / (length if length < count else count)
 
     def state(self) -> PolicyState:
         latest = (self._count, self.label, self._step, self._residual, *self._means)
@@ -193,12 +206,12 @@ class PersonalLayer:
 
     def _solve(self, batch: Array) -> None:
         rows = batch[:, :-1] / batch[:, _TERMS - 1, None]
-        errors = abs(rows[:, -1] - rows[:, :-1] @ self._weights)
-        leverage = np.maximum(abs(rows[:, :-1]).max(axis=1) / _LARGE, 1)
+        errors = abs(rows.dot([*self.weights, -1.0]))
+        leverage = np.maximum.reduce(abs(rows[:, :-1]), 1, initial=_LARGE) / _LARGE
         weighted = rows.T / (np.maximum(errors, _SMALL * leverage) * leverage * batch[:, -1])
-        self._moments = self._moments * (1 - len(rows) / _HORIZON) + weighted @ rows
+        self._moments = self._moments * (1 - len(rows) / _HORIZON) + weighted.dot(rows)
         self._update_weights()
 
     def _update_weights(self) -> None:
-        gram = self._moments[:-1, :-1] + _RIDGE * np.eye(_TERMS)
-        self._weights = np.linalg.solve(gram, self._moments[:-1, -1]).tolist()
+        gram = self._moments[:-1, :-1] + _RIDGE
+        self.weights = np.linalg.solve(gram, self._moments[:-1, -1]).tolist()
