@@ -86,7 +86,7 @@ class TimedFleet(MemoryFleet):
         for agent in self._agents:
             agent.receive = self._timed(agent.receive)  # type: ignore[method-assign]
 
-    def play(self, streams: Sequence[tuple[Array, Array]]) -> float:
+    def time(self, streams: Sequence[tuple[Array, Array]]) -> float:
         """Seconds per sample, for inputs and labels of one length for each agent."""
         simulation, count, self._seconds = self.simulation, len(streams[0][1]), 0.0
         for first in range(0, count, _BLOCK):
@@ -131,7 +131,7 @@ class GuardedFleet(TimedFleet):
                 raise DriftbusError(f"{agent.device} knows {known} clusters, not {CONCEPTS}")
 
     def __call__(self) -> float:
-        return self.play([draw(self._rng, self._samples, c) for c in range(CONCEPTS)])
+        return self.time([draw(self._rng, self._samples, c) for c in range(CONCEPTS)])
 
 
 def against_river(spec: FleetSpec, x: Array, y: Array, turn: int = 500) -> tuple[float, float]:
@@ -144,7 +144,7 @@ def against_river(spec: FleetSpec, x: Array, y: Array, turn: int = 500) -> tuple
     river(x[:1], y[:1])
     for first in range(1, len(y), turn):
         xs, ys = x[first : first + turn], y[first : first + turn]
-        ours += fleet.play([(xs, ys)]) * len(ys)
+        ours += fleet.time([(xs, ys)]) * len(ys)
         theirs += river(xs, ys)
     fleet.simulation.close()
     return ours / (len(y) - 1), theirs / (len(y) - 1)
