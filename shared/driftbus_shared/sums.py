@@ -204,4 +204,4 @@ def _ratio(above: Array, below: Array) -> Array:
 
 
 def _outer(vector: Array) -> Array:
-    return np.outer(vector, vector)
+    return vector * vector[:, None]

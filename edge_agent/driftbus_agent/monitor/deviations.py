@@ -7,7 +7,6 @@ come back. The second finds the offset of a column that wanders too widely for t
 """
 
 import math
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,6 +16,7 @@ import numpy as np
 from driftbus_agent.monitor import parameters as p
 from driftbus_agent.monitor.journal import When
 from driftbus_agent.monitor.normal import Residuals
+from driftbus_agent.monitor.recent_blocks import RecentBlocks
 from driftbus_agent.monitor.statistics import RECENT, ROUGH, running_counts
 from driftbus_shared.findings import Trend
 from driftbus_shared.model import Array
@@ -25,6 +25,7 @@ FLOORS = np.array(
     [*(max(p.BRIEF * (p.WINDOWS[0] / rows) ** 0.25, p.LARGE) for rows in p.WINDOWS), p.LARGE]
 )[:, None]
 _PACE = np.array([1, p.QUICKER])[:, None, None]
+_PAST_ROWS = 2 * p.WINDOWS[-1]
 
 
 @dataclass(slots=True)
@@ -97,9 +98,11 @@ class Suspicion:
     def __init__(self, width: int) -> None:
         self._counts = np.zeros((2, width))
         """Of the rows in which a column deviates, and of those in which it does so grossly."""
+        self.counts = np.zeros(width)
+        """The larger of the two."""
         self.shifts = np.zeros(width)
         """A column's shift is the size of its jump, while it has not come back."""
-        self._past: deque[tuple[When, Array]] = deque(maxlen=2 * p.WINDOWS[-1])
+        self._past = RecentBlocks(_PAST_ROWS)
         """Each row's scores, sizes and readings."""
         self._since: dict[int, When] = {}
         self._jumped: dict[int, When] = {}
@@ -109,24 +112,28 @@ class Suspicion:
         """The same for each column that has been noted."""
 
     @property
-    def counts(self) -> Array:
-        return np.asarray(self._counts.max(0))
+    def active(self) -> bool:
+        return bool(np.count_nonzero(self.counts) or np.count_nonzero(self.shifts))
 
     def clear(self) -> None:
-        self._counts, self.shifts = np.zeros_like(self._counts), np.zeros_like(self.shifts)
-        self._since, self._jumped = {}, {}
-        self._past.clear()
+        self._counts = np.zeros_like(self._counts)
+        self.counts, self.shifts = np.zeros_like(self._counts)
+        self._since, self._jumped, self._past = {}, {}, RecentBlocks(_PAST_ROWS)
+
+    def remember(self, whens: Sequence[When], rows: Array, residuals: Residuals) -> None:
+        """Take each block, before it is judged."""
+        self._past.add(whens, residuals.score, residuals.size, rows)
 
     def shift(self, column: int, size: float, when: When) -> None:
         self.shifts[column], self._jumped[column] = size, when
 
     def rows_before(self, now: When, rows: float) -> When:
-        return next((when for when, _ in self._past if when.row >= now.row - rows), now)
+        whens = self._past.whens()[-_PAST_ROWS:]
+        return next((when for when in whens if when.row >= now.row - rows), now)
 
     def judge(
         self,
         whens: Sequence[When],
-        rows: Array,
         residuals: Residuals,
         means: Array,
         limits: Array,
@@ -134,22 +141,23 @@ class Suspicion:
         confirm: float,
     ) -> Onset | None:
         """Gives what is to be confirmed or noted."""
-        self._past += zip(whens, np.stack([residuals.score, residuals.size, rows], 1), strict=True)
         excess = np.abs(means) / np.maximum(limits, FLOORS / residuals.unexplained[:, None])
-        if not (excess.max() > 1 or self.counts.any() or self.shifts.any() or jumps.sizes.any()):
+        if not (self.active or np.count_nonzero(excess > 1) or np.count_nonzero(jumps.sizes)):
             return None
+        most = excess.max(1)
         best = np.take_along_axis(means, excess.argmax(1)[:, None], 1)[:, 0]
         goes_on = (excess[:, ROUGH] > 1) | (means[:, 1] * best > best * best / 2)
         shifts = self._follow_jumps(whens, jumps.sizes, jumps.lone)
-        stays = (shifts != 0) & (residuals.size * np.sign(shifts) > np.abs(shifts) / 4)
+        along, shifted = residuals.size * np.sign(shifts), np.abs(shifts)
+        stays = (shifts != 0) & (along > shifted / 4)
         gross = (excess[:, 0] > 1) & (residuals.size * np.sign(best) > p.GROSS)
-        gross |= (np.abs(shifts) > p.GROSS) & (residuals.size * np.sign(shifts) > p.GROSS / 2)
-        steps = np.where([stays | (excess.max(1) > 1) & goes_on, gross], _PACE, -_PACE)
+        gross |= (shifted > p.GROSS) & (along > p.GROSS / 2)
+        steps = np.where([stays | (most > 1) & goes_on, gross], _PACE, -_PACE)
         both = running_counts(
             self._counts, (steps * (residuals.score == residuals.score)).swapaxes(0, 1)
         )
         counts = both.max(1)
-        odd, onset = (excess.max(1) > p.NOTED) | (jumps.sizes * jumps.sudden != 0), None
+        odd, onset = (most > p.NOTED) | (jumps.sizes * jumps.sudden != 0), None
         confirmed, odd_rows = counts.max(1) >= confirm, np.flatnonzero(odd.any(1)).tolist()
         if confirmed.any() or (odd_rows and whens[odd_rows[0]].row >= self._quiet_from):
             at = int(confirmed.argmax()) if confirmed.any() else odd_rows[0]
@@ -163,7 +171,7 @@ class Suspicion:
                     self._quiet_columns[onset.column] = onset.now.row + p.NOTE_AGAIN
         if odd_rows:
             self._quiet_from = whens[odd_rows[-1]].row + p.WINDOWS[1]
-        self._counts = both[-1]
+        self._counts, self.counts = both[-1], counts[-1]
         self.shifts *= self.counts > 0
         if not self.counts.any():
             self._since = {}
@@ -171,7 +179,7 @@ class Suspicion:
 
     def _follow_jumps(self, whens: Sequence[When], jumps: Array, lone: Array) -> Array:
         """Each row's shifts. One is over once a later jump has undone half of it."""
-        shifts = np.tile(self.shifts, (len(jumps), 1))
+        shifts = self.shifts[None].repeat(len(jumps), 0)
         for at, column in np.argwhere(jumps).tolist():
             before, jump = self.shifts[column], jumps[at, column]
             if before:
@@ -186,8 +194,8 @@ class Suspicion:
     ) -> Onset:
         """The column and the onset under which the scores since then are least likely by chance.
         A column that has jumped comes first. The newest `later` rows are left out."""
-        whens, past = zip(*list(self._past)[::-1][later:], strict=True)
-        cells = np.array(past)
+        whens = self._past.whens()[::-1][later:_PAST_ROWS]
+        cells = np.stack(self._past.tables(), 1)[::-1][later:_PAST_ROWS]
         counted = cells[:, :1] == cells[:, :1]
         count = np.maximum(np.cumsum(counted[:, 0], axis=0), 1)
         scores, sizes, readings = np.cumsum(np.where(counted, cells, 0.0), axis=0).swapaxes(0, 1)

@@ -12,6 +12,7 @@ import numpy as np
 
 from driftbus_agent.monitor import parameters as p
 from driftbus_agent.monitor.journal import When
+from driftbus_agent.monitor.recent_blocks import RecentBlocks
 from driftbus_shared.findings import CURVE_POINTS, PATTERN_COLUMNS, Curve, Finding, Pattern
 from driftbus_shared.model import Array
 
@@ -48,20 +49,16 @@ class Recorder:
 
     def __init__(self, columns: tuple[str, ...], target: int | None) -> None:
         self._columns, self._target = columns, target
-        self._blocks: deque[tuple[Sequence[When], Array, Array, Array]] = deque()
-        self._count = 0
+        self._blocks = RecentBlocks(p.EVIDENCE_ROWS)
         self._growing: list[Evidence] = []
         self.changed: deque[Evidence] = deque(maxlen=p.PERIOD)
 
     def add(self, whens: Sequence[When], read: Array, expected: Array, fresh: Array) -> None:
-        self._blocks.append((whens, read, expected, fresh))
-        self._count += len(whens)
-        while self._count - len(self._blocks[0][0]) >= p.EVIDENCE_ROWS:
-            self._count -= len(self._blocks.popleft()[0])
+        self._blocks.add(whens, read, expected, fresh)
         self.complete(whens[-1].row - p.CONTEXT_ROWS)
 
     def record(self, finding: Finding, levels: Array | None) -> None:
-        if self._blocks:
+        if self._blocks.rows:
             evidence = Evidence(finding, self._columns, self._around(finding, levels), levels)
             self._growing.append(evidence)
             self.changed.append(evidence)
@@ -79,9 +76,8 @@ class Recorder:
 
     def rows(self, column: int | None, first: float, last: float = np.inf) -> Rows:
         """A late label's copy of its row is there only for the target's sake."""
-        whens = [when for block in self._blocks for when in block[0]]
-        read, expected, fresh = (np.concatenate([b[n] for b in self._blocks]) for n in (1, 2, 3))
-        index, time = np.array([when[:2] for when in whens], float).T
+        read, expected, fresh = self._blocks.tables()
+        index, time, _ = np.array(list(zip(*self._blocks.whens(), strict=True)), float)
         kept = (
             (fresh[:, 0] | (column is not None and column == self._target))
             & (index >= first)

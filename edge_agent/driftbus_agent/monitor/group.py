@@ -13,7 +13,7 @@ from driftbus_agent.monitor.deviations import FLOORS, Deviation, Jumps, Onset, S
 from driftbus_agent.monitor.evidence import Recorder
 from driftbus_agent.monitor.journal import Journal, When
 from driftbus_agent.monitor.learning import Learned, Learning
-from driftbus_agent.monitor.normal import Kinds, Residuals, dependence
+from driftbus_agent.monitor.normal import Kinds, Residuals
 from driftbus_agent.monitor.replacements import Replacement, Replacements
 from driftbus_agent.monitor.sensors import Sensors
 from driftbus_agent.monitor.statistics import (
@@ -21,12 +21,11 @@ from driftbus_agent.monitor.statistics import (
     JUMP,
     LASTING,
     MOVES,
-    RESOLUTION,
     ROUGH,
-    STEP,
     STILL,
     Measured,
     Statistics,
+    everywhere,
 )
 from driftbus_agent.monitor.ways import NewWays
 from driftbus_agent.monitor.wear import Wear
@@ -53,15 +52,15 @@ class ColumnState:
 
 
 class Block(NamedTuple):
-    """`fresh` is False in the cells that have been judged before, as a late label's inputs have.
-    `after_gap` marks the rows that follow a silence or a change of a setting, with which any column
-    may have moved far. A cell that is `unknown` is a counter that was read, and gave no rate."""
+    """`first_sight` is False in the cells that have been judged before, as a late label's inputs
+    have. `fresh` is also False for a counter that was read, and gave no rate. `after_gap` lists the
+    rows that follow a silence or a change of a setting, when any column may have moved far."""
 
     whens: Sequence[When]
     rows: Array
+    first_sight: Array
     fresh: Array
-    after_gap: Array
-    unknown: Array
+    after_gap: list[int]
 
 
 class Group:
@@ -89,9 +88,10 @@ class Group:
         self.learning = Learning(names, self._numeric, kinds, saved, sensitivity)
         self._statistics = Statistics(np.array([one.last for one in self._states], float), kinds)
         pairs = {n: one.pairs for n, one in columns.items() if data.kinds.get(n) == "angle"}
-        self._angles = Angles(kinds.angle, pairs)
+        self._angles, self._has_angles = Angles(kinds.angle, pairs), bool(pairs)
+        self._wears = ~(kinds.angle | kinds.setting)
         self._readings = np.array([state.readings for state in self._states])
-        self._sensors = Sensors(data, self.columns)
+        self._sensors = Sensors(data, self.columns, journal)
         self._suspicion = Suspicion(len(columns))
         self._wear = Wear(len(columns), sensitivity)
         self._deviations: dict[int, Deviation] = {}
@@ -109,58 +109,57 @@ class Group:
 
     def judge(self, block: Block, confirm: float) -> None:
         learning, normal, limits = self.learning, self.learning.normal, self.learning.limits
-        first_sight, block = block.fresh, block._replace(fresh=block.fresh & ~block.unknown)
         possible = (block.rows >= self._low) & (block.rows <= self._high)
-        read, blank = np.where(possible, block.rows, np.nan), np.isnan(block.rows) & block.fresh
-        rows, fresh = self._angles.as_leads(read, self.unsound), np.where(block.fresh, read, np.nan)
-        before, self._readings = self._readings, self._readings + (~blank & block.fresh).sum(0)
+        read, usable = np.where(possible, block.rows, np.nan), possible & block.fresh
+        rows, before = self._angles.as_leads(read, self.unsound), self._readings
+        fresh, blank = read, ~usable
+        if everywhere(usable):
+            impossible, self._readings = blank, before + len(rows)
+        else:
+            fresh, blank = np.where(usable, read, np.nan), np.isnan(block.rows) & block.fresh
+            arrived = block.fresh & ~blank
+            impossible, self._readings = arrived & ~possible, before + arrived.sum(0)
         residuals = self._residuals(rows, block.fresh)
         expected = residuals.expected
-        if (angle := self.kinds.angle).any():  # On the reading's side of north, so they subtract.
-            beside = (read - rows + expected)[:, angle]
+        if self._has_angles:  # On the reading's side of north, so that they subtract.
+            beside = (read - rows + expected)[:, self.kinds.angle]
             expected = expected.copy()
-            expected[:, angle] = np.where(
+            expected[:, self.kinds.angle] = np.where(
                 beside == beside, beside, self._angles.expected(read, self.unsound)
             )
-        self.recorder.add(block.whens, block.rows, expected, first_sight)
-        lively = limits.mean[MOVES] * (normal.known & ~self.unsound)
-        measured = self._statistics.measure(fresh, blank, residuals, lively, limits.mean[STEP])
-        going_on = np.minimum(measured.runs[-1, 1], limits.usual[BLANK])  # It may be a fault.
-        longest_blank = np.maximum(measured.peaks[BLANK], going_on)
-        measured.peaks[BLANK] = np.where(self._readings, longest_blank, np.nan)
-        measured.peaks[JUMP] = np.minimum(
-            measured.peaks[JUMP], np.abs(measured.jumps[~block.after_gap]).max(0, initial=0)
-        )
-        self._ways.watch(block.whens, fresh, (measured.steps > 0) & self._numeric)
-        # A column that has not been through its range once may rest at 0, as light does at night.
-        may_rest = (fresh == 0).any(0) & (normal.wanders > 1) & ~angle
-        still = np.where(self._should_move & ~may_rest, limits.limit[STILL], np.inf)
-        longest = still, limits.limit[BLANK]
-        impossible = np.where(block.fresh & ~blank, np.where(possible, -1.0, 1.0), 0.0)
-        runs = np.concatenate([measured.runs, self._sensors.count(impossible)[:, None]], 1)
-        for symptom, since, now in self._sensors.changes(
-            block.whens, runs, np.array(longest), before, confirm, self._journal
-        ):
-            self._open(symptom, since, now) if since else self._close(symptom, now, gradual=False)
-        self._judge_deviations(block, rows, residuals, measured, confirm)
+        self.recorder.add(block.whens, block.rows, expected, block.first_sight)
+        sound = normal.known & ~self.unsound
+        measured = self._statistics.measure(fresh, blank, residuals, sound, limits.mean)
+        if fresh is not read:
+            going_on = np.minimum(measured.runs[-1, 1], limits.usual[BLANK])  # It may be a fault.
+            longest_blank = np.maximum(measured.peaks[BLANK], going_on)
+            measured.peaks[BLANK] = np.where(self._readings, longest_blank, np.nan)
+        if block.after_gap:
+            sudden = np.delete(measured.jumps, block.after_gap, 0).max(0, initial=0)
+            measured.peaks[JUMP] = np.minimum(measured.peaks[JUMP], sudden)
+        self._ways.watch(block.whens, fresh, measured.steps)
+        if (counts := self._sensors.count(measured.runs, usable, impossible)) is not None:
+            self._judge_sensors(block.whens, fresh, counts, before, confirm)
+        self._suspicion.remember(block.whens, rows, residuals)
+        if not self._is_calm(measured):
+            self._judge_deviations(block, rows, residuals, measured, confirm)
         self._judge_wear(block.whens, fresh, confirm)
-        self._angles.learn(read, self.unsound | (self._suspicion.counts > 0))
-        suspected = self._suspicion.counts.any()
-        learning.add(rows, measured.peaks, self.unsound, 2 * (confirm + p.PERIOD) * suspected)
+        if self._has_angles:
+            self._angles.learn(read, self.unsound | (self._suspicion.counts > 0))
+        held = 2 * (confirm + p.PERIOD) if np.count_nonzero(self._suspicion.counts) else 0
+        learning.add(rows, measured.peaks, self.unsound, held)
         if self.replacements.learn(fresh, residuals):
             self._statistics.means[:] = 0.0
             self._suspicion.clear()
             self.follow_journal(block.whens[-1])
 
-    def expected(self, rows: Array) -> Array:
+    def expected(self, readings: list[float]) -> list[float]:
         """What the other columns say that each should read."""
-        angle = self.kinds.angle
-        expected = self.learning.normal.residuals(
-            np.where(angle, np.nan, rows), self.unsound
-        ).expected
-        if angle.any():
-            expected[:, angle] = self._angles.expected(rows, self.unsound)
-        return expected
+        row, angle = np.array([readings]), self.kinds.angle
+        expected = self.learning.normal.expected(np.where(angle, np.nan, row), self.unsound)
+        if self._has_angles:
+            expected[:, angle] = self._angles.expected(row, self.unsound)
+        return list(expected[0].tolist())
 
     def follow_journal(self, now: When) -> None:
         """Take up the open findings. Those of a lost normal, or of a former target, are closed."""
@@ -214,6 +213,9 @@ class Group:
     def unjudged(self) -> Iterator[tuple[str, Unjudged]]:
         normal, limit = self.learning.normal, self.learning.limits.limit
         replaced = {one.column for one in self.replacements.pending}
+        judged = self.learning.thresholds.modelled & self.learning.thresholds.limited
+        if not replaced and everywhere(judged) and everywhere(self._readings):
+            return
         for at, name in enumerate(self.columns):
             if not self._readings[at]:
                 yield name, "unread"
@@ -226,9 +228,7 @@ class Group:
                 self._numeric[at] and not normal.known[at] and normal.own.count[at] >= p.FIRST_ROWS
             ):
                 yield name, "constant"
-            elif name in replaced or (
-                self._numeric[at] and not (self._modelled[at] and limit[0, at] < np.inf)
-            ):
+            elif name in replaced or (self._numeric[at] and not judged[at]):
                 yield name, "young"
 
     def state(self) -> Learned:
@@ -240,38 +240,57 @@ class Group:
         return self.learning.state()
 
     @property
-    def _modelled(self) -> Array:
-        """Only the device's own rows give its offsets, so the fleet's stand in for half at most."""
-        normal = self.learning.normal
-        rows = normal.own.count + np.minimum(normal.fleet.count, p.FIRST_ROWS / 2)
-        return np.asarray(normal.known & (rows >= p.FIRST_ROWS))
-
-    @property
     def _should_move(self) -> Array:
         """A target may well be constant on one device, and move on the others."""
         normal = self.learning.normal
         moves = normal.known.copy()
         if self._target is not None:
             moves[self._target] &= normal.moved[self._target]
-        return np.where(self.kinds.angle, self.learning.limits.mean[MOVES] > 0, moves)
+        if self._has_angles:
+            return np.where(self.kinds.angle, self.learning.limits.mean[MOVES] > 0, moves)
+        return np.asarray(moves)
 
     def _findings(self) -> Iterator[tuple[Symptom, Finding]]:
         return (pair for pair in self._journal.lasting.items() if pair[0].column in self.columns)
 
     def _residuals(self, rows: Array, fresh: Array) -> Residuals:
         residuals = self.learning.normal.residuals(rows, self.unsound)
-        limit, counted = self.learning.limits.limit[0], fresh & self._modelled & ~self.kinds.setting
-        reach = p.WILD * np.where(limit < np.inf, np.maximum(limit, 1 / residuals.unexplained), 1)
-        score = np.where(counted, np.clip(residuals.score, -reach, reach), np.nan)
-        return residuals._replace(score=score, size=np.where(counted, residuals.size, np.nan))
+        size, score, unexplained = residuals[:3]
+        thresholds, limit = self.learning.thresholds, self.learning.limits.limit[0]
+        reach = p.WILD * np.where(thresholds.limited, np.maximum(limit, 1 / unexplained), 1.0)
+        score = np.minimum(np.maximum(score, -reach), reach)
+        if not everywhere(counted := fresh & thresholds.scored):
+            size, score = np.where(counted, size, np.nan), np.where(counted, score, np.nan)
+        return Residuals(size, score, *residuals[2:])
+
+    def _judge_sensors(
+        self, whens: Sequence[When], rows: Array, counts: Array, readings: Array, confirm: float
+    ) -> None:
+        """A column that has not been through its range once may rest at 0, as light at night."""
+        limit, watched = self.learning.limits.limit, self._should_move
+        if np.count_nonzero(may_rest := (self.learning.normal.wanders > 1) & ~self.kinds.angle):
+            watched = watched & ~(may_rest & (rows == 0).any(0))
+        longest = np.where(watched, limit[STILL], np.inf), limit[BLANK]
+        for symptom, since, now in self._sensors.changes(whens, counts, longest, readings, confirm):
+            self._open(symptom, since, now) if since else self._close(symptom, now, gradual=False)
+
+    def _is_calm(self, measured: Measured) -> bool:
+        """Whether nothing is suspected or beyond a limit, as in most blocks."""
+        thresholds = self.learning.thresholds
+        return self._compared_with_peers and not (
+            self._deviations
+            or self._suspicion.active
+            or np.count_nonzero(measured.largest > thresholds.means)
+            or np.count_nonzero(measured.jumps > thresholds.jump)
+        )
 
     def _judge_deviations(
         self, block: Block, rows: Array, residuals: Residuals, measured: Measured, confirm: float
     ) -> None:
         normal, limits, whens = self.learning.normal, self.learning.limits, block.whens
-        least = np.maximum(p.LARGE * normal.spread, 2 * limits.mean[RESOLUTION])
-        jump_limit = np.maximum(limits.limit[JUMP], least)
-        jumps = measured.jumps * (np.abs(measured.jumps) > jump_limit) / normal.spread
+        jump_limit = self.learning.thresholds.jump
+        jumps = np.copysign(measured.jumps, measured.changes) * (measured.jumps > jump_limit)
+        jumps /= normal.spread
         lone = (measured.steps > jump_limit).sum(1, keepdims=True) == 1
         for at, deviation in list(self._deviations.items()):
             rough = measured.means[:, ROUGH, at] > limits.limit[ROUGH, at]
@@ -287,18 +306,18 @@ class Group:
                 self._statistics.means[:, at] = measured.means[:, :, at] = jumps[:, at] = 0.0
                 measured.peaks[: ROUGH + 1, at] = np.nan
         judged = ~self.unsound & (whens[0].row >= self._ways.until)
-        if not self._compared_with_peers and self._modelled.any():
+        if not self._compared_with_peers and self.learning.thresholds.modelled.any():
             self._compare_with_peers(whens[0])
-        each = dependence(limits.mean[STEP] / normal.spread)
-        wider = 1 + p.WANDERING * (each / (each + normal.own.count)) ** 2
+        wider = self.learning.thresholds.wider
         if self.unsound.any():  # The limits were learned while those columns explained a part.
             whole = normal.residuals(normal.mean[None], np.zeros_like(judged)).unexplained[0]
-            wider *= np.clip(residuals.unexplained[-1] / whole, 1, p.UNFAMILIAR)
+            wider = wider * np.clip(residuals.unexplained[-1] / whole, 1, p.UNFAMILIAR)
         bounds = np.where(judged, limits.limit[: ROUGH + 1] * wider, np.inf)
-        sudden = ~block.after_gap[:, None] & judged
+        sudden = judged[None].repeat(len(whens), 0)
+        sudden[block.after_gap] = False
         lone = sudden & lone
         onset = self._suspicion.judge(
-            whens, rows, residuals, measured.means, bounds, Jumps(jumps, sudden, lone), confirm
+            whens, residuals, measured.means, bounds, Jumps(jumps, sudden, lone), confirm
         )
         if onset:
             onset = self._between_angles(onset, measured)
@@ -381,14 +400,13 @@ class Group:
         if not learning.milestones or overhauled or whens[0].row < self._ways.until:
             return
         worn = next((s for s, _ in self._findings() if s.trend == "drifting"), None)
-        early, step = learning.milestones[0], learning.limits.mean[STEP]
-        angle, _, setting = self.kinds
-        if setting.any() and not worn:  # Under other settings, the early life is no measure.
+        early, setting = learning.milestones[0], self.kinds.setting
+        if np.count_nonzero(setting) and not worn:  # Under others, the early life is no measure.
             apart = np.abs(rows - early.mean) - 1e-9 * np.abs(early.mean)
             if (setting & (early.count > 0) & (apart > p.WORN * np.sqrt(early.variance))).any():
                 return
-        rows = np.where(self.unsound | angle | setting | (rows == 0), np.nan, rows)
-        if change := self._wear.judge(rows, learning.normal, early, step, bool(worn), confirm):
+        read = (np.abs(rows) > 0) & (self._wears & ~self.unsound)
+        if change := self._wear.judge(rows, read, learning.normal, early, bool(worn), confirm):
             now, at, size, limit = whens[change[0]], *change[1:]
             if worn:
                 self._journal.end(worn, now)

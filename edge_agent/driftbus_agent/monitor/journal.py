@@ -2,7 +2,6 @@
 reported, and its notes that are."""
 
 import logging
-from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -46,7 +45,6 @@ class Journal:
         self.logs = False
         """Whether each change goes to the log. A running agent sets it."""
         self.open: dict[Symptom, Finding] = {}
-        self.lasting = ChainMap(self.open, self.excused)
         self.closed: list[Finding] = []
         self.revision = 0
         for finding in findings:
@@ -54,6 +52,10 @@ class Journal:
                 self.closed.append(finding)
             else:
                 self.open[finding.symptom] = finding
+
+    @property
+    def lasting(self) -> dict[Symptom, Finding]:
+        return self.excused | self.open
 
     @property
     def findings(self) -> list[Finding]:
@@ -90,7 +92,7 @@ class Journal:
         """What is no longer excused is let go, and so will be found anew."""
         self.verdicts = verdicts
         self.revision += 1
-        for symptom, finding in list(self.lasting.items()):
+        for symptom, finding in self.lasting.items():
             if self._excuses(finding) != (symptom in self.excused):
                 self.end(symptom, now)
                 if self._excuses(finding):

@@ -15,6 +15,7 @@ from driftbus_agent.monitor import parameters as p
 from driftbus_agent.monitor.limits import Limits, peak_names
 from driftbus_agent.monitor.normal import Kinds, Normal
 from driftbus_agent.monitor.statistics import JUMP, NAMES, RECENT, RESOLUTION, ROUGH, STEP
+from driftbus_agent.monitor.thresholds import Thresholds
 from driftbus_shared import findings, privacy
 from driftbus_shared.model import Array
 from driftbus_shared.sums import Sums
@@ -63,42 +64,37 @@ class Learning:
         self.milestones = [one.select(columns) for one in saved[0].milestones] if saved else []
         self._rows: list[Array] = []
         self._peaks = np.full((len(NAMES), len(columns)), np.nan)
+        self.room = p.PERIOD
+        """Rows until the period is full."""
         self._waiting: deque[tuple[Array, Array]] = deque()
         self._left_out = relations.weighted(0.0), peaks.weighted(0.0)
         self._refit()
 
-    @property
-    def room(self) -> int:
-        """Rows until the period is full."""
-        return p.PERIOD - sum(map(len, self._rows))
-
     def take_fleet(self, normals: Sequence[findings.Normal]) -> None:
-        self.normal.fleet, self.limits.fleet, self.levels = gather(self.normal.own.columns, normals)
+        relations, peaks, self.levels = gather(self.normal.own.columns, normals)
+        self.normal.take_fleet(relations)
+        self.limits.take_fleet(peaks)
         self._refit()
 
     def add(self, rows: Array, peaks: Array, unsound: Array, held_rows: float) -> None:
         """Take a block that has been judged. `held_rows` wait besides the usual lag."""
-        self._rows.append(rows)
-        self._peaks = np.fmax(self._peaks, peaks)
+        self._peaks = np.fmax(self._peaks, peaks) if self._rows else peaks
+        self._rows.append(rows.copy())
+        self.room -= len(rows)
         if self.room > 0:
             return
-        rows, peaks = np.concatenate(self._rows), self._peaks
-        self._rows, self._peaks = [], np.full_like(peaks, np.nan)
-        wild = p.WILD * np.maximum(self.limits.limit, 1)
-        peaks[: ROUGH + 1] = np.minimum(peaks, wild)[: ROUGH + 1]
-        peaks[JUMP] = np.minimum(
-            peaks[JUMP], np.maximum(p.WILD * self.limits.limit[JUMP], self.normal.spread)
-        )
-        if unsound.any():
+        rows, peaks = np.concatenate(self._rows), np.minimum(self._peaks, self.thresholds.peaks)
+        self._rows, self.room = [], p.PERIOD
+        if np.count_nonzero(unsound):
             relations, old = self._left_out
             new = self.limits.sums_of(np.where(unsound, peaks, np.nan)[None])
             self._left_out = relations + self.normal.sums_of(rows), old + new
-        self._waiting.append((np.where(unsound, np.nan, rows), np.where(unsound, np.nan, peaks)))
+            rows[:, unsound] = peaks[:, unsound] = np.nan
+        self._waiting.append((rows, peaks))
         ready = len(self._waiting) - min(p.LAG, self.rows // p.YOUNG_ROWS) - held_rows // p.PERIOD
         if ready > min(self.rows // p.FLEET_WORTH, p.LAG // 2 - 1):  # Several cost as much as one.
-            periods = [self._waiting.popleft() for _ in range(int(ready))]
-            rows, peaks = map(np.array, zip(*periods, strict=True))
-            self._learn(rows, peaks, unsound)
+            tables, tops = zip(*(self._waiting.popleft() for _ in range(int(ready))), strict=True)
+            self._learn(np.concatenate(tables), np.array(tops), unsound)
 
     def leave_out(self, column: int) -> None:
         """It has a finding, which began in the rows that wait, and swayed the others' residuals."""
@@ -120,7 +116,7 @@ class Learning:
         this device's offsets, or with none."""
         peers = Normal(self.normal.fleet, self.normal.known, self.normal.kinds)
         usual = self.limits.of_peers[:, column]
-        peers.refit(self.limits.mean[RESOLUTION], self.limits.mean[STEP])
+        peers.refit(peers.measure(), self.limits.mean[RESOLUTION], self.limits.mean[STEP])
         peers.mean = np.array([self.normal.mean, self.levels.mean])
         residuals = peers.residuals(np.array([row, row]), unsound)
         scores = np.abs(residuals.size / residuals.unexplained)[:, column]
@@ -157,14 +153,15 @@ class Learning:
         return findings.Normal(relations=relations, peaks=self.limits.for_fleet())
 
     def _learn(self, rows: Array, peaks: Array, unsound: Array) -> None:
-        self.normal.learn(np.concatenate(rows), unsound)
+        self.normal.learn(rows, unsound)
         self.limits.learn(self.limits.sums_of(peaks))
-        before, self.rows = self.rows, self.rows + len(rows) * p.PERIOD
+        before, self.rows = self.rows, self.rows + len(peaks) * p.PERIOD
         if self.rows.bit_length() > before.bit_length() and before < p.MEMORY:
             self.milestones = [*self.milestones, self.normal.own][-3:]
         self._refit()
 
     def _refit(self) -> None:
         limits, normal = self.limits, self.normal
-        limits.refit(normal.measured_spread)
-        normal.refit(limits.mean[RESOLUTION], limits.mean[STEP])
+        limits.refit(spread := normal.measure())
+        normal.refit(spread, limits.mean[RESOLUTION], limits.mean[STEP])
+        self.thresholds = Thresholds(normal, limits)

@@ -13,6 +13,8 @@ from driftbus_shared.model import Array
 from driftbus_shared.sums import Sums
 
 _POWERS = np.array([[p.POWER_OF_MEANS]] * JUMP + [[p.POWER_OF_JUMPS]] + [[p.POWER_OF_RUNS]] * 2)
+_ROOTS = 1 / _POWERS
+_IN_UNITS = np.isin(range(len(NAMES)), [STEP, RESOLUTION, JUMP])[:, None]
 
 
 def peak_names(columns: tuple[str, ...]) -> tuple[str, ...]:
@@ -27,23 +29,24 @@ class Limits:
     """
 
     def __init__(self, own: Sums, sensitivity: p.Sensitivity) -> None:
-        self.own, self.fleet = own, own.weighted(0.0)
+        self.own = own
         self._factors = np.full((len(NAMES), 1), sensitivity.deviation)
         self._factors[JUMP], self._factors[STILL:] = sensitivity.jump, sensitivity.length
+        self.take_fleet(own.weighted(0.0))
+
+    def take_fleet(self, fleet: Sums) -> None:
+        """Sets the usual peaks `of_peers`."""
+        self.fleet, self._theirs = fleet, _usual(fleet)
+        self.of_peers = self._theirs.reshape(len(NAMES), -1) ** _ROOTS
 
     def refit(self, spread: Array) -> None:
-        """Sets the `mean` peak, the `usual` one, that `of_peers`, and the `limit`, which is
-        infinite at first."""
+        """Sets the `mean` peak, the `usual` one, and the `limit`, which is infinite at first."""
         own, fleet, shape = self.own, self.fleet, (len(NAMES), len(spread))
-        units = np.ones(shape)
-        units[[STEP, RESOLUTION, JUMP]] = np.where(spread > 0, spread, 1.0)
-        self._units = units = (units**_POWERS).ravel()
+        self._units = units = np.where(_IN_UNITS & (spread > 0), spread**_POWERS, 1.0).ravel()
         share = own.count / np.maximum(own.count + np.minimum(fleet.count, p.FLEET_WORTH), 1)
-        ours, theirs = (one.mean + p.USUAL * np.sqrt(one.variance) for one in (own, fleet))
-        self.usual = blend(ours, theirs * units, share).reshape(shape) ** (1 / _POWERS)
-        self.of_peers = theirs.reshape(shape) ** (1 / _POWERS)
+        self.usual = blend(_usual(own), self._theirs * units, share).reshape(shape) ** _ROOTS
         mean = np.abs(share * own.mean + (1 - share) * fleet.mean * units)
-        self.mean = mean.reshape(shape) ** (1 / _POWERS)
+        self.mean = mean.reshape(shape) ** _ROOTS
         rows = (own.count + fleet.count).reshape(shape)
         factors = self._factors * (1 + p.DOUBLED_LIMIT_ROWS / np.maximum(rows, 1))
         self.limit = factors * self.usual
@@ -60,3 +63,7 @@ class Limits:
     def for_fleet(self) -> Sums:
         own, units = self.own, self._units
         return Sums.from_variance(own.columns, own.count, own.mean / units, own.variance / units**2)
+
+
+def _usual(peaks: Sums) -> Array:
+    return np.asarray(peaks.mean + p.USUAL * np.sqrt(peaks.variance))

@@ -109,13 +109,13 @@ class Monitor:
             )
             for at in column_slices(len(columns))
         ]
+        self._evidence = [group.recorder.changed for group, _ in self._groups]
         if not self._groups[0][0].learning.rows:
             state.late = state.samples = 0
         self._confirm = parse_duration(spec.health.confirm)
         factor = p.SENSITIVITIES[spec.health.sensitivity].length
-        self._silence = Silence(
-            self.journal, state.input, factor, spec.rounds.heartbeat, lambda: self._confirm_rows
-        )
+        asks = lambda: self._confirm_rows, self._rests
+        self._silence = Silence(self.journal, state.input, factor, spec.rounds.heartbeat, *asks)
         self._patience = spec.rounds.heartbeat / 2
         self.data_clock: Callable[[], float | None] = lambda: None
         """The present in data time, where that runs at another pace than the device's clock."""
@@ -156,34 +156,33 @@ class Monitor:
         if len(self._rows) >= self._room:
             self._judge()
         self._when = self._present = when = When(index, time, self._state.clock)
-        self._silence.take(when, self._rests)
-        if gap or any(abs(readings[at] - self._newest[at]) > 0 for at in self._settings):
+        self._silence.take(when)
+        if gap or (self._settings and self._changes_a_setting(readings)):
             self._after_gap.append(len(self._rows))
-        self._unknown += [(len(self._rows), at) for at in unknown]
+        if unknown:
+            self._unknown += [(len(self._rows), at) for at in unknown]
         self._finished, self._newest = False, readings
         self._whens.append(when)
         self._rows.append([*readings, *self._unlabelled])
-        blank = not unknown and all(map(math.isnan, readings))
+        blank = readings[0] != readings[0] and not unknown and all(map(math.isnan, readings))
         if not (self._faults or unknown):
             return Row(when, readings, (), blank)
-        failed = tuple(
-            dict.fromkeys([*self._failed(readings), *(self._columns[at] for at in unknown)])
-        )
-        sound = [
-            math.nan if name in failed else value
-            for name, value in zip(self._columns, readings, strict=False)
-        ]
-        return Row(when, sound, failed, blank)
+        failed, sound = [*self._failed(readings), *unknown], list(readings)
+        for at in failed:
+            sound[at] = math.nan
+        return Row(when, sound, tuple({self._columns[at]: None for at in failed}), blank)
 
     def stand_ins(self, row: Row) -> list[float]:
         """The readings to predict from. A sensor with a fault is replaced by what is expected."""
         if not row.failed:
             return row.readings
-        values = np.array([[*row.readings, *self._unlabelled]])
+        values = [*row.readings, *self._unlabelled]
         for group, at in self._groups:
-            if (failed := np.isin(group.columns, row.failed)).any():
-                values[:, at] = np.where(failed, group.expected(values[:, at]), values[:, at])
-        return list(values[0, : len(row.readings)].tolist())
+            if failed := [name for name in row.failed if name in group.columns]:
+                expected = group.expected(values[at])
+                for place in map(group.columns.index, failed):
+                    values[at.start + place] = expected[place]
+        return values[: len(row.readings)]
 
     def label(self, row: Row, label: float) -> tuple[str, ...] | None:
         """The one filter of labels. Gives the columns that had failed, the target among them, or
@@ -199,11 +198,11 @@ class Monitor:
         low, high = self._label_range
         if row.blank or not low <= label <= high:
             return None
-        target = self._data.target
-        stuck = self._faults and target in self._failed(
-            [*row.readings[: len(self._columns) - 1], label]
-        )
-        return (*row.failed, target) if stuck else row.failed
+        if self._faults and (target := self._data.target):
+            last = len(self._columns) - 1
+            if last in self._failed([*row.readings[:last], label]):
+                return (*row.failed, target)
+        return row.failed
 
     def note_new_value(self, column: str, value: str) -> None:
         """The coming row has a category that the spec does not list."""
@@ -222,8 +221,8 @@ class Monitor:
         if time is None and last.time is not None:
             time = last.time + state.clock - last.clock
         self._present = When(last.row + 1, time, state.clock)
-        if not self._finished and self._silence.is_long(self._silence.gap(self._present)):
-            self._silence.wait(self._present, self._rests())
+        if not self._finished:
+            self._silence.wait(self._present)
 
     def finish(self, *, expected: bool = True) -> None:
         """The input has ended. If that was `expected`, the silence that follows is no finding."""
@@ -238,7 +237,8 @@ class Monitor:
         At the `last` call, all counts as complete."""
         for group, _ in self._groups if last else ():
             group.recorder.complete()
-        queues = [group.recorder.changed for group, _ in self._groups]
+        if not any(queues := self._evidence):
+            return []
         return [queue.popleft() for queue in queues for _ in range(len(queue))]
 
     def unjudged(self) -> dict[str, Unjudged]:
@@ -321,7 +321,7 @@ class Monitor:
     def adopt(self, findings: list[Finding]) -> None:
         """Take up findings from before a restart. Each closes when it is seen to be over."""
         self.journal.adopt(findings)
-        for symptom in list(self.journal.lasting):
+        for symptom in self.journal.lasting:
             if symptom != STOPPED and symptom.column not in self._columns:
                 self.journal.end(symptom, self._when)
         for group, _ in self._groups:
@@ -361,39 +361,38 @@ class Monitor:
                     journal.end(one.symptom, self._when)
                 group.restart(column)
 
+    def _changes_a_setting(self, readings: list[float]) -> bool:
+        return any(abs(readings[at] - self._newest[at]) > 0 for at in self._settings)
+
     def _rests(self) -> bool:
         """Whether a column that has moved, such as a speed, read 0 in the newest row."""
-        return any(
-            value == 0 and known
+        return 0 in self._newest and any(
+            value == 0 and group.learning.normal.known[place] and not group.kinds.angle[place]
             for group, at in self._groups
-            for value, known in zip(
-                self._newest[at],
-                (group.learning.normal.known & ~group.kinds.angle).tolist(),
-                strict=False,
-            )
+            for place, value in enumerate(self._newest[at])
         )
 
-    def _failed(self, readings: list[float]) -> tuple[str, ...]:
-        faults = (fault for fault in self._faults if fault[0] < len(readings))
-        names = (
-            self._columns[at]
-            for at, kind, group in faults
-            if group.failed(self._columns[at], readings[at], kind)
-        )
-        return tuple(dict.fromkeys(names))
+    def _failed(self, readings: list[float]) -> list[int]:
+        """The places of those that still show the fault that is open on their column."""
+        return [
+            at
+            for at, kind, group in self._faults
+            if at < len(readings) and group.failed(self._columns[at], readings[at], kind)
+        ]
 
     def _judge(self) -> None:
         if not self._rows:
             return
-        rows, after_gap = np.array(self._rows), np.zeros(len(self._rows), bool)
-        fresh, confirm = np.ones(rows.shape, bool), self._confirm_rows
-        fresh[self._late, :-1], after_gap[self._after_gap] = False, True
-        unknown = np.zeros(rows.shape, bool)
-        for cell in self._unknown:
-            unknown[cell] = True
+        rows, confirm = np.array(self._rows), self._confirm_rows
+        first_sight = fresh = np.ones(rows.shape, bool)
+        if self._late:
+            first_sight[self._late, :-1] = False
+        if self._unknown:
+            fresh = first_sight.copy()
+            fresh[*zip(*self._unknown, strict=True)] = False
         for group, at in self._groups:
-            block = Block(self._whens, rows[:, at], fresh[:, at], after_gap, unknown[:, at])
-            group.judge(block, confirm)
+            tables = rows[:, at], first_sight[:, at], fresh[:, at]
+            group.judge(Block(self._whens, *tables, self._after_gap), confirm)
         self._state.late += len(self._late)
         self._whens, self._rows, self._late, self._after_gap, self._unknown = [], [], [], [], []
         self._note_progress()

@@ -10,6 +10,7 @@ The means are the device's own, which takes out its steady offset. Spreads and c
 as the fleet's, and become the device's own with its rows.
 """
 
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -37,11 +38,16 @@ class _Fit(NamedTuple):
     precision: Array
     predictors: Array
 
+    def apply(self, values: Array) -> tuple[Array, Array, Array]:
+        """Each cell's expected value and spread, and each row's squared distance."""
+        distance = ((values @ self.precision) * values).sum(1, keepdims=True)
+        return values @ self.slopes, self.spread[None], distance
+
 
 class Residuals(NamedTuple):
     """Per cell, or NaN: its `size` in units of the column's `spread`, and its `score` in those of
-    the residual's. `unexplained` is the ratio of the two, where the row is familiar. `expected` is
-    in the column's unit."""
+    the residual's. `unexplained` is the ratio of the two, where the row is familiar. It has one
+    row if all have the same. `expected` is in the column's unit."""
 
     size: Array
     score: Array
@@ -68,103 +74,117 @@ class Normal:
     """
 
     def __init__(self, own: Sums, numeric: Array, kinds: Kinds) -> None:
-        self.own, self.fleet = own, own.weighted(0.0)
-        self._numeric, self.kinds = numeric, kinds
-        self._present = np.ones(len(numeric))
+        self.numeric, self.kinds = numeric, kinds
+        self._present, self._identity = np.ones(len(numeric)), np.eye(len(numeric))
+        self._between_angles = kinds.angle | kinds.angle[:, None]
+        self.own = own
+        self.take_fleet(own.weighted(0.0))
 
-    @property
-    def _own_share(self) -> Array:
-        own, fleet = self.own.count, np.minimum(self.fleet.count, p.FLEET_WORTH)
-        return np.asarray(own / np.maximum(own + fleet, 1))
+    def take_fleet(self, fleet: Sums) -> None:
+        self.fleet, self._fleet_spread = fleet, _spread(fleet)
+        self._fleet_covariance = fleet.covariance
 
-    @property
-    def measured_spread(self) -> Array:
-        own = _spread(self.own)
-        spread = blend(own, _spread(self.fleet), self._own_share * (own > 0))
+    def measure(self) -> Array:
+        """Each column's spread as the sums have it. This is the first step of a `refit`."""
+        rows, own = self.own.count, _spread(self.own)
+        self._share = rows / np.maximum(rows + np.minimum(self.fleet.count, p.FLEET_WORTH), 1)
+        self._own_spread, self.moved = own, own > 0
+        spread = blend(own, self._fleet_spread, self._share * self.moved)
         return np.asarray(np.maximum(spread, p.ANGLE_SPREAD * self.kinds.angle))
 
-    def refit(self, resolution: Array, step: Array) -> None:
+    def refit(self, measured: Array, resolution: Array, step: Array) -> None:
         """No spread is below the column's `resolution`, or a coarse column's next step would be a
         gross deviation. One whose mean `step` is small has shown few independent values, and is
         trusted less as a predictor, unless it is a setting, which is a cause and no bystander."""
-        own, fleet, share = self.own, self.fleet, self._own_share
-        spread = np.maximum(self.measured_spread, resolution)
-        self.known = self._numeric & (own.count > 0) & (spread > 0)
-        self.moved = _spread(own) > 0
+        own, share, spread = self.own, self._share, np.maximum(measured, resolution)
+        self.known = self.numeric & (own.count > 0) & (spread > 0)
         self.mean, self.spread = own.mean, np.where(self.known, spread, 1.0)
-        rows = np.maximum(own.count + fleet.count, 1)
-        self.wanders = np.where(self.kinds.setting, 1, dependence(step / self.spread)) / rows
+        self._unit = np.where(self.known, spread, np.nan)
+        self.dependence = dependence(step / self.spread)
+        rows = np.maximum(own.count + self.fleet.count, 1)
+        self.wanders = np.where(self.kinds.setting, 1, self.dependence) / rows
         self._ridge = np.minimum(self.wanders, 10)
-        self._correlation = _correlation(own, share) + _correlation(fleet, 1 - share)
-        self._correlation[self.kinds.angle] = self._correlation[:, self.kinds.angle] = 0.0
-        np.fill_diagonal(self._correlation, 1 + p.NOISE + self._ridge)
+        self._correlation = _correlation(own.covariance, self._own_spread, share)
+        self._correlation += _correlation(self._fleet_covariance, self._fleet_spread, 1 - share)
+        self._correlation[self._between_angles] = 0.0
+        self._correlation.flat[:: len(share) + 1] = 1 + p.NOISE + self._ridge
         self._fits: dict[bytes, _Fit] = {}
+
+    def expected(self, row: Array, unsound: Array) -> Array:
+        """As `residuals` has it for one row, in a third of the time."""
+        standardised = (row - self.mean) / self._unit
+        predicts = (standardised == standardised) & ~unsound
+        slopes = self._fit(predicts.tobytes()).slopes
+        return np.asarray(self.mean + (np.where(predicts, standardised, 0.0) @ slopes) * self._unit)
 
     def residuals(self, rows: Array, unsound: Array) -> Residuals:
         """The `unsound` columns predict no other. A cell that is NaN or not `known` has none."""
-        standardised = np.where(self.known, (rows - self.mean) / self.spread, np.nan)
-        expected, spread, distance = self._expect(standardised, unsound)
+        standardised = (rows - self.mean) / self._unit
+        predicts = (standardised == standardised) & ~unsound
+        values, keys = np.where(predicts, standardised, 0.0), predicts.tobytes()
+        if keys == keys[: len(unsound)] * len(rows):
+            predicts = predicts[:1]
+            expected, spread, distance = self._fit(keys[: len(unsound)]).apply(values)
+        else:
+            expected, spread, distance = self._apply_by_row(keys, values)
         size = standardised - expected
-        score = size / spread
-        predicts = (score == score) & ~unsound
         others = distance - np.where(predicts, size * size / (spread * spread + self._ridge), 0.0)
         allowance = (p.TAILS + others) / (p.TAILS + predicts.sum(1, keepdims=True) - predicts)
-        score /= np.sqrt(np.maximum(allowance, 1.0))
-        values = np.where(self.known, self.mean + expected * self.spread, np.nan)
-        return Residuals(size, score, spread, self.spread, values)
+        score = size / spread / np.sqrt(np.maximum(allowance, 1.0))
+        return Residuals(size, score, spread, self.spread, self.mean + expected * self._unit)
 
     def sums_of(self, rows: Array) -> Sums:
-        return Sums.of(self.own.columns, np.where(self._numeric, rows, np.nan), products=True)
+        return Sums.of(self.own.columns, np.where(self.numeric, rows, np.nan), products=True)
 
     def learn(self, rows: Array, unsound: Array) -> None:
         """A cell that is NaN or `unsound` counts as what is expected of it, with the variance left
         open, as in expectation maximisation. So it teaches nothing, and unlearns nothing."""
         rows = np.where(unsound, np.nan, _without_wild_values(rows))
         blank = np.isnan(rows)
-        self._present += (1 - blank.mean(0) - self._present) * min(len(rows) / p.WINDOWS[-1], 1)
+        present = 1 - blank.sum(0) / len(rows)
+        self._present += (present - self._present) * min(len(rows) / p.WINDOWS[-1], 1)
         sparse = (self._present > p.SPARSE[0]) & (self._present < p.SPARSE[1])
-        if (sparse := sparse & self.known & ~unsound).any():
+        if np.count_nonzero(sparse := sparse & self.known & ~unsound):
             kept = ~blank[:, np.where(sparse, self._present, 1.0).argmin()]
             rows, blank = rows[kept], blank[kept]
-        left_open = np.zeros(len(unsound))
-        if len(rows) and (blank & self.known).any():
+        if np.count_nonzero(guessed := blank & self.known):
             residuals = self.residuals(rows, unsound)
-            left_open = ((residuals.unexplained * self.spread) ** 2 * (blank & self.known)).sum(0)
-            rows = np.where(blank, residuals.expected, rows)
-        new = self.sums_of(rows)
-        new = new.model_copy(update={"scatter": new.scatter + np.diag(left_open)})
+            left_open = ((residuals.unexplained * self.spread) ** 2 * guessed).sum(0)
+            new = self.sums_of(np.where(blank, residuals.expected, rows))
+            new = new.model_copy(update={"scatter": new.scatter + np.diag(left_open)})
+        else:
+            new = self.sums_of(rows)
         self.own = (self.own + new).at_most(p.MEMORY)
 
     def offsets(self, levels: Sums, unsound: Array) -> tuple[Array, Array]:
         """The size of this device's steady offsets from its peers, whose means `levels` sums, and
         the spread of those peers' own."""
         fit = self._fit((self.known & ~unsound & (levels.count > 0)).tobytes())
-        weights = (np.eye(len(unsound)) - fit.slopes) * fit.predictors / self.spread[:, None]
+        weights = (self._identity - fit.slopes) * fit.predictors / self.spread[:, None]
         among_peers = ((levels.covariance @ weights) * weights).sum(0)
         return (self.mean - levels.mean) @ weights, np.sqrt(np.abs(among_peers))
 
-    def _expect(self, standardised: Array, unsound: Array) -> tuple[Array, Array, Array]:
-        predicts = (standardised == standardised) & ~unsound
-        values = np.where(predicts, standardised, 0.0)
-        alike: dict[bytes, list[int] | slice] = {predicts[0].tobytes(): slice(None)}
-        if (predicts != predicts[0]).any():
-            keys = [row.tobytes() for row in predicts]
-            alike = {key: [at for at, k in enumerate(keys) if k == key] for key in set(keys)}
+    def _apply_by_row(self, keys: bytes, values: Array) -> tuple[Array, Array, Array]:
+        """`keys` has each row's predictors in turn."""
+        width, alike = values.shape[1], defaultdict(list)
+        for at in range(len(values)):
+            alike[keys[at * width : (at + 1) * width]].append(at)
         expected, spread = np.empty_like(values), np.empty_like(values)
         distance = np.empty((len(values), 1))
-        for key, at in alike.items():
-            fit, part = self._fits.get(key) or self._fit(key), values[at]
-            expected[at], spread[at] = part @ fit.slopes, fit.spread
-            distance[at] = ((part @ fit.precision) * part).sum(1, keepdims=True)
+        for key, places in alike.items():
+            rows = np.array(places)
+            expected[rows], spread[rows], distance[rows] = self._fit(key).apply(values[rows])
         return expected, spread, distance
 
     def _fit(self, key: bytes) -> _Fit:
+        if fit := self._fits.get(key):
+            return fit
         predictors, correlation = np.frombuffer(key, bool), self._correlation
-        both = np.outer(predictors, predictors)
-        precision = np.linalg.inv(np.where(both, correlation, np.eye(len(both)))) * both
+        both = predictors & predictors[:, None]
+        precision = np.linalg.inv(np.where(both, correlation, self._identity)) * both
         own = np.where(predictors, precision.diagonal(), 1.0)
         regression = precision @ correlation
-        slopes = np.where(predictors, np.eye(len(own)) - precision / own, regression)
+        slopes = np.where(predictors, self._identity - precision / own, regression)
         left = 1 + p.NOISE - (regression * correlation).sum(0)
         variance = np.where(predictors, 1 / own - self._ridge, left)
         if len(self._fits) >= _CACHED_FITS:
@@ -179,10 +199,9 @@ def _spread(sums: Sums) -> Array:
     return np.where(spread > 1e-12 * np.abs(sums.mean) + 1e-30, spread, 0.0)
 
 
-def _correlation(sums: Sums, share: Array) -> Array:
-    spread = _spread(sums)
+def _correlation(covariance: Array, spread: Array, share: Array) -> Array:
     scale = np.sqrt(share) / np.where(spread > 0, spread, np.inf)
-    return np.asarray(sums.covariance * np.outer(scale, scale))
+    return np.asarray(covariance * (scale * scale[:, None]))
 
 
 def _without_wild_values(rows: Array) -> Array:

@@ -18,7 +18,8 @@ from driftbus_shared.spec import DataSpec
 class Sensors:
     """Counts have a row for each fault: still, blank, and out of range."""
 
-    def __init__(self, data: DataSpec, columns: tuple[str, ...]) -> None:
+    def __init__(self, data: DataSpec, columns: tuple[str, ...], journal: Journal) -> None:
+        self._journal = journal
         kinds: tuple[Kind, ...] = "stuck", "missing", "out_of_range"
         self._places = {
             Symptom("labels_stopped" if (kind, name) == ("missing", data.target) else kind, name): (
@@ -32,11 +33,19 @@ class Sensors:
         self._needed = np.array(
             [name != data.target and name not in data.optional for name in columns]
         )
-        self._settings = np.array([data.kinds.get(name) == "setting" for name in columns])
+        settings = [data.kinds.get(name) == "setting" for name in columns]
+        self._never_for_settings = np.where(settings, np.inf, 0.0)
+        self._impossible_limit = np.full(len(columns), p.IMPOSSIBLE, float)
         self._impossible = np.zeros(len(columns))
-        self._since = np.full((len(kinds), len(columns)), None)
-        """The first row of each count that is above 0."""
-        self.halfway: list[Symptom] = []
+        self._since: dict[tuple[int, int], When] = {}
+        """By fault and column, the first row of each count that is above 0."""
+        self._latest: tuple[Array, Array] | None = None
+        """The counts and their limits, unless all counts are 0."""
+
+    @property
+    def halfway(self) -> list[Symptom]:
+        places = _places(2 * self._latest[0] >= self._latest[1]) if self._latest else []
+        return [self._symptoms[place] for place in places]
 
     def follows(self, symptom: Symptom) -> bool:
         return symptom in self._places
@@ -50,50 +59,63 @@ class Sensors:
         return fault
 
     def restart(self, column: int) -> None:
-        self._impossible[column], self._since[:, column] = 0, None
+        self._impossible[column] = 0
+        self._since = {place: when for place, when in self._since.items() if place[1] != column}
 
-    def count(self, impossible: Array) -> Array:
-        """`impossible` is 1 for a reading out of range, and -1 for any other. The count is capped,
-        so that a few good readings end a fault however long it was."""
-        counts = running_counts(self._impossible, impossible)
-        self._impossible = np.minimum(counts[-1], p.PERIOD)
+    def count(self, runs: Array, usable: Array, impossible: Array) -> Array | None:
+        """Adds the readings out of range to the `runs` of `Statistics`. None if all counts are 0.
+
+        That count is capped, so that a few good readings end a fault however long it was.
+        """
+        counts = np.zeros((len(runs), 3, runs.shape[2]))
+        if np.count_nonzero(impossible) or np.count_nonzero(self._impossible):
+            counts[:, 2] = running_counts(self._impossible, 1.0 * impossible - usable)
+            self._impossible = np.minimum(counts[-1, 2], p.PERIOD)
+        elif not (np.count_nonzero(runs > 0) or any(map(self.follows, self._journal.lasting))):
+            self._since, self._latest = {}, None
+            return None
+        counts[:, :2] = runs
         return counts
 
     def changes(
         self,
         whens: Sequence[When],
         counts: Array,
-        longest: Array,
+        longest: tuple[Array, Array],
         readings: Array,
         confirm: float,
-        journal: Journal,
     ) -> Iterator[tuple[Symptom, When | None, When]]:
         """Each finding that opens, with its start, or closes, and the row that showed it.
 
         `longest` are the limits of a standstill and a blank. A column that is needed and has never
         had a reading has shown no usual blank.
         """
-        never = np.where(self._needed & (readings == 0), 0, np.inf)
-        longest[1] = np.where(readings >= p.READINGS, longest[1], never)
-        longest[:, self._settings] = np.inf
-        limits = np.vstack(
-            [np.maximum(longest, p.PLAIN * confirm), np.full(len(readings), p.IMPOSSIBLE)]
-        )
-        self.halfway = [
-            self._symptoms[f, at] for f, at in np.argwhere(2 * counts[-1] >= limits).tolist()
-        ]
+        limits, journal = np.array((*longest, self._impossible_limit)), self._journal
+        if np.count_nonzero(few := readings < p.READINGS):
+            limits[1, few] = np.where(self._needed & (readings == 0), 0, np.inf)[few]
+        limits[:2] = np.maximum(limits[:2], p.PLAIN * confirm + self._never_for_settings)
+        self._latest = counts[-1], limits
         places = {self._places[one] for one in journal.lasting if one in self._places}
-        for fault, at in sorted(
-            places | set(map(tuple, np.argwhere(counts.max(0) >= limits).tolist()))
-        ):
-            symptom, since = self._symptoms[fault, at], self._since[fault, at]
-            for when, count in zip(whens, counts[:, fault, at].tolist(), strict=True):
+        for place in sorted(places.union(_places(counts.max(0) >= limits))):
+            symptom, since, limit = (
+                self._symptoms[place],
+                self._since.get(place),
+                limits.item(place),
+            )
+            lasts = symptom in journal.lasting
+            for when, count in zip(whens, counts[:, *place].tolist(), strict=True):
                 since = (since or when) if count else None
-                if (count >= limits[fault, at]) if symptom not in journal.lasting else not count:
+                if not count if lasts else count >= limit:
                     yield symptom, since, when
-        last_zero = len(counts) - (counts[::-1] == 0).argmax(0)
-        for fault, at in np.argwhere(counts[-1] > 0).tolist():
-            if not counts[:, fault, at].all():
-                self._since[fault, at] = whens[last_zero[fault, at]]
-            self._since[fault, at] = self._since[fault, at] or whens[0]
-        self._since[counts[-1] == 0] = None
+                    lasts = symptom in journal.lasting
+        earlier, self._since = self._since, {}
+        if going_on := _places(counts[-1] > 0):
+            lengths = (counts[::-1] == 0).argmax(0)  # 0 if it began before this block.
+            for place in going_on:
+                rows = lengths.item(place)
+                self._since[place] = whens[-rows] if rows else earlier.get(place, whens[0])
+
+
+def _places(mask: Array) -> list[tuple[int, int]]:
+    faults, columns = mask.nonzero()
+    return list(zip(faults.tolist(), columns.tolist(), strict=True))

@@ -60,7 +60,10 @@ class SilenceState:
 
 
 class Silence:
-    """No gap up to `least` seconds is a finding, nor one of up to `confirm` steps."""
+    """No gap up to `least` seconds is a finding, nor one of up to `confirm` steps.
+
+    `rests` says whether the machine did in the last row that has been taken.
+    """
 
     def __init__(
         self,
@@ -69,8 +72,9 @@ class Silence:
         factor: float,
         least: float,
         confirm: Callable[[], float],
+        rests: Callable[[], bool],
     ) -> None:
-        self.state, self._confirm = state, confirm
+        self.state, self._confirm, self._rests = state, confirm, rests
         self._doubted: list[tuple[When, bool]] = []
         """The rows since a leap in time that may be a wrong stamp, and if each followed rest."""
         self._journal, self._factor, self._least = journal, factor, least
@@ -83,13 +87,13 @@ class Silence:
         """By the data's clock or the device's, whichever says longer."""
         return now.clock - self._doubted[-1][0].clock if self._doubted else self._since_last(now)
 
-    def take(self, now: When, rests: Callable[[], bool]) -> None:
-        """A row has come. `rests` says whether the machine did in the row before."""
-        if self._doubted or self._leaps(now):
-            self._doubted.append((now, rests()))
+    def take(self, now: When) -> None:
+        """A row has come."""
+        if self._doubted or (now.time is not None and self._leaps(now)):
+            self._doubted.append((now, self._rests()))
             self.settle(p.WILD_STAMPS)
         else:
-            self._arrive(now, rests)
+            self._arrive(now, self._rests)
 
     def settle(self, patience: int = 0) -> None:
         """Take the doubted rows, unless a leap has fewer than `patience` rows after it."""
@@ -101,10 +105,14 @@ class Silence:
     def _leaps(self, now: When) -> bool:
         """Whether its stamp is far from the last, and the device's clock does not bear that out."""
         last = self.state.last
-        if not last or last.time is None or now.time is None or STOPPED in self._journal.lasting:
+        if not last or last.time is None or now.time is None:
             return False
         unexplained = abs(now.time - last.time) - (now.clock - last.clock)
-        return unexplained > max(GAP_IN_STEPS * self.state.step, self._least / self._factor)
+        far = (
+            unexplained > GAP_IN_STEPS * self.state.step
+            and unexplained > self._least / self._factor
+        )
+        return far and STOPPED not in self._journal.lasting
 
     def _mended(self, leap: When) -> When:
         """If a later row goes on from before the leap, with a time between those two."""
@@ -140,30 +148,35 @@ class Silence:
         )
         return gap / limit * (state.arrivals >= p.READINGS)
 
-    def wait(self, now: When, resting: bool) -> None:
-        if self.state.last and self.share(self.gap(now), resting) > 1:
+    def wait(self, now: When) -> None:
+        """No row has come by `now`."""
+        gap = self.gap(now)
+        if not self._is_long(gap) or (STOPPED in self._journal.open and not self._doubted):
+            return
+        if self.state.last and self.share(gap, self._rests()) > 1:
             self.settle()
             self._journal.begin(STOPPED, self.state.last, now)
 
-    def is_long(self, gap: float) -> bool:
+    def _is_long(self, gap: float) -> bool:
         return gap > 2 * self.state.step and gap * self._factor > self._least
 
     def _arrive(self, now: When, rests: Callable[[], bool]) -> None:
         state, journal, gap = self.state, self._journal, self._since_last(now)
-        resting = rests() if self.is_long(gap) else None
-        if state.last and resting is not None and self.share(gap, resting) > 1:
+        resting = rests() if self._is_long(gap) else None
+        if resting is not None and state.last and self.share(gap, resting) > 1:
             journal.begin(STOPPED, state.last, now)
-        fault = STOPPED in journal.open and journal.is_fault(journal.open[STOPPED])
-        reported = STOPPED in journal.open
-        if reported or STOPPED in journal.excused:
+        reported = fault = False
+        if journal.open or journal.excused:
+            reported = STOPPED in journal.open
+            fault = reported and journal.is_fault(journal.open[STOPPED])
             journal.end(STOPPED, now)
         state.elapsed += gap
-        state.arrivals += 1
+        state.arrivals = arrivals = state.arrivals + 1
         if resting is not None and not fault:
             (state.resting if resting else state.working).end(gap, state.elapsed, reported=reported)
-        if not reported:  # A night must not make the steps of the day seem long.
-            step = (
-                min(gap, p.WILD * state.step) if state.arrivals > p.READINGS and state.step else gap
-            )
-            state.step += (step - state.step) / min(max(state.arrivals - 1, 1), p.WINDOWS[-1])
+        if not reported and gap != (step := state.step):  # A night must not lengthen the steps.
+            if gap > p.WILD * step > 0 and arrivals > p.READINGS:
+                gap = p.WILD * step
+            rows = arrivals - 1 if arrivals <= p.WINDOWS[-1] else p.WINDOWS[-1]
+            state.step += (gap - step) / (rows or 1)
         state.last, self._resumed = now, False

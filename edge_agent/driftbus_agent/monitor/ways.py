@@ -30,26 +30,25 @@ class NewWays:
         self.until = 0
         """The row before which the latest is still unfamiliar."""
 
-    def watch(self, whens: Sequence[When], rows: Array, moves: Array) -> None:
-        """For a column of numbers that first `moves`, and a rare category or setting."""
-        normal = self._learning.normal
-        first = moves & ~normal.known & (normal.own.count > 0) & ~normal.kinds.setting
-        new = first.any()
-        for at, seen in self._settings.items():
-            values, counts = np.unique(rows[rows[:, at] == rows[:, at], at], return_counts=True)
-            for value, count in zip(values.tolist(), counts.tolist(), strict=True):
-                new |= _is_new_setting(seen, value, count)
-        for at in np.flatnonzero(first.any(0) & (normal.own.count >= p.READY_ROWS)).tolist():
-            if whens[0].row >= self.until:
+    def watch(self, whens: Sequence[When], rows: Array, steps: Array) -> None:
+        """For a column of numbers that first moves, and a rare category or setting."""
+        unmoved, new = self._learning.thresholds.unmoved, False
+        if np.count_nonzero(unmoved) and np.count_nonzero(first := (steps > 0) & unmoved):
+            new, ready = True, self._learning.normal.own.count >= p.READY_ROWS
+            for at in np.flatnonzero(first.any(0) & ready & (whens[0].row >= self.until)).tolist():
                 self._note(at, whens[int(first[:, at].argmax())])
+        for at, seen in self._settings.items():
+            values = [value for value in rows[:, at].tolist() if value == value]
+            for value in sorted(set(values)):
+                new |= _is_new_setting(seen, value, values.count(value))
         for at, (words, seen) in self._categories.items():
-            values = rows[:, at]
-            for position in set(values[values >= 0].tolist()):
-                word, having = (*words, "")[int(position)], values == position
+            values = rows[:, at].tolist()
+            for position in {value for value in values if value >= 0}:
+                word = words[int(position)] if position < len(words) else ""
                 if word and word not in seen and self._learning.rows >= p.READY_ROWS:
-                    self._note(at, whens[having.argmax()], word[:LONGEST_VALUE])
+                    self._note(at, whens[values.index(position)], word[:LONGEST_VALUE])
                 new |= seen.get(word, 0) < p.UNFAMILIAR_ROWS
-                seen[word] = seen.get(word, 0) + int(having.sum())
+                seen[word] = seen.get(word, 0) + values.count(position)
         if new:
             self.until = whens[-1].row + p.UNFAMILIAR_ROWS
 
