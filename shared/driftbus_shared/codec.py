@@ -1,8 +1,13 @@
-"""Messages to msgpack and back. The topic says which kind of message a payload holds."""
+"""Messages to msgpack and back. The topic says which kind of message a payload holds.
+
+Names would be most of a small message, so its fields travel as an array, in the order in which
+its class declares them. Within a protocol version, a new field must therefore come last.
+"""
 
 import re
 from collections.abc import Sized
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any, TypeVar, get_args
 
 import msgpack
 from pydantic import BaseModel, ValidationError
@@ -43,15 +48,53 @@ class OtherProtocol(BadMessage):
 
 
 def encode(message: BaseModel) -> bytes:
-    """A map of the message's fields, less those that are None, plus the protocol version `v`."""
-    return _pack(message, PROTOCOL)
+    """A map of the protocol version `v` and the fields `f`. A spec is sent whole and by name, so
+    that a device never fills in a default of its own release."""
+    if isinstance(message, messages.Spec):
+        return _pack(message, PROTOCOL)
+    fields = message.model_dump(exclude_none=True, exclude_defaults=True)
+    payload: bytes = msgpack.packb({"v": PROTOCOL, "f": _by_position(fields, type(message))})
+    return payload
 
 
 def decode(payload: bytes, kind: type[M], limit: int = MAX_PAYLOAD) -> M:
     fields = _fields(payload, limit)
     if fields["v"] != PROTOCOL:
         raise OtherProtocol(fields["v"], kind)
-    return _validate(fields, kind)
+    return _validate(by_name(fields.get("f", fields), kind), kind)
+
+
+def by_name(values: Any, kind: type[BaseModel]) -> Any:
+    """An array of fields as a map. Anything else is left for `kind` to accept or refuse."""
+    if type(values) is not list:
+        return values
+    return {
+        name: by_name(value, inner) if inner else value
+        for (name, inner), value in zip(_declared(kind), values, strict=False)
+        if value is not None
+    }
+
+
+def _by_position(fields: dict[str, Any], kind: type[BaseModel]) -> list[Any]:
+    values = [
+        _by_position(fields[name], inner) if inner and name in fields else fields.get(name)
+        for name, inner in _declared(kind)
+    ]
+    while values and values[-1] is None:
+        values.pop()
+    return values
+
+
+@cache
+def _declared(kind: type[BaseModel]) -> list[tuple[str, type[BaseModel] | None]]:
+    """Each field's name, with its class if it has fields and no wire form of its own."""
+    declared = []
+    for name, field in kind.model_fields.items():
+        hint = field.annotation
+        inner = get_args(hint)[0] if type(None) in get_args(hint) else hint
+        nested = isinstance(inner, type) and issubclass(inner, BaseModel) and not field.metadata
+        declared.append((name, inner if nested else None))
+    return declared
 
 
 def to_blob(value: BaseModel) -> bytes:

@@ -18,7 +18,7 @@ from driftbus_shared.masked_sums import (
     Samples,
     Subject,
 )
-from driftbus_shared.model import Model, Tensor
+from driftbus_shared.model import Change, Model
 from driftbus_shared.shared_model import SharedModel
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec, Scaling
 from driftbus_shared.verdicts import Verdicts
@@ -255,7 +255,7 @@ class Update(Up):
     cluster: Count
     round: Count
     base: Count
-    delta: dict[str, Tensor]
+    delta: dict[str, Change]
     span: Span
     scores: tuple[Score, ...] = Field((), max_length=65)
 

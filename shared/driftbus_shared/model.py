@@ -1,4 +1,4 @@
-"""A model is named tensors plus the scaling that they expect. This is also their wire form."""
+"""A model is named tensors plus the scaling that they expect."""
 
 import math
 from typing import Annotated, Any, TypeAlias
@@ -7,43 +7,20 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import PlainSerializer, PlainValidator
 
+from driftbus_shared import tensors
 from driftbus_shared.config import Frozen
 from driftbus_shared.spec import FleetSpec, Scaling
 
 Array: TypeAlias = NDArray[Any]
 Weights: TypeAlias = dict[str, Array]
 
-_DTYPES: dict[str, np.dtype[Any]] = {"f2": np.dtype("<f2"), "f4": np.dtype("<f4")}
-_LISTS = (list, tuple)
 _WIDEST_START, _WIDE_UP_TO = 3.0, 6
 _HALF_MAX = float(np.finfo(np.float16).max)
 
-
-def _pack(tensor: Array) -> tuple[str, tuple[int, ...], bytes]:
-    code = "f2" if tensor.dtype == np.float16 else "f4"
-    return code, tensor.shape, tensor.astype(_DTYPES[code], copy=False).tobytes()
-
-
-def _unpack(value: object) -> Array:
-    """Every update and version passes here, once per tensor, so it is written for speed."""
-    if isinstance(value, np.ndarray):
-        return value
-    code, shape, data = value if isinstance(value, _LISTS) and len(value) == 3 else (None,) * 3
-    dtype = _DTYPES.get(code) if type(code) is str else None
-    if dtype is None or type(data) is not bytes or not isinstance(shape, _LISTS) or len(shape) > 8:
-        raise ValueError('expected a tensor: ["f2" or "f4", shape, bytes]')
-    length = dtype.itemsize
-    for size in shape:
-        if type(size) is not int or size <= 0:
-            raise ValueError("a tensor's shape must be positive integers")
-        length *= size
-    if length != len(data):
-        raise ValueError("a tensor's bytes do not fill its shape")
-    return np.ndarray(shape, dtype, data).astype(np.float32)
-
-
-Tensor: TypeAlias = Annotated[Array, PlainValidator(_unpack), PlainSerializer(_pack)]
-"""Travels as [dtype, shape, little-endian bytes], and always arrives as float32."""
+Tensor: TypeAlias = Annotated[Array, PlainValidator(tensors.unpack), PlainSerializer(tensors.pack)]
+"""Travels as [form, shape, bytes], and always arrives as float32."""
+Change: TypeAlias = Annotated[Tensor, PlainSerializer(tensors.pack_change)]
+"""What training has added to a tensor."""
 
 
 class Model(Frozen):

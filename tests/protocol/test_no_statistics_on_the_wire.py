@@ -2,7 +2,6 @@
 
 import itertools
 
-import msgpack
 import numpy as np
 import pytest
 
@@ -10,7 +9,7 @@ from driftbus_agent.learning.trainer import Trainer
 from driftbus_shared import masks, normal_sum, scaling_sum
 from driftbus_shared import messages as m
 from tests.protocol.kit import Hub, Wire, make_spec, read
-from tests.protocol.test_privacy import numbers
+from tests.protocol.test_privacy import fields_in, numbers
 
 DATA = {"features": ["a", "b"], "target": "y", "task": "regression"}
 DEVICES = {"d0": (7310.0, 23.0, 0.9), "d1": (9170.0, 61.0, -0.7), "d2": (15890.0, 113.0, 0.2)}
@@ -68,8 +67,7 @@ def exposed(traffic):
         if near[0] < spread and (near[1] < spread / 4 or near[2] < 0.1):
             found.add((kind, name))
     for topic, payload, _ in traffic:
-        fields = msgpack.unpackb(payload)
-        plain = np.array([*numbers(fields)], float)
+        plain = np.array([*numbers(fields_in(topic, payload))], float)
         for name, (mean, spread, _) in DEVICES.items():
             if (np.abs(plain - mean) < spread).any() and (np.abs(plain / spread - 1) < 0.25).any():
                 found.add((topic.rpartition("/")[2], name))

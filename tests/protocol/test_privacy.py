@@ -11,8 +11,9 @@ import pytest
 from driftbus_lab.fleet.mqtt import MqttFleet
 from driftbus_lab.plan import Observer
 from driftbus_lab.scenarios import build, load_scenario
-from driftbus_shared import privacy, scaling
+from driftbus_shared import codec, privacy, scaling, tensors
 from driftbus_shared.broker import BrokerSettings
+from driftbus_shared.topics import Topics
 from tests.links import Peer, running, until
 from tests.protocol.kit import SPEC, Hub, Wire, make_spec
 
@@ -23,11 +24,19 @@ _COUNTERS = {"epoch", "boot", "stream", "layout", "time", "at", "ago", "since", 
 """Random numbers and clocks, which match anything now and then."""
 
 
+def fields_in(topic, payload):
+    """All that a payload holds, with the names of its fields."""
+    if payload[:1] == b"{":
+        return json.loads(payload)
+    fields, kind = msgpack.unpackb(payload), codec.kind_on(Topics(topic.split("/")[1]), topic)
+    return codec.by_name(fields.pop("f", {}), kind) | fields
+
+
 def numbers(value):
     """Every number in a decoded payload, in its tensors and in its text."""
     match value:
-        case ["f2" | "f4" as dtype, list(), bytes() as data]:
-            yield from np.frombuffer(data, f"<{dtype}").tolist()
+        case [str(), list(), bytes()]:
+            yield from tensors.unpack(value).ravel().tolist()
         case dict():
             yield from numbers([item for key, item in value.items() if key not in _COUNTERS])
         case list():
@@ -44,8 +53,7 @@ def leaks(publications, secrets):
     found = set()
     for topic, payload, _ in publications:
         if payload:
-            fields = json.loads(payload) if payload[:1] == b"{" else msgpack.unpackb(payload)
-            told = np.abs(np.array(list(numbers(fields)), float))
+            told = np.abs(np.array(list(numbers(fields_in(topic, payload))), float))
             for secret in map(abs, secrets):
                 digit = 10 ** (np.floor(np.log10(secret)) - 3)
                 if (np.abs(np.concatenate([told, np.sqrt(told)]) - secret) <= digit / 2).any():
@@ -78,8 +86,8 @@ async def test_no_traffic_holds_a_constant_reading_or_a_telling_label(broker, po
     kinds = {p.topic.rpartition("/")[2] for p in heard if "/up/parked/" in p.topic}
     assert kinds >= {"heartbeat", "found", "update", "stable", "health"}
     assert "drift" in kinds or policy == "retrain"
-    reports = [msgpack.unpackb(p.payload) for p in heard if p.topic.endswith("/parked/health")]
-    assert any(r["findings"] for r in reports) and "part" in kinds
+    reports = [fields_in(*p[:2]) for p in heard if p.topic.endswith("/parked/health")]
+    assert any(r.get("findings") for r in reports) and "part" in kinds
     print(f"\n{len(heard)} messages, {sum(len(p.payload) for p in heard):,} bytes")
     assert not leaks(heard, [LATITUDE, *LABELS.values()])
 

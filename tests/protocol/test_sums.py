@@ -92,7 +92,7 @@ def test_the_short_form_has_no_names_and_one_count_if_that_is_enough(missing, co
     sent = Sums.of("ab", [[0, 1], [3, missing], [6, 5]])
     payload = codec.encode(Carrier(sums=sent))
     fields = {"count": count, "mean": [3, 3], "variance": sent.variance.tolist()}
-    assert msgpack.unpackb(payload)["sums"] == fields
+    assert msgpack.unpackb(payload)["f"] == [fields]
     assert codec.decode(payload, Carrier).sums == sent.model_copy(update={"columns": ("0", "1")})
 
 

@@ -1,12 +1,14 @@
 """The codec, the topics and the errors of a wrong configuration."""
 
+import zlib
+
 import msgpack
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
 from driftbus_coordinator.cli import main
-from driftbus_shared import codec
+from driftbus_shared import codec, tensors
 from driftbus_shared import messages as m
 from driftbus_shared.model import Model, for_wire
 from driftbus_shared.topics import MAX_PAYLOAD
@@ -18,14 +20,49 @@ COLLECT = {"v": 2, "epoch": 7, "cluster": 1, "round": 2, "base": 3}
 
 def test_a_message_is_a_msgpack_map_with_the_protocol_version():
     message = m.Collect(epoch=7, cluster=1, round=2, base=3)
-    assert msgpack.unpackb(codec.encode(message)) == COLLECT
+    assert msgpack.unpackb(codec.encode(message)) == {"v": 2, "f": [7, 1, 2, 3]}
+    assert codec.decode(msgpack.packb({"v": 2, "f": [7, 1, 2, 3, "later"]}), m.Collect) == message
     assert codec.decode(msgpack.packb(COLLECT | {"later": [1]}), m.Collect) == message
+
+
+def test_a_default_is_nil_or_left_off_and_an_inner_value_is_an_array_too():
+    reason = m.Reason(test="rose", values={"f": 0.5})
+    message = m.Found(
+        epoch=7,
+        boot=8,
+        seq=9,
+        index=0,
+        reason=reason,
+        model=flat_model(make_spec()),
+        span=m.Span(first=1, last=5, count=2),
+    )
+    *before, _, span = msgpack.unpackb(payload := codec.encode(message))["f"]
+    assert (before, span) == ([7, 8, 9, 0, ["rose", {"f": 0.5}], None, None], [1, 5, 2])
+    arrived = codec.decode(payload, m.Found)
+    assert arrived.model_dump() == message.model_dump()
+
+
+def test_a_spec_travels_by_name_with_its_defaults():
+    fields = msgpack.unpackb(codec.encode(m.Spec(epoch=7, spec=make_spec())))
+    assert fields["spec"]["training"] == make_spec().training.model_dump(exclude_none=True)
+
+
+@pytest.mark.parametrize("shape", [(1,), (4, 4), (16, 16), (300, 300)])
+@pytest.mark.parametrize("size", [0, 1e-7, 0.02, 1e4])
+def test_weights_arrive_exactly_and_a_change_to_half_a_step(shape, size):
+    rng = np.random.default_rng(0)
+    tensor = (size * rng.normal(size=shape) * rng.integers(2, size=shape)).astype(np.float16)
+    weights, change = tensors.pack(tensor), tensors.pack_change(tensor)
+    assert np.array_equal(tensors.unpack(weights), tensor)
+    error = np.abs(tensors.unpack(change) - tensor).max()
+    assert error <= float(np.abs(tensor).max()) / 253
+    assert len(weights[2]) <= 2 * tensor.size and len(change[2]) <= tensor.size + 4
 
 
 def test_a_tensor_travels_as_dtype_shape_and_bytes():
     model = flat_model(make_spec(), 0.1)
     payload = codec.encode(model)
-    assert msgpack.unpackb(payload)["weights"]["w0"] == ["f4", [2, 4], b"\xcd\xcc\xcc=" * 8]
+    assert msgpack.unpackb(payload)["f"][0]["w0"] == ["f4", [2, 4], b"\xcd\xcc\xcc=" * 8]
     assert np.array_equal(codec.decode(payload, Model).weights["w0"], model.weights["w0"])
 
 
@@ -47,6 +84,8 @@ def test_half_precision_is_used_only_where_it_holds_the_values():
         (b'{"v": 1}', "malformed"),
         (msgpack.packb([1]), "malformed"),
         (msgpack.packb(COLLECT)[:-1], "malformed"),
+        (msgpack.packb({"v": 2, "f": [7, 1, None, 3]}), "malformed"),
+        (msgpack.packb({"v": 2, "f": 7}), "malformed"),
         (msgpack.packb(COLLECT | {"round": -1}), "malformed"),
         (msgpack.packb(COLLECT | {"round": 2**63}), "malformed"),
         (msgpack.packb(COLLECT | {"v": 1}), "protocol"),
@@ -69,7 +108,13 @@ def test_an_oversized_payload_is_refused_unread():
 
 @pytest.mark.parametrize(
     "tensor",
-    [["f4", [2**40], b""], ["f4", [-1], b""], ["f8", [1], bytes(8)], ["O", [1], b"x"], [0.5]],
+    [
+        *(["f4", [2**40], b""], ["f4", [-1], b""], ["f8", [1], bytes(8)], ["O", [1], b"x"], [0.5]),
+        ["i1", [1], b"\x01" + np.float32("nan").tobytes()],
+        ["f2z", [2], b"no deflate"],
+        ["f2z", [2**60], b""],
+        ["i1z", [10**6], np.float32(1).tobytes() + zlib.compress(bytes(10**6), wbits=-15)],
+    ],
 )
 def test_a_tensor_must_be_what_it_says(tensor):
     fields = {"v": 2, "weights": {"w0": tensor}, "scaling": {"mean": [0], "scale": [1]}}

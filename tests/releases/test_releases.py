@@ -22,7 +22,7 @@ from driftbus_coordinator.observe.stored_findings import read_findings
 from driftbus_lab.cli import main as lab
 from driftbus_lab.run_folder.loading import load_run
 from driftbus_lab.scenarios import load_scenario
-from driftbus_shared import codec
+from driftbus_shared import codec, tensors
 from driftbus_shared import messages as m
 from driftbus_shared.bundle import read_bundle
 from tests.health.kit import pump
@@ -66,9 +66,8 @@ def within(old, new):
     """Whether `new` holds all of `old`. It may have more fields."""
     if isinstance(old, dict):
         return all(key in new and within(value, new[key]) for key, value in old.items())
-    if isinstance(old, list) and old and old[0] in ("f2", "f4"):
-        values = (np.frombuffer(data, f"<{kind}") for kind, _, data in (old, new))
-        return old[1] == new[1] and np.array_equal(*values, equal_nan=True)
+    if isinstance(old, list) and old and old[0] in ("f4", "f2", "f2z", "i1", "i1z"):
+        return np.array_equal(tensors.unpack(old), tensors.unpack(new), equal_nan=True)
     if isinstance(old, list):
         return len(old) == len(new) and all(map(within, old, new))
     return old == new
