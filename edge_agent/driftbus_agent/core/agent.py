@@ -97,6 +97,7 @@ class Agent:
                 self.sums.summands["noised"] = self.noised
             elif spec.has_shared_models:
                 self.sums.summands["model"] = ModelSummand(self.task.membership)
+                self.sums.peers_labels = self.task.membership.cache.labels_per_member
             if spec.masks_weights:
                 self.sums.summands["weights"] = WeightsSummand(self.task.membership)
         self._membership = self.task.membership if self.task else None

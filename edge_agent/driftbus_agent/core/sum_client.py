@@ -5,6 +5,7 @@ part's sum can never be opened, and no sample is new in two sums.
 """
 
 import math
+from collections.abc import Callable
 from typing import Protocol
 
 from driftbus_agent.core.outbox import Outbox
@@ -27,7 +28,8 @@ from driftbus_shared.masked_sums import (
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec
 
 _NEWS_SHARE = 0.1
-"""A device tells its news once they have grown by this share of all its samples so far."""
+"""A device tells its news once they have grown by this share of all its samples so far, or of its
+peers'. A newcomer's first few bring no sum of a mature cluster nearer."""
 _NEWS_HEARTBEATS = 45
 """Or after so many heartbeats, however little they have grown."""
 
@@ -81,6 +83,8 @@ class SumClient:
     ) -> None:
         state = state or SumState(key=random(masks.KEY_BYTES), epoch=outbox.epoch)
         self.summands: dict[Kind, Summand] = {}
+        self.peers_labels: Callable[[int], float] = lambda cluster: 0
+        """How many labels a cluster's mean member has put into its shared model."""
         self.revision = 0
         self._outbox, self._random, self._timing = outbox, random, spec.rounds
         self._never_alone = MODELS if spec.masks_weights else ()
@@ -166,7 +170,8 @@ class SumClient:
 
     def _has_moved(self, subject: Subject, told: Samples, now: Samples) -> bool:
         spent = held.spent if (held := self._parts.get(subject)) else 0
-        least = max(1, _NEWS_SHARE * max(told.total, spent + told.new))
+        peers = self.peers_labels(subject.cluster) if subject.cluster else 0
+        least = max(1, _NEWS_SHARE * max(told.total, spent + told.new, peers))
         moved = max(abs(now.new - told.new), abs(now.total - told.total))
         return moved >= least or (now.new >= MIN_SAMPLES > told.new and not spent)
 

@@ -1,6 +1,8 @@
 """The device's copies of the live clusters' models."""
 
+from driftbus_shared.masked_sums import MIN_MEMBERS
 from driftbus_shared.messages import Catalog, Held, SharedVersion, Version
+from driftbus_shared.shared_model import MEMORY
 
 
 class ModelCache:
@@ -58,6 +60,13 @@ class ModelCache:
     def lacks_shared(self, cluster: int) -> bool:
         held = self.shared.get(cluster)
         return (held.serial if held else 0) < self.shared_serials.get(cluster, 0)
+
+    def labels_per_member(self, cluster: int) -> float:
+        """Behind the last generation of the cluster's shared model, or 0 if none is held."""
+        shared, version = self.shared.get(cluster), self.models.get(cluster)
+        if not (shared and version):
+            return 0
+        return min(shared.model.labels / max(version.members, MIN_MEMBERS), MEMORY)
 
     def take_shared(self, version: SharedVersion) -> None:
         held = self.shared.get(version.cluster)
