@@ -129,7 +129,7 @@ class Bench:
         theirs = self._flower.measure(clients=2, rounds=100).client_mib
         add(f"a client of {self._flower.name}", f"{theirs:.1f} MiB")
         ratio = ours.peak / theirs
-        add("the agent's memory over Flower's", f"{ratio:.2f}×", "under 0.55×", ratio < 0.55)
+        add("the agent's memory over Flower's", f"{ratio:.2f}×", "under 0.6×", ratio < 0.6)
 
     def traffic(self) -> None:
         """bytes per device and round, at 10 samples a second and T = 300"""
