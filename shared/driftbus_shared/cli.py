@@ -69,12 +69,12 @@ def _refuse_repeated_options(
         _refuse_repeated_options(ctx, rest[0], inner, rest[1:])
 
 
-def start_logging(level: int = logging.INFO) -> None:
+def start_logging() -> None:
     """Log to standard error, one line per record. journald adds its own timestamps."""
     stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
     logging.basicConfig(
         stream=sys.stderr,
-        level=level,
+        level=logging.INFO,
         format=f"{stamp}%(levelname)s %(message)s",
         datefmt="%Y-%m-%dT%H:%M:%S",
     )

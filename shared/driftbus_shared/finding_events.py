@@ -188,11 +188,6 @@ class FindingView(NamedTuple):
         return [device] if device else self.first.get("devices", [])
 
     @property
-    def rank(self) -> int:
-        """The most pressing has the lowest. All that are over share the highest."""
-        return BY_URGENCY.index(self.last["kind"]) if self.is_open else len(BY_URGENCY)
-
-    @property
     def advice(self) -> str:
         """What to do about it. Empty once it is over."""
         return finding_advice(self.last) if self.is_open else ""

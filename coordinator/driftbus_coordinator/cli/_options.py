@@ -1,11 +1,15 @@
 """Options that several subcommands take."""
 
 import contextlib
+import re
 import time
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import click
+
+from driftbus_shared.topics import NAME_PATTERN, NAME_RULE
 
 _LONGEST_NOTE = 500
 
@@ -19,6 +23,14 @@ config_option = click.option(
     show_envvar=True,
     help="The fleet's configuration.",
 )
+
+
+def legal_name(_: click.Context, __: click.Parameter, given: Any) -> Any:
+    """Checks a fleet's, a device's or an observer's name, or each of several."""
+    for name in [given] if isinstance(given, str) else given or ():
+        if not re.fullmatch(NAME_PATTERN, name):
+            raise click.BadParameter(f"{name!r}: {NAME_RULE}")
+    return given
 
 
 def seconds(_: click.Context, __: click.Parameter, text: str | None) -> float | None:

@@ -2,9 +2,8 @@ from pathlib import Path
 
 import click
 
-from driftbus_coordinator.cli._names import legal_name
 from driftbus_coordinator.cli._operate import operate
-from driftbus_coordinator.cli._options import config_option, note_option
+from driftbus_coordinator.cli._options import config_option, legal_name, note_option
 
 
 @click.command("acknowledge")

@@ -2,8 +2,7 @@ from pathlib import Path
 
 import click
 
-from driftbus_coordinator.cli._names import legal_names
-from driftbus_coordinator.cli._options import config_option
+from driftbus_coordinator.cli._options import config_option, legal_name
 
 
 @click.command("check-broker")
@@ -19,7 +18,7 @@ from driftbus_coordinator.cli._options import config_option
     "--device",
     "devices",
     multiple=True,
-    callback=legal_names,
+    callback=legal_name,
     metavar="NAME",
     help="A device for --rules.",
 )

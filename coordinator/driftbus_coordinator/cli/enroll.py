@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from driftbus_coordinator.cli._names import legal_names
-from driftbus_coordinator.cli._options import config_option
+from driftbus_coordinator.cli._options import config_option, legal_name
 from driftbus_shared.errors import UserError
 from driftbus_shared.files import write_atomically
 
@@ -16,7 +15,7 @@ _PIPE = Path("-")
 
 
 @click.command("enroll")
-@click.argument("names", metavar="[NAME]...", nargs=-1, callback=legal_names)
+@click.argument("names", metavar="[NAME]...", nargs=-1, callback=legal_name)
 @config_option
 @click.option(
     "--csv",

@@ -3,8 +3,7 @@ from pathlib import Path
 
 import click
 
-from driftbus_coordinator.cli._names import legal_name
-from driftbus_coordinator.cli._options import config_option
+from driftbus_coordinator.cli._options import config_option, legal_name
 
 
 @click.command("init")

@@ -2,12 +2,11 @@ from pathlib import Path
 
 import click
 
-from driftbus_coordinator.cli._names import legal_names
-from driftbus_coordinator.cli._options import config_option
+from driftbus_coordinator.cli._options import config_option, legal_name
 
 
 @click.command("revoke")
-@click.argument("names", metavar="NAME...", nargs=-1, callback=legal_names, required=True)
+@click.argument("names", metavar="NAME...", nargs=-1, callback=legal_name, required=True)
 @config_option
 @click.option("--observer", is_flag=True, help="NAME is an observer, not a device.")
 def command(names: tuple[str, ...], config_path: Path, observer: bool) -> None:

@@ -36,8 +36,7 @@ _LARGEST_BURST = 60_000
 
 def _size_needed(spec: FleetSpec) -> int:
     """A model in single precision, with room for each input's statistics and for the rest."""
-    weights = sum(map(math.prod, spec.shapes.values()))
-    return min(4 * weights + 64 * spec.data.inputs + 32 * 1024, MAX_PAYLOAD)
+    return min(4 * spec.weight_count + 64 * spec.data.inputs + 32 * 1024, MAX_PAYLOAD)
 
 
 class BrokerCheck:

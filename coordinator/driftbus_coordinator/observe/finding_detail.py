@@ -35,7 +35,9 @@ def detail_among(
     """
     findings = {one["finding"]: one for one in findings_among(events, records, now)}
     if (finding := findings.get(number)) is None:
-        raise no_such_finding(number)
+        raise UserError(
+            f"there is no finding {number}. `driftbus findings` lists those that are kept"
+        )
     earlier = [(finding_of(one), one) for n, one in reversed(findings.items()) if n < number]
     alike = sorted(most_alike(finding_of(finding), earlier), key=lambda one: not one["verdict"])
     is_open = finding["state"] == "open"
@@ -45,7 +47,3 @@ def detail_among(
         "events": [event for event in events if event.get("finding") == number],
         "alike": [{key: one[key] for key in _OF_ALIKE} for one in alike[:MOST_ALIKE]],
     }
-
-
-def no_such_finding(number: int) -> UserError:
-    return UserError(f"there is no finding {number}. `driftbus findings` lists those that are kept")

@@ -109,11 +109,11 @@ class Store:
                 )
                 if old:
                     spec_change.convert(db, old, spec)
-                state = self._read_state(spec)
+                state = self._read_state()
                 self._write_records(state, spec_change.remember(state, old, spec))
             return state
 
-    def _read_state(self, spec: FleetSpec) -> FleetState:
+    def _read_state(self) -> FleetState:
         db = self.db
         ((epoch, serial, next_cluster, next_event, merged),) = db.execute(
             "SELECT epoch, serial, next_cluster, next_event, merged FROM fleet"

@@ -19,7 +19,7 @@ from driftbus_agent.formats.options import MAX_LINE
 from driftbus_agent.inputs._messages import Gateway, MessageInput
 from driftbus_agent.serving.answer_stream import AnswerStream
 from driftbus_agent.serving.answers import Answer, as_json
-from driftbus_agent.serving.pipeline import Rejected, SamplePipeline, Values
+from driftbus_agent.serving.pipeline import Rejected, SamplePipeline
 from driftbus_shared.errors import UserError, missing_extra
 from driftbus_shared.spec import DataSpec
 
@@ -122,10 +122,13 @@ class _Routes:
 
     async def label(self, request: web.Request) -> web.Response:
         try:
-            values = self._read(await request.read())
+            if isinstance(record := parse_object(await request.read()), str):
+                raise Rejected(record)
+            values = self._pipeline.read(record)
             outcome = self._pipeline.take_label(values)
         except Rejected as error:
-            return self._refuse(request, error)
+            self._pipeline.reject(f"POST {request.path}: {error}")
+            return web.json_response({"error": str(error)}, status=400)
         body = {"id": self._pipeline.id_in(values), "label": outcome}
         return web.json_response(body, status=_LABEL_STATUS[outcome])
 
@@ -139,15 +142,6 @@ class _Routes:
             if not self.failure.done():
                 self.failure.set_exception(error)
         return as_json(answer)
-
-    def _read(self, body: bytes) -> Values:
-        if isinstance(record := parse_object(body), str):
-            raise Rejected(record)
-        return self._pipeline.read(record)
-
-    def _refuse(self, request: web.Request, error: Rejected) -> web.Response:
-        self._pipeline.reject(f"POST {request.path}: {error}")
-        return web.json_response({"error": str(error)}, status=400)
 
 
 @web.middleware

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from driftbus_agent.core.agent import Agent
 from driftbus_shared import codec
+from driftbus_shared.accounts import account
 from driftbus_shared.broker import BrokerSettings
 from driftbus_shared.messages import Spec
 from driftbus_shared.mqtt.link import Link
@@ -15,10 +16,6 @@ from driftbus_shared.tally import Tally
 from driftbus_shared.topics import Publication, Topics
 
 log = logging.getLogger(__name__)
-
-
-def client_id(fleet: str, device: str) -> str:
-    return f"{fleet}.device.{device}"
 
 
 class Connection:
@@ -34,7 +31,7 @@ class Connection:
         self.agent = agent
         self.link = Link(
             broker,
-            client_id(agent.spec.fleet, agent.device),
+            account(agent.spec.fleet, "device", agent.device),
             on_message=self._on_message,
             on_connect=self._on_connect,
             will=agent.farewell(),
@@ -101,7 +98,7 @@ async def fetch_spec(broker: BrokerSettings, fleet: str, device: str) -> FleetSp
         except codec.BadMessage as bad:
             dropped.add(bad.reason, bad.detail)
 
-    name = client_id(fleet, device)
+    name = account(fleet, "device", device)
     link = Link(broker, name, on_message=take, on_connect=lambda: None, warn_of_silence=True)
     link.subscribe([topic])
     async with asyncio.TaskGroup() as tasks:

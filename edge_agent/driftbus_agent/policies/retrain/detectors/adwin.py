@@ -10,7 +10,7 @@ Bifet and Gavaldà, "Learning from Time-Changing Data with Adaptive Windowing", 
 from pydantic import Field
 from river.drift import ADWIN
 
-from driftbus_agent.policies.retrain.detectors import Detector, Signal
+from driftbus_agent.policies.retrain.detectors import Signal
 from driftbus_agent.policies.retrain.detectors._options import Probability, Window
 from driftbus_shared.config import Frozen
 
@@ -33,5 +33,4 @@ class Adwin:
         return Signal.DRIFT if rose else Signal.NORMAL
 
 
-def detector(options: Options) -> Detector:
-    return Adwin(options)
+detector = Adwin
