@@ -1,9 +1,10 @@
 """A coordinator's core with no broker, and devices for it: scripted ones, or real agents."""
 
+import functools
 import json
 
 import numpy as np
-from paho.mqtt.client import topic_matches_sub
+from paho.mqtt.matcher import MQTTMatcher
 
 from driftbus_agent.core.agent import Agent
 from driftbus_agent.core.checkpoint import Checkpoint
@@ -28,6 +29,15 @@ SPEC = {
     "policy": {"name": "retrain"},
     "rounds": {"samples": 100},
 }
+
+
+@functools.cache
+def matcher(patterns):
+    """Building one for each message would take most of a large fleet's time."""
+    made = MQTTMatcher()
+    for pattern in patterns:
+        made[pattern] = True
+    return made
 
 
 def make_spec(**changes):
@@ -263,8 +273,7 @@ class Wire:
         if "/up/" in topic:
             self.hub.receive(publication)
         for name, agent in self.agents.items():
-            wanted = any(topic_matches_sub(pattern, topic) for pattern in agent.subscriptions)
-            if wanted and name not in self.offline:
+            if name not in self.offline and any(matcher(agent.subscriptions).iter_match(topic)):
                 agent.receive(topic, publication.payload, self.hub.now)
                 assert self.hub.may_fail or not agent.failed.counts
 
