@@ -1,8 +1,11 @@
 """A small seeded version of `bench quality`: whole fleets on the memory bus."""
 
+import functools
+
 import pytest
 from click.testing import CliRunner
 
+from driftbus_lab.bench.quality import parts
 from driftbus_lab.bench.quality.unseen import random_scenario
 from driftbus_lab.cli import main
 from driftbus_lab.trial import Trial
@@ -25,8 +28,13 @@ def run(scenario, **choices):
     return Trial(scenario, window=1000, **choices).run()
 
 
-def without(*parts):
-    return {"guarded": {"without": list(parts)}}
+@functools.cache
+def usual_run():
+    return run(recurring())
+
+
+def without(*switches):
+    return {"guarded": {"without": list(switches)}}
 
 
 def assert_tracks(scores, poisoning):
@@ -37,7 +45,7 @@ def assert_tracks(scores, poisoning):
 
 
 def test_an_abrupt_drift_is_found_at_once_and_its_return_reuses_the_cluster():
-    outcome = run(recurring())
+    outcome = usual_run()
     scores = outcome.scores()
     assert_tracks(scores, poisoning=0)
     assert scores.detection.delay <= 8
@@ -86,7 +94,7 @@ def test_devices_that_drift_together_found_one_cluster_over_mosquitto(mosquitto)
 
 
 def test_every_move_says_which_test_fired_and_what_it_compared():
-    events = run(recurring()).record.events
+    events = usual_run().record.events
     alarms = [event["reason"] for event in events if event["type"] == "drift"]
     assert {"loss rose"} <= {reason["test"] for reason in alarms}
     assert all(reason["values"]["loss"] > reason["values"]["expected"] for reason in alarms)
@@ -102,11 +110,14 @@ def test_it_is_the_clearance_that_stops_poisoning():
 
 
 def test_it_is_the_mixture_that_recovers_early():
-    whole, bare = (run(recurring(policy=p)).scores().error for p in ({}, without("mixture")))
-    assert whole < 0.8 * bare
+    bare = run(recurring(policy=without("mixture")))
+    assert usual_run().scores().error < 0.8 * bare.scores().error
 
 
-def test_the_benchmark_prints_each_figure_beside_its_target():
+def test_the_benchmark_prints_each_figure_beside_its_target(monkeypatch):
+    together = {"staggered": {"devices": 3, "order": ["A", "B"], "first": 500, "stagger": 0}}
+    scenarios = {"simultaneous": recurring(schedule=together, samples=1500)}
+    monkeypatch.setattr(parts, "load_scenario", scenarios.get)
     arguments = ["bench", "quality", "--part", "simultaneous", "--seeds", "1", "--jobs", "1"]
     result = CliRunner().invoke(main, arguments)
     assert result.exit_code == 0, result.output
