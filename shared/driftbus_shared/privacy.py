@@ -61,7 +61,7 @@ def labels_still(labels: Array) -> bool:
     Any loss on them is that value's distance from a model's answer, so none may be sent.
     """
     outer = len(labels) // 20
-    inner = np.sort(labels)[outer : len(labels) - outer]
+    inner = np.partition(labels, (outer, -1 - outer))[outer : len(labels) - outer]
     low, high = max(inner.item(0), -LARGEST), min(inner.item(-1), LARGEST)
     least_spread = (high - low) / (2 * len(inner)) ** 0.5  # That of the two ends alone.
     if least_spread > _JITTER_SHARE * max(-low, high) + _JITTER_NEAR_ZERO:

@@ -5,7 +5,7 @@ is one (inputs + 1, outputs) matrix, and Adam sees one array. Double precision c
 at these sizes, and its range keeps a squared gradient finite whatever a sensor says.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from operator import add, sub
 from typing import cast
@@ -40,15 +40,16 @@ def _table(scaling: Scaling) -> list[float]:
     return [*map(sub, mean, reach), *map(add, mean, reach), *mean, *scale, *target]
 
 
-def _pack(spec: FleetSpec, model: Model) -> Array:
-    return np.concatenate([_table(model.scaling), flatten(spec, model.weights)])
+def _pack(names: Iterable[str], model: Model) -> Array:
+    """`names` are those of the spec's tensors."""
+    return np.concatenate([_table(model.scaling), *map(model.weights.__getitem__, names)], None)
 
 
 class FlatLearner:
     """A subclass predicts and learns on `packed`, and counts each step in `changes`."""
 
     def __init__(self, spec: FleetSpec, model: Model) -> None:
-        self.packed = _pack(spec, model)
+        self.packed = _pack(spec.shapes, model)
         self.changes = 0
         self._spec, self.scaling = spec, model.scaling
         self._vector = self.packed[table_size(spec) :]
@@ -74,7 +75,8 @@ class FlatPanel:
     def __init__(
         self, spec: FleetSpec, models: Sequence[Model], learners: Sequence[FlatLearner]
     ) -> None:
-        rows = [*(_pack(spec, model) for model in models), *(one.packed for one in learners)]
+        names = spec.shapes
+        rows = [*(_pack(names, model) for model in models), *(one.packed for one in learners)]
         self._packed = np.array(rows)
         self._followed = list(enumerate(learners, start=len(models)))
         self._changes = {row: learner.changes for row, learner in self._followed}

@@ -1,5 +1,6 @@
 """The built-in MLP compiled with numba: the same steps as the NumPy learner, in one call each."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,24 +15,27 @@ _LINE = 8
 """Values in a cache line."""
 
 
-def _layout(spec: FleetSpec) -> Array:
-    tanh = spec.model.activation == "tanh"
-    return np.array([TASKS[str(spec.data.task)], tanh, *layer_sizes(spec)], dtype=np.int64)
+def _buffers(spec: FleetSpec) -> tuple[Array, Array]:
+    return _layout_and_work(TASKS[str(spec.data.task)], spec.model.activation, *layer_sizes(spec))
 
 
-def _work(spec: FleetSpec) -> Array:
-    """It starts on a cache line, so that no vector instruction of a full block straddles two."""
-    count = 2 * BLOCK * sum(size + 1 for size in layer_sizes(spec))
+@functools.lru_cache(maxsize=2)
+def _layout_and_work(task: int, activation: str, *sizes: int) -> tuple[Array, Array]:
+    """All models of one shape share them, as a kernel holds the GIL and leaves nothing in `work`.
+
+    That starts on a cache line, so that no vector instruction of a full block straddles two.
+    """
+    count = 2 * BLOCK * sum(size + 1 for size in sizes)
     room = np.empty(count + _LINE)
     start = -room.ctypes.data // room.itemsize % _LINE
-    return room[start : start + count]
+    return np.array([task, activation == "tanh", *sizes], np.int64), room[start : start + count]
 
 
 class NumbaLearner(FlatLearner):
     def __init__(self, spec: FleetSpec, model: Model) -> None:
         super().__init__(spec, model)
         self._outputs, self._rate = spec.data.outputs, spec.training.learning_rate
-        self._layout, self._work = _layout(spec), _work(spec)
+        self._layout, self._work = _buffers(spec)
         self._adam = np.zeros(3 * len(self.packed))
         self._steps = 0
 
@@ -51,7 +55,7 @@ class NumbaPanel(FlatPanel):
         self, spec: FleetSpec, models: Sequence[Model], learners: Sequence[FlatLearner]
     ) -> None:
         super().__init__(spec, models, learners)
-        self._layout, self._work = _layout(spec), _work(spec)
+        self._layout, self._work = _buffers(spec)
         self._out = np.empty((len(self._packed), spec.data.outputs))
         self._models, self._flat_out = self._packed.ravel(), self._out.ravel()
 

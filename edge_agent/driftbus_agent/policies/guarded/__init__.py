@@ -32,8 +32,7 @@ class Guarded(PolicyHooks):
         if self._cache.revision != self._revision:
             self._catch_up()
         given = self._predictor.learn(sample, memo)
-        phase, base = self._phase, self._membership.base
-        labels = self._membership.labels
+        phase, labels = self._phase, self._membership.labels
         labels.add(sample)
         if not self._has_clusters:  # Under a privacy budget, there is none to find.
             self._membership.train(sample)
@@ -43,10 +42,8 @@ class Guarded(PolicyHooks):
             if not labels.apart or self._membership.cluster is not None:
                 labels.release()
             self._review_probation(phase, sample.index)
-        elif base and (alarm := phase.update(sample, base, given)):
+        elif alarm := phase.update(sample, given):
             self._leave(alarm, sample.index)
-        else:
-            labels.release(but=phase.held)
         self._predictor.rehearse()
 
     def adapt(self, sample: Sample, memo: object) -> None:

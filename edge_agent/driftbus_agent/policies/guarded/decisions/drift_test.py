@@ -84,13 +84,8 @@ class DriftTest:
             if membership.base and len(window.y) >= MIN_SAMPLES:
                 self._review(membership.base)
 
-    @property
-    def held(self) -> int:
-        """How many of the newest samples have yet to be released."""
-        return len(self._held)
-
-    def update(self, sample: Sample, base: Version, given: float) -> Alarm | None:
-        """`given` is the answer of `base`, the cluster's model."""
+    def update(self, sample: Sample, given: float) -> Alarm | None:
+        """`given` is the answer of the cluster's model."""
         self._held.append(sample)
         self._labels += 1
         y, offset = sample.y, self._offset
@@ -114,9 +109,12 @@ class DriftTest:
         if not (count := self._releasable(sample.index, highest > _RAISED * self._threshold)):
             return None
         self._release(count)
-        window = self._window
+        window, base = self._window, self._membership.base
         due = len(window.fresh) >= min(max(MIN_SAMPLES, len(window.y) // 2), _REVIEWED_AT_ONCE)
-        return self._review(base) if due else None
+        if due and base and (alarm := self._review(base)):
+            return alarm
+        self._membership.labels.release(but=len(self._held))
+        return None
 
     def _add_evidence(self, steps: list[float]) -> None:
         sums, dependence = self._sums, self._membership.dependence
