@@ -22,7 +22,7 @@ from driftbus_agent.core.task import Prediction, Task
 from driftbus_agent.core.undo import Undo
 from driftbus_agent.core.weights_summand import WeightsSummand
 from driftbus_agent.features.signals import Signals
-from driftbus_agent.features.timeline import Step, Timeline
+from driftbus_agent.features.timeline import AFTER_GAP, Timeline
 from driftbus_agent.learning.learners import Backend
 from driftbus_agent.monitor.monitor import Monitor
 from driftbus_agent.monitor.reporter import Reporter
@@ -82,6 +82,7 @@ class Agent:
         self.sums = SumClient(spec, self.outbox, saved.sums, random)
         self.timeline = Timeline(spec.data, saved.timeline)
         self.signals = Signals(spec.data, saved.signals)
+        self._forecasts, self._has_kinds = bool(spec.data.horizon), bool(spec.data.kinds)
         self.monitor = Monitor(spec, saved.monitor, self.rows)
         self.task: Task | None = None
         if backend and spec.data.target:
@@ -127,21 +128,25 @@ class Agent:
         `time` is its data time. Only a forecast uses the row's own `target`, as one more reading.
         `held` names the columns in which the input repeats an earlier row's reading.
         """
-        if self.spec.data.horizon:
+        if self._forecasts:
             readings = [*readings, target]
         self.outbox.data_time = time
         own_x = self.noised.observe(readings, time, held) if self.noised else None
         step = self.timeline.advance(time)
         unknown: dict[int, float] = {}
-        if self.spec.data.kinds:
+        if self._has_kinds:
             readings, unknown = self.signals.row(self.rows, time, readings)
-        row = self.monitor.observe(self.rows, readings, time, step is Step.AFTER_GAP, unknown)
+        else:
+            self.signals.newest = readings
+        row = self.monitor.observe(self.rows, readings, time, step is AFTER_GAP, unknown)
         self.rows += 1
         if not self.task:
             return None
-        values = self.monitor.stand_ins(row)
-        for at, guess in unknown.items():
-            values[at] = values[at] if math.isnan(guess) else guess
+        values = row.readings
+        if row.failed:
+            values = self.monitor.stand_ins(row)
+            for at, guess in unknown.items():
+                values[at] = values[at] if math.isnan(guess) else guess
         made = self.task.predict(row, values, step)
         made.own_x = own_x
         if self.withholding:  # The spec's own policy may get the label, and could not read it.

@@ -61,7 +61,8 @@ class Rewinder:
         """A rewind makes the coordinator forget which findings it has seen closed. So it waits
         until no closed one is left to report, which would then open and close a second time."""
         outbox, reached = self._outbox, self._reached or 0
-        self._unheard &= self._journal.open.keys()
+        if self._unheard:
+            self._unheard &= self._journal.open.keys()
         due = self._due(rows)
         if due and not (self._journal.closed or outbox.open(m.Hello)):
             if self._behind(rows):

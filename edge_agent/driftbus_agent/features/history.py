@@ -1,7 +1,7 @@
 """What a column's past, and the clock, add to a model's input."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from driftbus_shared import angles
 from driftbus_shared.spec import HistorySpec
@@ -17,40 +17,47 @@ class ColumnHistory:
     value never enters it. The values of a `circular` column are angles.
     """
 
-    __slots__ = ("_changes", "_minus", "_rates", "circular", "past")
+    __slots__ = ("_changes", "_middle", "_minus", "_rates", "circular", "past")
 
     def __init__(
         self, spec: HistorySpec, past: Sequence[float] = (), circular: bool = False
     ) -> None:
         self.circular, self._minus = circular, angles.subtraction(circular)
+        self._middle: Callable[..., float] = _nearest_angle if circular else _median
         self.past = list(past)
         self._changes = spec.changes
-        self._rates = [1 / rows for rows in spec.means]
+        self._rates = [(at, 1 / rows) for at, rows in enumerate(spec.means, 2)]
+        """Each mean's place in `past`, and its rate."""
 
-    def inputs(self, value: float) -> list[float]:
-        """The change from the last value, and the distance from each mean. 0 while unknown."""
+    def extend(self, x: list[float], value: float, remember: bool) -> None:
+        """Append the change from the last value, and the distance from each mean, or 0s."""
         past, minus = self.past, self._minus
-        inputs = [minus(value, past[0]) if past else 0.0] if self._changes else []
-        if len(past) > 2:
-            return inputs + [minus(value, mean) for mean in past[2:]]
-        return inputs + [0.0] * len(self._rates)
-
-    def add(self, value: float) -> None:
-        past = self.past
-        if len(past) < 2:
-            past.insert(0, value)
+        if self._changes:
+            x.append(minus(value, past[0]) if past else 0.0)
+        if len(past) < 3:
+            x += [0.0] * len(self._rates)
+            if remember:
+                means = [self._middle(value, *past)] * len(self._rates) if len(past) == 2 else []
+                self.past = [value, *past[:1], *means]
             return
-        last, before, *means = past
-        minus, three = self._minus, (value, last, before)
-        if self.circular:  # The middle one is the nearest to the other two.
-            middle = min(three, key=lambda one: sum(abs(minus(one, other)) for other in three))
-        else:
-            middle = sorted(three)[1]
-        means = [
-            mean + rate * minus(middle, mean)
-            for mean, rate in zip(means, self._rates, strict=False)
-        ]
-        self.past = [value, last, *(means or [middle] * len(self._rates))]
+        middle = self._middle(value, past[0], past[1])
+        for at, rate in self._rates:
+            x.append(minus(value, mean := past[at]))
+            if remember:
+                past[at] = mean + rate * minus(middle, mean)
+        if remember:
+            past[0], past[1] = value, past[0]
+
+
+def _median(a: float, b: float, c: float) -> float:
+    if a > b:
+        a, b = b, a
+    return a if c < a else c if c < b else b
+
+
+def _nearest_angle(*three: float) -> float:
+    """The one that is nearest to the other two."""
+    return min(three, key=lambda one: sum(abs(angles.difference(one, other)) for other in three))
 
 
 def clock_inputs(cycles: Sequence[str], time: float | None) -> list[float]:

@@ -9,7 +9,7 @@ import numpy as np
 from driftbus_agent.features.encoder import range_of
 from driftbus_agent.features.history import ColumnHistory, clock_inputs
 from driftbus_agent.features.stand_in import StandIn
-from driftbus_agent.features.timeline import Step
+from driftbus_agent.features.timeline import AFTER_GAP, OUT_OF_ORDER, Step
 from driftbus_shared import angles
 from driftbus_shared.config import Frozen
 from driftbus_shared.model import Array
@@ -24,6 +24,7 @@ class InputState(Frozen):
 
 
 class _Source(NamedTuple):
+    at: int
     categories: int
     low: float
     high: float
@@ -49,13 +50,13 @@ class InputBuilder:
         circular = {name: data.form(name) == "angle" for name in data.sources}
         self._angles = [
             (at, *range_of(data, name)) for at, name in enumerate(data.sources) if circular[name]
-        ]
+        ][::-1]
         self._names = [name for name in data.sources for _ in range(1 + circular[name])]
         self._sources = [
-            _Source(0, -1.0, 1.0, StandIn())
+            _Source(at, 0, -1.0, 1.0, StandIn())
             if circular[name]
-            else _Source(len(data.words(name)), *range_of(data, name), StandIn())
-            for name in self._names
+            else _Source(at, len(data.words(name)), *range_of(data, name), StandIn())
+            for at, name in enumerate(self._names)
         ]
         self._row, self._layout = 0, data.layout
         self._means = history.means if history else ()
@@ -73,12 +74,13 @@ class InputBuilder:
     def build(self, readings: list[float], time: float | None, step: Step = Step.NEXT) -> Array:
         """`readings` has one for each of `data.sources`."""
         self._row += 1
-        for at, low, high in reversed(self._angles):
+        for at, low, high in self._angles:
             point = angles.point(readings[at]) if low <= readings[at] <= high else (math.nan,) * 2
             readings = [*readings[:at], *point, *readings[at + 1 :]]
         x: list[float] = []
         unknown: list[int] = []
-        for value, (categories, low, high, stand_in) in zip(readings, self._sources, strict=True):
+        for at, categories, low, high, stand_in in self._sources:
+            value = readings[at]
             if categories:
                 x += [float(value == position) for position in range(categories)]
             elif low <= value <= high:
@@ -90,12 +92,11 @@ class InputBuilder:
                 unknown.append(len(x))
                 x.append(self._usual()[len(x)] if self._usual else 0.0)
         for place, history in self._histories.values():
-            if step is Step.AFTER_GAP or place in unknown:
+            unread = place in unknown
+            if unread or step is AFTER_GAP:
                 history.past.clear()
             value = angles.direction(x[place - 1], x[place]) if history.circular else x[place]
-            x += history.inputs(value)
-            if step is not Step.OUT_OF_ORDER and place not in unknown:
-                history.add(value)
+            history.extend(x, value, not unread and step is not OUT_OF_ORDER)
         if self._cycles:
             x += clock_inputs(self._cycles, time)
         return np.array(x)

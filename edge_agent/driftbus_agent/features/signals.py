@@ -35,7 +35,12 @@ class Signals:
 
     def __init__(self, data: DataSpec, state: SignalState | None = None) -> None:
         state, self._data = state or SignalState(), data
-        self._places = [(at, name) for at, name in enumerate(data.sources) if name in data.kinds]
+        self._places = [
+            (at, name)
+            for at, name in enumerate(data.sources)
+            if data.kinds.get(name, "angle") != "angle"
+        ]
+        """Of the counters and settings."""
         self._ranges = {name: sent_range(data, name) for name in data.kinds}
         self._counters = {
             name: Counter(bool(data.time), state.counts.get(name, ()))
@@ -54,16 +59,17 @@ class Signals:
         """`sent` has one for each of `data.sources`."""
         readings, unknown = list(sent), {}
         for at, name in self._places:
-            value, (low, high) = sent[at], self._ranges[name]
-            if name in self._counters and value == value:
-                readings[at] = self._rate(name, Count(index, time, value))
-                if math.isnan(readings[at]):
-                    unknown[at] = self._counters[name].guess
-            elif self._data.kinds[name] == "setting":
+            value = sent[at]
+            if name not in self._counters:
+                low, high = self._ranges[name]
                 if low <= value <= high:
                     self.held[name] = value
                 elif value != value:
                     readings[at] = self.held.get(name, value)
+            elif value == value:
+                readings[at] = self._rate(name, Count(index, time, value))
+                if math.isnan(readings[at]):
+                    unknown[at] = self._counters[name].guess
         self.newest = readings
         return Used(readings, unknown)
 

@@ -23,6 +23,10 @@ class Step(enum.Enum):
     """It is a little older than the newest."""
 
 
+NEXT, AFTER_GAP, OUT_OF_ORDER = Step
+"""For each row's path, since Python 3.11 is slow to look up a member on its enum."""
+
+
 class TimelineState(Frozen):
     newest: float | None = None
     steps: tuple[float, ...] = ()
@@ -46,19 +50,23 @@ class Timeline:
         newest = self.newest
         if time is None or newest is None or time == newest:
             self.newest = newest if time is None else time
-            return Step.NEXT
+            return NEXT
         step = time - newest
         usual = self.usual_step or math.inf
+        if step == usual and not self._gap:
+            self.newest = time
+            self.steps.append(step)
+            return NEXT
         apart = abs(step) > (self._gap or max(GAP_IN_STEPS * usual, SHORTEST_GAP))
         if step < 0 and not apart and self.steps:
             self.out_of_order += 1
-            return Step.OUT_OF_ORDER
+            return OUT_OF_ORDER
         self.newest = time
         if step > 0:
             self.steps.append(step)
             if step != usual:
                 self.usual_step = self._median()
-        return Step.AFTER_GAP if apart else Step.NEXT
+        return AFTER_GAP if apart else NEXT
 
     def _median(self) -> float:
         return sorted(self.steps)[(len(self.steps) - 1) // 2] if self.steps else 0.0

@@ -138,12 +138,15 @@ class Group:
             sudden = np.delete(measured.jumps, block.after_gap, 0).max(0, initial=0)
             measured.peaks[JUMP] = np.minimum(measured.peaks[JUMP], sudden)
         self._ways.watch(block.whens, fresh, measured.steps)
-        if (counts := self._sensors.count(measured.runs, usable, impossible)) is not None:
+        counts = self._sensors.count(measured.runs, usable, impossible)
+        if self._sensors.may_change(counts, confirm):
             self._judge_sensors(block.whens, fresh, counts, before, confirm)
+        self._sensors.note_starts(block.whens, counts)
         self._suspicion.remember(block.whens, rows, residuals)
         if not self._is_calm(measured):
             self._judge_deviations(block, rows, residuals, measured, confirm)
-        self._judge_wear(block.whens, fresh, confirm)
+        if len(self.columns) >= p.WORN_COLUMNS:
+            self._judge_wear(block.whens, fresh, confirm)
         if self._has_angles:
             self._angles.learn(read, self.unsound | (self._suspicion.counts > 0))
         held = 2 * (confirm + p.PERIOD) if np.count_nonzero(self._suspicion.counts) else 0
@@ -214,7 +217,7 @@ class Group:
         normal, limit = self.learning.normal, self.learning.limits.limit
         replaced = {one.column for one in self.replacements.pending}
         judged = self.learning.thresholds.modelled & self.learning.thresholds.limited
-        if not replaced and everywhere(judged) and everywhere(self._readings):
+        if not replaced and everywhere(judged & (self._readings > 0)):
             return
         for at, name in enumerate(self.columns):
             if not self._readings[at]:

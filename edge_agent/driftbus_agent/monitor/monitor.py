@@ -174,8 +174,6 @@ class Monitor:
 
     def stand_ins(self, row: Row) -> list[float]:
         """The readings to predict from. A sensor with a fault is replaced by what is expected."""
-        if not row.failed:
-            return row.readings
         values = [*row.readings, *self._unlabelled]
         for group, at in self._groups:
             if failed := [name for name in row.failed if name in group.columns]:

@@ -40,7 +40,7 @@ class Sensors:
         self._since: dict[tuple[int, int], When] = {}
         """By fault and column, the first row of each count that is above 0."""
         self._latest: tuple[Array, Array] | None = None
-        """The counts and their limits, unless all counts are 0."""
+        """The counts and their limits, unless all are far below them."""
 
     @property
     def halfway(self) -> list[Symptom]:
@@ -62,20 +62,25 @@ class Sensors:
         self._impossible[column] = 0
         self._since = {place: when for place, when in self._since.items() if place[1] != column}
 
-    def count(self, runs: Array, usable: Array, impossible: Array) -> Array | None:
-        """Adds the readings out of range to the `runs` of `Statistics`. None if all counts are 0.
-
-        That count is capped, so that a few good readings end a fault however long it was.
-        """
+    def count(self, runs: Array, usable: Array, impossible: Array) -> Array:
+        """The `runs` of `Statistics`, and the readings out of range. Their count is capped, so that
+        a few good readings end a fault however long it was."""
         counts = np.zeros((len(runs), 3, runs.shape[2]))
+        counts[:, :2] = runs
         if np.count_nonzero(impossible) or np.count_nonzero(self._impossible):
             counts[:, 2] = running_counts(self._impossible, 1.0 * impossible - usable)
             self._impossible = np.minimum(counts[-1, 2], p.PERIOD)
-        elif not (np.count_nonzero(runs > 0) or any(map(self.follows, self._journal.lasting))):
-            self._since, self._latest = {}, None
-            return None
-        counts[:, :2] = runs
+        self._latest = None
         return counts
+
+    def may_change(self, counts: Array, confirm: float) -> bool:
+        """Whether a finding is open, or a count is halfway to the lowest limit that it can have."""
+        return bool(
+            np.count_nonzero(self._impossible)
+            or np.count_nonzero(counts >= p.PLAIN * confirm / 2)
+            or np.count_nonzero(counts[:, 2] >= p.IMPOSSIBLE)
+            or any(map(self.follows, self._journal.lasting))
+        )
 
     def changes(
         self,
@@ -108,6 +113,9 @@ class Sensors:
                 if not count if lasts else count >= limit:
                     yield symptom, since, when
                     lasts = symptom in journal.lasting
+
+    def note_starts(self, whens: Sequence[When], counts: Array) -> None:
+        """After a block's `changes`."""
         earlier, self._since = self._since, {}
         if going_on := _places(counts[-1] > 0):
             lengths = (counts[::-1] == 0).argmax(0)  # 0 if it began before this block.

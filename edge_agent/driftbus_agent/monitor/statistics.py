@@ -49,8 +49,8 @@ def running_counts(start: Array | float, steps: Array) -> Array:
 
 
 def everywhere(mask: Array) -> bool:
-    """On a small array, `count_nonzero` takes a fifth of the time of `all` or `any`."""
-    return bool(np.count_nonzero(mask) == mask.size)
+    """On a block, `all` takes several times as long. So does `any`, against `count_nonzero`."""
+    return 0 not in mask.tobytes()
 
 
 class Measured(NamedTuple):
@@ -149,7 +149,8 @@ class Statistics:
         """Of each value from the last one in its column that was not NaN."""
         series = np.concatenate((self.last[:, None], tables), 1)
         known = series == series
-        if not (complete := everywhere(known)):
+        complete = everywhere(known)
+        if not (complete or everywhere(known == known[:, :1])):
             places = np.arange(series.size).reshape(series.shape)
             series = series.take(np.maximum.accumulate(np.where(known, places, places[:, :1]), 1))
         changes: Array = series[:, 1:] - series[:, :-1]

@@ -200,8 +200,7 @@ class SamplePipeline:
         self.handled += 1
         answer = answer_for(id_, predicted, made, self.agent)
         if self._horizon:
-            used = self.agent.signals.newest[-1] if data.kinds else target
-            self._label_forecasts(self._horizon, served, used)
+            self._label_forecasts(self._horizon, served, self.agent.signals.newest[-1])
         self.flush()
         return answer, served
 
