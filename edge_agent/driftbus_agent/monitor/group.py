@@ -77,7 +77,7 @@ class Group:
     ) -> None:
         data, sensitivity = spec.data, p.SENSITIVITIES[spec.health.sensitivity]
         self.columns, self._states = tuple(columns), list(columns.values())
-        self._journal = journal
+        self._journal, self._names = journal, frozenset(columns)
         self._numeric = np.array([not data.words(name) for name in columns])
         self._target = self.columns.index(data.target) if data.target in columns else None
         self._low, self._high = np.array([range_of(data, name) for name in columns]).T
@@ -167,7 +167,7 @@ class Group:
     def follow_journal(self, now: When) -> None:
         """Take up the open findings. Those of a lost normal, or of a former target, are closed."""
         self.unsound, deviations = np.zeros(len(self.columns), bool), {}
-        for symptom, finding in list(self._findings()):
+        for symptom, finding in self._findings():
             at = self.columns.index(str(symptom.column))
             known = self.learning.normal.known[at]
             if not (known if symptom.kind == "deviates" else self._sensors.follows(symptom)):
@@ -199,11 +199,11 @@ class Group:
         worn = finding.symptom.trend == "drifting"
         self.recorder.record(finding, self.learning.milestones[0].mean if worn else None)
 
-    def failed(self, name: str, value: float, kind: str) -> bool:
+    def failed(self, at: int, value: float, kind: str) -> bool:
         """Whether this reading still shows the plain fault that is open on its column."""
-        at = self.columns.index(name)
-        held = kind == "stuck" and value == self._statistics.last[0, at]
-        return held or not self._low[at] <= value <= self._high[at]
+        if not self._low.item(at) <= value <= self._high.item(at):
+            return True
+        return kind == "stuck" and value == self._statistics.last.item(0, at)
 
     def signs(self, confirm: float) -> Iterator[Symptom]:
         """What is well on its way to being a finding."""
@@ -254,7 +254,7 @@ class Group:
         return np.asarray(moves)
 
     def _findings(self) -> Iterator[tuple[Symptom, Finding]]:
-        return (pair for pair in self._journal.lasting.items() if pair[0].column in self.columns)
+        return (pair for pair in self._journal.lasting.items() if pair[0].column in self._names)
 
     def _residuals(self, rows: Array, fresh: Array) -> Residuals:
         residuals = self.learning.normal.residuals(rows, self.unsound)

@@ -39,8 +39,8 @@ def gather(columns: tuple[str, ...], normals: Sequence[findings.Normal]) -> tupl
     relations = levels = Sums.of(columns, [], products=True)
     peaks = Sums.of(peak_names(columns), [])
     for one in normals:
-        names = peak_names(one.relations.columns)
         if not set(columns).isdisjoint(one.relations.columns):
+            names = peak_names(one.relations.columns)
             relations += one.relations.select(columns)
             levels += one.levels.select(columns) if one.levels else levels.weighted(0.0)
             if len(names) == len(one.peaks.columns):

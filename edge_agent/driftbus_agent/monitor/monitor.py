@@ -74,6 +74,14 @@ class Row(NamedTuple):
     blank: bool
 
 
+class _Place(NamedTuple):
+    """Where a column is in a row, and where `inside` its group."""
+
+    at: int
+    group: Group
+    inside: int
+
+
 class Monitor:
     def __init__(self, spec: FleetSpec, state: MonitorState | None = None, rows: int = 0) -> None:
         self._data = data = spec.data
@@ -109,6 +117,11 @@ class Monitor:
             )
             for at in column_slices(len(columns))
         ]
+        self._places = {
+            name: _Place(at.start + inside, group, inside)
+            for group, at in self._groups
+            for inside, name in enumerate(group.columns)
+        }
         self._evidence = [group.recorder.changed for group, _ in self._groups]
         if not self._groups[0][0].learning.rows:
             state.late = state.samples = 0
@@ -128,7 +141,7 @@ class Monitor:
         self._after_gap: list[int] = []
         self._unknown: list[tuple[int, int]] = []
         self._newest = [state.columns[name].last or 0.0 for name in data.sources]
-        self._faults: list[tuple[int, str, Group]] = []
+        self._faults: list[tuple[_Place, str]] = []
         self._progress: dict[str, Unjudged] | None = None
         for symptom in [one for one in self.journal.lasting if one.column in changed]:
             self.journal.end(symptom, self._when)
@@ -175,11 +188,13 @@ class Monitor:
     def stand_ins(self, row: Row) -> list[float]:
         """The readings to predict from. A sensor with a fault is replaced by what is expected."""
         values = [*row.readings, *self._unlabelled]
-        for group, at in self._groups:
-            if failed := [name for name in row.failed if name in group.columns]:
-                expected = group.expected(values[at])
-                for place in map(group.columns.index, failed):
-                    values[at.start + place] = expected[place]
+        failed = [self._places[name] for name in row.failed]
+        groups = {place.group for place in failed}
+        expected = {
+            group: group.expected(values[at]) for group, at in self._groups if group in groups
+        }
+        for at, group, inside in failed:
+            values[at] = expected[group][inside]
         return values[: len(row.readings)]
 
     def label(self, row: Row, label: float) -> tuple[str, ...] | None:
@@ -336,8 +351,8 @@ class Monitor:
         return rows or (max(seconds / step, 1) if step else int(HealthSpec().confirm))
 
     def _group_of(self, symptom: Symptom) -> Group:
-        groups = (group for group, _ in self._groups if symptom.column in group.columns)
-        return next(groups, self._groups[0][0])
+        place = self._places.get(symptom.column or "")
+        return place.group if place else self._groups[0][0]
 
     def _replace(self, verdict: Verdict) -> None:
         """A verdict that comes late must not make a later fault on that column normal."""
@@ -374,8 +389,8 @@ class Monitor:
         """The places of those that still show the fault that is open on their column."""
         return [
             at
-            for at, kind, group in self._faults
-            if at < len(readings) and group.failed(self._columns[at], readings[at], kind)
+            for (at, group, inside), kind in self._faults
+            if at < len(readings) and group.failed(inside, readings[at], kind)
         ]
 
     def _judge(self) -> None:
@@ -401,10 +416,9 @@ class Monitor:
         self._room = learning.room
         self._state.samples = max(self._state.samples, learning.rows - self._state.late)
         self._faults = [
-            (self._columns.index(symptom.column), symptom.kind, group)
+            (self._places[symptom.column], symptom.kind)
             for symptom in self.journal.open
-            for group, _ in self._groups
-            if symptom.column and symptom.column in group.columns and not symptom.trend
+            if symptom.column and symptom.column in self._places and not symptom.trend
         ]
         if (progress := self.unjudged()) != self._progress:
             self._progress = progress

@@ -20,6 +20,10 @@ from driftbus_shared.model import Array
 from driftbus_shared.sums import Sums
 
 _CACHED_FITS = 32
+_FEW_FITS = 4
+"""With more sets of predictors in a block, `apply_with_blanks` is quicker than a fit for each."""
+_BATCH = 128
+"""Rows that are corrected at once. Each takes up to a whole matrix of memory."""
 
 
 class Kinds(NamedTuple):
@@ -42,6 +46,33 @@ class _Fit(NamedTuple):
         """Each cell's expected value and spread, and each row's squared distance."""
         distance = ((values @ self.precision) * values).sum(1, keepdims=True)
         return values @ self.slopes, self.spread[None], distance
+
+    def apply_with_blanks(
+        self, values: Array, predicts: Array, ridge: Array
+    ) -> tuple[Array, Array, Array]:
+        """The same, where each row lacks some predictors M, and has 0 there.
+
+        Without them the precision is P - P[:, M] B P[M, :], with B the inverse of P[M, M]. So only
+        that small matrix is inverted. B is also the covariance of M, given the rest.
+        """
+        blank, precision = self.predictors & ~predicts, self.precision
+        rows, most = np.arange(len(values))[:, None], blank.sum(1).max()
+        at = np.argsort(~blank, axis=1, kind="stable")[:, :most]  # Padded with other columns.
+        both = blank[rows, at][:, None] & blank[rows, at][..., None]
+        b = (
+            np.linalg.inv(np.where(both, precision[at[..., None], at[:, None]], np.eye(most)))
+            * both
+        )
+        filled, of_blanks = values.copy(), np.zeros_like(values)
+        filled[rows, at] -= (b @ (values @ precision)[rows, at, None])[..., 0]
+        of_blanks[rows, at] = b.diagonal(axis1=1, axis2=2)
+        weights = np.where(self.predictors, precision, self.slopes)[at]
+        lost = (weights * (b @ weights)).sum(1)
+        own, pulls = np.where(predicts, precision.diagonal() - lost, 1.0), filled @ precision
+        expected = np.where(self.predictors, filled - predicts * pulls / own, filled @ self.slopes)
+        variance = np.where(predicts, 1 / own, of_blanks) - ridge
+        variance = np.where(self.predictors, variance, self.spread**2 + lost)
+        return expected, np.sqrt(variance), (pulls * filled).sum(1, keepdims=True)
 
 
 class Residuals(NamedTuple):
@@ -126,7 +157,7 @@ class Normal:
             predicts = predicts[:1]
             expected, spread, distance = self._fit(keys[: len(unsound)]).apply(values)
         else:
-            expected, spread, distance = self._apply_by_row(keys, values)
+            expected, spread, distance = self._apply_by_row(values, predicts)
         size = standardised - expected
         others = distance - np.where(predicts, size * size / (spread * spread + self._ridge), 0.0)
         allowance = (p.TAILS + others) / (p.TAILS + predicts.sum(1, keepdims=True) - predicts)
@@ -164,16 +195,21 @@ class Normal:
         among_peers = ((levels.covariance @ weights) * weights).sum(0)
         return (self.mean - levels.mean) @ weights, np.sqrt(np.abs(among_peers))
 
-    def _apply_by_row(self, keys: bytes, values: Array) -> tuple[Array, Array, Array]:
-        """`keys` has each row's predictors in turn."""
-        width, alike = values.shape[1], defaultdict(list)
+    def _apply_by_row(self, values: Array, predicts: Array) -> tuple[Array, Array, Array]:
+        keys, width, alike = predicts.tobytes(), values.shape[1], defaultdict(list)
         for at in range(len(values)):
             alike[keys[at * width : (at + 1) * width]].append(at)
         expected, spread = np.empty_like(values), np.empty_like(values)
         distance = np.empty((len(values), 1))
-        for key, places in alike.items():
-            rows = np.array(places)
-            expected[rows], spread[rows], distance[rows] = self._fit(key).apply(values[rows])
+        if len(alike) <= _FEW_FITS:
+            for key, places in alike.items():
+                rows = np.array(places)
+                expected[rows], spread[rows], distance[rows] = self._fit(key).apply(values[rows])
+        else:
+            fit = self._fit(np.any(predicts, axis=0).tobytes())
+            for part in (slice(at, at + _BATCH) for at in range(0, len(values), _BATCH)):
+                figures = fit.apply_with_blanks(values[part], predicts[part], self._ridge)
+                expected[part], spread[part], distance[part] = figures
         return expected, spread, distance
 
     def _fit(self, key: bytes) -> _Fit:

@@ -9,7 +9,7 @@ import numpy as np
 
 from driftbus_agent.monitor import parameters as p
 from driftbus_agent.monitor.journal import Journal, When
-from driftbus_agent.monitor.statistics import running_counts
+from driftbus_agent.monitor.statistics import everywhere, running_counts
 from driftbus_shared.findings import Kind, Symptom
 from driftbus_shared.model import Array
 from driftbus_shared.spec import DataSpec
@@ -100,14 +100,16 @@ class Sensors:
             limits[1, few] = np.where(self._needed & (readings == 0), 0, np.inf)[few]
         limits[:2] = np.maximum(limits[:2], p.PLAIN * confirm + self._never_for_settings)
         self._latest = counts[-1], limits
-        places = {self._places[one] for one in journal.lasting if one in self._places}
-        for place in sorted(places.union(_places(counts.max(0) >= limits))):
+        lasting = {self._places[one] for one in journal.lasting if one in self._places}
+        for place in sorted(lasting.union(_places(counts.max(0) >= limits))):
             symptom, since, limit = (
                 self._symptoms[place],
                 self._since.get(place),
                 limits.item(place),
             )
-            lasts = symptom in journal.lasting
+            lasts = place in lasting
+            if lasts and everywhere(counts[:, *place] > 0):
+                continue
             for when, count in zip(whens, counts[:, *place].tolist(), strict=True):
                 since = (since or when) if count else None
                 if not count if lasts else count >= limit:
