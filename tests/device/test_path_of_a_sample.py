@@ -59,4 +59,4 @@ async def test_a_labelled_sample_of_a_member_crosses_no_more_files_than_it_does_
         threading.setprofile(None)
     crossed = sorted(f for f, n in calls.items() if f.startswith(PACKAGES) and n >= 0.9 * TRACED)
     assert {"follow.py", "monitor.py", "task.py", "trainer.py"} <= {Path(f).name for f in crossed}
-    assert len(crossed) <= 41, "\n".join(crossed)
+    assert len(crossed) <= 39, "\n".join(crossed)

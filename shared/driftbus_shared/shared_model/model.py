@@ -96,7 +96,8 @@ class SharedModel(Frozen):
     def terms(self, z: Array) -> Array:
         """For rows of scaled inputs: those, a 1, and each unit's value."""
         z = np.hstack([z, np.ones((len(z), 1))])
-        return np.hstack([z, np.tanh(z @ self.units)])
+        units = z @ self.units
+        return np.hstack([z, np.tanh(units, units)])
 
     def with_coefficients(self, coefficients: Array, **changes: object) -> Self:
         linear, weights = np.split(coefficients.astype("f4"), [len(self.linear)])

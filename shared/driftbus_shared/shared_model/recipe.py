@@ -5,7 +5,7 @@ points that are spread as the scaling says.
 """
 
 import math
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -62,9 +62,8 @@ class Recipe(Frozen):
     def directions(self) -> Array:
         """Each side works them out, since they would be most of an invitation."""
         coefficients, inputs = self.base.coefficients, len(self.plain) - 1
-        plain = np.pad(self.plain, [(0, len(self.base.weights)), (0, 0)])
-        # Unlike a `Generator`, this gives the same numbers under every version of NumPy.
-        terms = self.base.terms(np.random.RandomState(0).normal(size=(_PROBES, inputs)))
+        plain = np.vstack([self.plain, np.zeros((len(self.base.weights), self.plain.shape[1]))])
+        terms = self.base.terms(_fixed_probes(inputs))
         directions = [plain, _novel(terms, inputs + 1, self.fresh)]
         if self.refits:
             directions.append(coefficients / max(root_mean_square(terms @ coefficients), 1))
@@ -125,6 +124,12 @@ def make_recipe(
 
 def probes(model: SharedModel, rng: Generator) -> Array:
     return rng.normal(size=(_PROBES, len(model.scaling.mean)))
+
+
+@lru_cache(maxsize=1)
+def _fixed_probes(inputs: int) -> Array:
+    """Unlike a `Generator`, this gives the same numbers under every version of NumPy."""
+    return np.random.RandomState(0).normal(size=(_PROBES, inputs))
 
 
 def root_mean_square(values: Array) -> float:

@@ -102,7 +102,7 @@ class _Forward:
             return odds / (odds + _ONE)  # type: ignore[no-any-return]
         out = np.exp(out - np.maximum.reduce(out, -2, keepdims=True))
         out /= np.add.reduce(out, -2, keepdims=True)
-        return out
+        return out  # type: ignore[no-any-return]
 
 
 class NumpyLearner(FlatLearner):
