@@ -255,7 +255,7 @@ class Update(Up):
     cluster: Count
     round: Count
     base: Count
-    delta: dict[str, Change]
+    delta: Change
     span: Span
     scores: tuple[Score, ...] = Field((), max_length=65)
 
@@ -314,13 +314,14 @@ class LatestPart(NamedTuple):
 
 
 class News(Up):
-    """What the device has for masked sums, and its public `key`. It is repeated until answered.
+    """What the device has for masked sums. It is repeated until answered.
 
     `parts` are those that it remembers, until the first `news` since its start has been answered.
+    Its public `key` is there until one has been answered since its last `hello`.
     """
 
     kind = "news"
-    key: Key
+    key: Key | None = None
     news: tuple[tuple[Subject, Samples], ...] = Field(max_length=MAX_SUBJECTS, fail_fast=True)
     parts: tuple[LatestPart, ...] | None = Field(None, max_length=MAX_SUBJECTS, fail_fast=True)
 
@@ -422,6 +423,8 @@ class SharedVersion(Message):
     model: SharedModel
     version: Count = 0
     """That of the cluster's network when it was solved."""
+    labels: Count = 0
+    """Behind all its generations."""
 
 
 class Collect(Message):

@@ -19,14 +19,17 @@ _HALF_MAX = float(np.finfo(np.float16).max)
 
 Tensor: TypeAlias = Annotated[Array, PlainValidator(tensors.unpack), PlainSerializer(tensors.pack)]
 """Travels as [form, shape, bytes], and always arrives as float32."""
-Change: TypeAlias = Annotated[Tensor, PlainSerializer(tensors.pack_change)]
-"""What training has added to a tensor."""
+Tensors: TypeAlias = Annotated[
+    Weights, PlainValidator(tensors.unpack_weights), PlainSerializer(tensors.pack_weights)
+]
+Change: TypeAlias = Annotated[Tensors, PlainSerializer(tensors.pack_change)]
+"""What training has added to a model's tensors."""
 
 
 class Model(Frozen):
     """The arrays are shared between holders: never write to them."""
 
-    weights: dict[str, Tensor]
+    weights: Tensors
     scaling: Scaling
 
 

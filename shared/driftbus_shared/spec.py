@@ -399,7 +399,9 @@ class FleetSpec(Frozen):
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Each tensor of a model. The MLP's layer i computes `x @ w{i} + b{i}`."""
-        return self.model.tensors or _mlp(self.data.inputs, *self.model.hidden, self.data.outputs)
+        return self.model.tensors or mlp_shapes(
+            self.data.inputs, *self.model.hidden, self.data.outputs
+        )
 
     @property
     def has_clusters(self) -> bool:
@@ -466,7 +468,7 @@ class FleetSpec(Frozen):
 
 
 @functools.lru_cache(maxsize=8)
-def _mlp(*sizes: int) -> dict[str, tuple[int, ...]]:
+def mlp_shapes(*sizes: int) -> dict[str, tuple[int, ...]]:
     """Every message is checked against this. It is shared, so never change it."""
     shapes: dict[str, tuple[int, ...]] = {}
     for layer in range(len(sizes) - 1):

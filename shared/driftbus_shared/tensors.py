@@ -1,92 +1,136 @@
-"""A tensor's wire form: [form, shape, bytes], row-major and little-endian.
+"""The wire form of tensors: [form, shape, bytes], row-major and little-endian.
 
-"f4" and "f2" are floats of four and two bytes. "i1" has a signed byte for each number, and then
-one "f4" to multiply them by. In "f2z" and "i1z" the numbers' highest bytes are deflated, and follow
-all other bytes. Those are mostly a few exponents, or the zeros of units that never fire.
+"f4" and "f2" are floats of four and two bytes. The other forms are raw deflate streams:
+
+- "f2z" has the low byte of each "f2", and then each high byte. Those hold few different exponents.
+- "i1z" has the largest size in each tensor as an "f2", and then each number as a signed byte, in
+  127ths of that. Units that never fire give many zeros.
+
+A model's tensors travel together in one of those two, with a map of their shapes by name. For the
+built-in MLP, a list of its layers' widths stands for that map.
 """
 
 import math
-import struct
 import zlib
+from collections.abc import Mapping
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Packed: TypeAlias = tuple[str, tuple[int, ...], bytes]
+from driftbus_shared.spec import mlp_shapes
 
-_DTYPES: dict[str, np.dtype[Any]] = {
-    form: np.dtype(f"<{form[:2]}") for form in ("f4", "f2", "f2z", "i1", "i1z")
-}
+_Array: TypeAlias = NDArray[Any]
+_Shape: TypeAlias = tuple[int, ...]
+
+_WIDTHS = {"f2": 2, "f4": 4}
 _LISTS = (list, tuple)
-_STEP = struct.Struct("<f")
-_LARGEST_STEP = 1e30
-_DEFLATED_FROM = 128
-"""Fewer numbers would not pay for the table of codes."""
+_STEPS = 127
+_UNFILLED = "a tensor's bytes do not fill its shape"
 
 
-def pack(tensor: NDArray[Any]) -> Packed:
-    if tensor.dtype != np.float16:
-        return "f4", tensor.shape, tensor.astype("<f4", copy=False).tobytes()
+def pack(tensor: _Array) -> tuple[str, _Shape, bytes]:
+    form = "f2" if tensor.dtype == np.float16 else "f4"
+    return form, tensor.shape, tensor.astype(f"<{form}", copy=False).tobytes()
+
+
+def pack_half(tensor: _Array) -> tuple[str, _Shape, bytes]:
     data = tensor.astype("<f2", copy=False).tobytes()
-    if tensor.size < _DEFLATED_FROM:
-        return "f2", tensor.shape, data
-    return "f2z", tensor.shape, data[::2] + _deflate(data[1::2])
+    return "f2z", tensor.shape, _deflate(data[::2], data[1::2])
 
 
-def pack_change(tensor: NDArray[Any]) -> Packed:
-    """In half precision, as whole steps of a 127th of the largest. A change is so much smaller
-    than its weights that the next version's own rounding would lose most of a second byte."""
-    if tensor.dtype != np.float16 or tensor.size <= _STEP.size:
-        return pack(tensor)
-    wide = tensor.astype(np.float32)
-    step = float(np.abs(wide).max()) / 127 or 1.0
-    data = np.rint(wide / step).astype(np.int8).tobytes()
-    if tensor.size < _DEFLATED_FROM:
-        return "i1", tensor.shape, data + _STEP.pack(step)
-    return "i1z", tensor.shape, _STEP.pack(step) + _deflate(data)
+def pack_weights(weights: Mapping[str, _Array]) -> object:
+    """One by one, unless all are in half precision."""
+    if {tensor.dtype.char for tensor in weights.values()} != {"e"}:
+        return {name: pack(tensor) for name, tensor in weights.items()}
+    form, _, data = pack_half(np.concatenate(list(weights.values()), axis=None))
+    return form, _layout(weights), data
 
 
-def unpack(value: object) -> NDArray[Any]:
-    """As float32. Every update and version passes here, so it is written for speed."""
-    if isinstance(value, np.ndarray):
-        return value
-    form, shape, data = value if isinstance(value, _LISTS) and len(value) == 3 else (None,) * 3
-    dtype = _DTYPES.get(form) if type(form) is str else None
-    if dtype is None or type(data) is not bytes or not isinstance(shape, _LISTS) or len(shape) > 8:
-        raise ValueError(f"expected a tensor: [one of {', '.join(_DTYPES)}; shape; bytes]")
+def pack_change(change: Mapping[str, _Array]) -> object:
+    """In half precision, a byte for each weight. A change is so much smaller than its weights that
+    the next version's own rounding would lose most of a second byte."""
+    if {tensor.dtype.char for tensor in change.values()} != {"e"}:
+        return pack_weights(change)
+    sizes = [tensor.size for tensor in change.values()]
+    vector = np.concatenate(list(change.values()), axis=None, dtype=np.float32)
+    largest = np.maximum.reduceat(np.abs(vector), [0, *accumulate(sizes[:-1])])
+    steps = np.rint(vector * (_STEPS / np.maximum(largest, 1e-30)).repeat(sizes))
+    data = _deflate(largest.astype("<f2").tobytes() + steps.astype(np.int8).tobytes())
+    return "i1z", _layout(change), data
+
+
+def unpack(value: object) -> _Array:
+    """As float32."""
+    match value:
+        case np.ndarray():
+            return value
+        case ["f2" | "f4" | "f2z" as form, shape, bytes(data)]:
+            return _numbers(form, [_size(shape)], data).reshape(shape)
+    raise ValueError('expected a tensor: ["f2", "f4" or "f2z", shape, bytes]')
+
+
+def unpack_weights(value: object) -> dict[str, _Array]:
+    match value:
+        case dict() if all(type(name) is str for name in value):
+            return {name: unpack(tensor) for name, tensor in value.items()}
+        case [form, list(widths), data] if {*map(type, widths)} == {int}:
+            return unpack_weights((form, mlp_shapes(*widths), data))
+        case ["f2z" | "i1z" as form, dict(shapes), bytes(data)] if {*map(type, shapes)} == {str}:
+            sizes = [_size(shape) for shape in shapes.values()]
+            vector = _numbers(form, sizes, data)
+            places = zip(shapes.items(), sizes, accumulate(sizes), strict=True)
+            return {name: vector[end - n : end].reshape(shape) for (name, shape), n, end in places}
+    raise ValueError('expected tensors by name, or ["f2z" or "i1z", shapes by name, bytes]')
+
+
+def _layout(weights: Mapping[str, _Array]) -> object:
+    shapes = {name: tensor.shape for name, tensor in weights.items()}
+    listed = [*shapes.values()]
+    widths = [size for shape in (listed[0], *listed[1::2]) for size in shape[:1]]
+    return widths if [*mlp_shapes(*widths).items()] == [*shapes.items()] else shapes
+
+
+def _size(shape: object) -> int:
+    if not isinstance(shape, _LISTS) or len(shape) > 8:
+        raise ValueError("a tensor's shape must be a list of at most 8 sizes")
     for size in shape:
         if type(size) is not int or size <= 0:
             raise ValueError("a tensor's shape must be positive integers")
-    count, stepped = math.prod(shape), dtype.kind == "i"
+    return int(math.prod(shape))
+
+
+def _numbers(form: str, sizes: list[int], data: bytes) -> _Array:
+    count = sum(sizes)
     if form == "i1z":
-        data = _inflate(data[_STEP.size :], count) + data[: _STEP.size]
-    elif form == "f2z":
-        high, low, data = _inflate(data[count:], count), data[:count], bytearray(2 * count)
-        data[::2], data[1::2] = low, high
-    if len(data) != count * dtype.itemsize + _STEP.size * stepped:
-        raise ValueError("a tensor's bytes do not fill its shape")
-    tensor = np.ndarray(shape, dtype, data).astype(np.float32)
-    if stepped:
-        (step,) = _STEP.unpack_from(data, count)
-        if not 0 < step < _LARGEST_STEP:
-            raise ValueError("a tensor's step is out of range")
-        tensor *= step
-    return tensor
+        data = _inflate(data, 2 * len(sizes) + count)
+        largest = np.frombuffer(data, "<f2", len(sizes)).astype(np.float32)
+        if not np.isfinite(largest).all():
+            raise ValueError("a tensor's size is not finite")
+        return np.frombuffer(data[-count:], np.int8) * (largest / _STEPS).repeat(sizes)
+    if form == "f2z":
+        planes, halves = _inflate(data, 2 * count), bytearray(2 * count)
+        halves[::2], halves[1::2] = planes[:count], planes[count:]
+        return np.frombuffer(halves, "<f2").astype(np.float32)
+    if len(data) != count * _WIDTHS[form]:
+        raise ValueError(_UNFILLED)
+    return np.frombuffer(data, f"<{form}").astype(np.float32)
 
 
-def _deflate(data: bytes) -> bytes:
-    """Huffman codes alone, since weights have no repeated runs worth searching for."""
+def _deflate(*blocks: bytes) -> bytes:
+    """Huffman codes alone, and for each block its own. Weights have no runs worth searching for."""
     coder = zlib.compressobj(1, zlib.DEFLATED, -9, 6, zlib.Z_HUFFMAN_ONLY)
-    return coder.compress(data) + coder.flush()
+    packed = [coder.compress(block) + coder.flush(zlib.Z_BLOCK) for block in blocks[:-1]]
+    return b"".join([*packed, coder.compress(blocks[-1]), coder.flush()])
 
 
-def _inflate(packed: bytes, count: int) -> bytes:
+def _inflate(packed: bytes, length: int) -> bytes:
     """No Huffman code is shorter than a bit, so a small message cannot claim much memory."""
     try:
         data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, 8 * len(packed) + 1)
     except zlib.error:
         data = b""
-    if len(data) != count:
-        raise ValueError("a tensor's bytes do not fill its shape")
+    if len(data) != length:
+        raise ValueError(_UNFILLED)
     return data

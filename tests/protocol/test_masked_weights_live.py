@@ -100,7 +100,7 @@ def test_rounds_go_on_when_a_member_is_killed_and_no_update_can_be_read(
 
     def ready():
         news = (one for one in read(list(traffic), m.News) if ("weights", 1) in dict(one.news))
-        return {one.key for one in news}
+        return {one.boot for one in news}
 
     # Each has enough for a part, and none for a round. So d4 is frozen before it is invited.
     fleet.give(30, *ALL)

@@ -35,6 +35,10 @@ def fields_in(topic, payload):
 def numbers(value):
     """Every number in a decoded payload, in its tensors and in its text."""
     match value:
+        case {"weights": ["f2z", *_]} | {"delta": ["i1z", *_]}:
+            key = "delta" if "delta" in value else "weights"
+            arrays = tensors.unpack_weights(value[key]).values()
+            yield from numbers(value | {key: [array.tolist() for array in arrays]})
         case [str(), list(), bytes()]:
             yield from tensors.unpack(value).ravel().tolist()
         case dict():

@@ -47,16 +47,44 @@ def test_a_spec_travels_by_name_with_its_defaults():
     assert fields["spec"]["training"] == make_spec().training.model_dump(exclude_none=True)
 
 
-@pytest.mark.parametrize("shape", [(1,), (4, 4), (16, 16), (300, 300)])
+@pytest.mark.parametrize("shape", [(), (16, 16), (300, 300)])
 @pytest.mark.parametrize("size", [0, 1e-7, 0.02, 1e4])
-def test_weights_arrive_exactly_and_a_change_to_half_a_step(shape, size):
+def test_weights_arrive_exactly_and_a_change_to_half_a_step_of_its_tensor(shape, size):
     rng = np.random.default_rng(0)
-    tensor = (size * rng.normal(size=shape) * rng.integers(2, size=shape)).astype(np.float16)
-    weights, change = tensors.pack(tensor), tensors.pack_change(tensor)
-    assert np.array_equal(tensors.unpack(weights), tensor)
-    error = np.abs(tensors.unpack(change) - tensor).max()
-    assert error <= float(np.abs(tensor).max()) / 253
-    assert len(weights[2]) <= 2 * tensor.size and len(change[2]) <= tensor.size + 4
+    drawn = {"w": size * rng.normal(size=shape), "b": rng.normal(size=3)}
+    sent = {name: np.asarray(tensor, np.float16) for name, tensor in drawn.items()}
+    weights, change = tensors.pack_weights(sent), tensors.pack_change(sent)
+    for name, tensor in sent.items():
+        exact, rounded = (tensors.unpack_weights(one)[name] for one in (weights, change))
+        assert np.array_equal(exact, tensor) and exact.dtype == rounded.dtype == np.float32
+        assert np.abs(rounded - tensor).max() <= float(np.abs(tensor).max()) / 253
+    count = sent["w"].size + 3
+    assert len(weights[2]) <= 2 * count + 10 and len(change[2]) <= count + 10
+
+
+def test_the_built_in_model_travels_with_its_widths_for_names_and_shapes():
+    spec = make_spec(model={"hidden": [4, 3]})
+    packed = tensors.pack_weights(for_wire(spec, filled(spec, 0.5)))
+    assert packed[1] == [2, 4, 3, 1]
+    assert {name: one.shape for name, one in tensors.unpack_weights(packed).items()} == spec.shapes
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [
+        ["i1z", {"w": [1]}, zlib.compress(np.float16("nan").tobytes() + b"1", wbits=-15)],
+        ["i1z", {"w": [10**6]}, zlib.compress(bytes(10**6 + 2), wbits=-15)],
+        ["i1z", {}, b""],
+        ["i1z", [2, "x"], b""],
+        ["f2z", {"w": [2]}, b"no deflate"],
+        ["f2z", {"w": [2**60]}, b""],
+        ["f2z", {b"w": [1]}, tensors.pack_half(np.ones(1))[2]],
+    ],
+    ids=["nan", "bomb", "none", "no width", "not deflated", "unfilled", "no name"],
+)
+def test_tensors_that_travel_together_must_be_what_they_say(weights):
+    with pytest.raises(codec.BadMessage, match="tensor"):
+        codec.decode(msgpack.packb({"v": 2, "f": [weights, [[0], [1]]]}), Model)
 
 
 def test_a_tensor_travels_as_dtype_shape_and_bytes():
@@ -108,13 +136,7 @@ def test_an_oversized_payload_is_refused_unread():
 
 @pytest.mark.parametrize(
     "tensor",
-    [
-        *(["f4", [2**40], b""], ["f4", [-1], b""], ["f8", [1], bytes(8)], ["O", [1], b"x"], [0.5]),
-        ["i1", [1], b"\x01" + np.float32("nan").tobytes()],
-        ["f2z", [2], b"no deflate"],
-        ["f2z", [2**60], b""],
-        ["i1z", [10**6], np.float32(1).tobytes() + zlib.compress(bytes(10**6), wbits=-15)],
-    ],
+    [["f4", [2**40], b""], ["f4", [-1], b""], ["f8", [1], bytes(8)], ["O", [1], b"x"], [0.5]],
 )
 def test_a_tensor_must_be_what_it_says(tensor):
     fields = {"v": 2, "weights": {"w0": tensor}, "scaling": {"mean": [0], "scale": [1]}}

@@ -66,7 +66,10 @@ def within(old, new):
     """Whether `new` holds all of `old`. It may have more fields."""
     if isinstance(old, dict):
         return all(key in new and within(value, new[key]) for key, value in old.items())
-    if isinstance(old, list) and old and old[0] in ("f4", "f2", "f2z", "i1", "i1z"):
+    if isinstance(old, list) and old and old[0] in ("f2z", "i1z") and isinstance(new, dict):
+        old, new = map(tensors.unpack_weights, (old, new))
+        return old.keys() == new.keys() and all(np.array_equal(old[n], new[n]) for n in old)
+    if isinstance(old, list) and old and old[0] in ("f4", "f2", "f2z"):
         return np.array_equal(tensors.unpack(old), tensors.unpack(new), equal_nan=True)
     if isinstance(old, list):
         return len(old) == len(new) and all(map(within, old, new))

@@ -54,7 +54,7 @@ def problem(spec: FleetSpec, message: m.Up) -> str | None:
                 or _span_problem(spec, message.span, message.scores or ())
                 or _loss_problem(spec, [message.loss or 0.0])
             )
-        case m.News() if not masks.usable(message.key):
+        case m.News(key=bytes(key)) if not masks.usable(key):
             return "no secret can be agreed with its key"
         case m.Errors() if not spec.data.target:
             return "there is no target"

@@ -215,6 +215,7 @@ class Fleet:
                 layout=self.layout,
                 model=model,
                 version=max(record.models[-1][0], 0),
+                labels=min(record.labels, 2**53 - 1),
             )
             self.send_large(device, message, record.serial)
 

@@ -141,7 +141,7 @@ class MaskedSums:
             record = group.record
             earlier = name in record["parts"] and group.boots.get(name) != news.boot
             lost = earlier and group.id not in held
-            if group.collecting and (lost or record["keys"][name] != news.key.hex()):
+            if group.collecting and (lost or record["keys"][name] != self.news.key(name)):
                 self._retry(group, ())
 
     def on_part(self, device: DeviceRecord, part: m.Part) -> None:

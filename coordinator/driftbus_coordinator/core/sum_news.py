@@ -31,17 +31,22 @@ class SumNews:
                 self.by_subject[subject_of(key)][name] = Samples(*samples)
 
     def take(self, device: DeviceRecord, news: m.News) -> bool:
-        """False if it is older than what is known."""
+        """False if it is older than what is known, or its key has yet to come."""
         fleet = self._fleet
         known = fleet.records(SUM_NEWS).get(device.name)
-        if known and known["boot"] == news.boot and known["seq"] >= news.seq:
+        key = news.key and news.key.hex()
+        if known and known["boot"] == news.boot:
+            if known["seq"] >= news.seq:
+                return False
+            key = key or known["key"]
+        if not key:
             return False
         record = DeviceNews(
             boot=news.boot,
             seq=news.seq,
             epoch=fleet.state.epoch,
             layout=fleet.layout,
-            key=news.key.hex(),
+            key=key,
             samples={str(subject): list(samples) for subject, samples in news.news},
             revealed={},
             repeats={},

@@ -97,6 +97,8 @@ class SumClient:
         """The outbox's ticket of the latest reveal."""
         self._told: dict[Subject, Samples] | None = None
         self._told_at = -math.inf
+        self._news_seq: int | None = None
+        self._key_known = False
 
     def state(self) -> SumState:
         return SumState(key=self._private, epoch=self._epoch, parts=tuple(self._parts.values()))
@@ -110,7 +112,10 @@ class SumClient:
             held = (m.LatestPart(p.subject, p.group, p.revealed) for p in self._parts.values())
             parts = tuple(held) if self._told is None else None
             self._told, self._told_at = news, outbox.now
-            outbox.ask(outbox.make(m.News, key=self._public, news=tuple(news.items()), parts=parts))
+            key = None if self._key_known else self._public
+            message = outbox.make(m.News, key=key, news=tuple(news.items()), parts=parts)
+            self._news_seq = message.seq
+            outbox.ask(message)
 
     def hurry(self) -> None:
         """A round may wait for the news of the sum "weights", so those do not wait for a tick."""
@@ -129,7 +134,9 @@ class SumClient:
             outbox.withdraw(m.News, m.Part)
         match message:
             case m.Assignment(welcome=True):  # The coordinator may have forgotten the device.
-                self._told = None
+                self._told, self._news_seq, self._key_known = None, None, False
+            case m.Ack() if message.seq == self._news_seq:
+                self._key_known = True
             case m.Refusal(reason="invalid"):
                 if isinstance(outbox.question(message.seq), m.News | m.Part):
                     outbox.settle(message.seq)

@@ -62,11 +62,12 @@ class ModelCache:
         return (held.serial if held else 0) < self.shared_serials.get(cluster, 0)
 
     def labels_per_member(self, cluster: int) -> float:
-        """Behind the last generation of the cluster's shared model, or 0 if none is held."""
+        """Behind the cluster's shared model, or 0 if none is held. However old the model is, a
+        generation is due once the members' memories are new."""
         shared, version = self.shared.get(cluster), self.models.get(cluster)
         if not (shared and version):
             return 0
-        return min(shared.model.labels / max(version.members, MIN_MEMBERS), MEMORY)
+        return min(shared.labels / max(version.members, MIN_MEMBERS), 2 * MEMORY)
 
     def take_shared(self, version: SharedVersion) -> None:
         held = self.shared.get(version.cluster)

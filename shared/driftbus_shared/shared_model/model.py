@@ -7,7 +7,7 @@ from typing import Annotated, Self, TypeAlias
 import numpy as np
 from pydantic import Field, PlainSerializer, model_validator
 
-from driftbus_shared import migration
+from driftbus_shared import migration, tensors
 from driftbus_shared.config import Frozen
 from driftbus_shared.model import Array, Model, Tensor
 from driftbus_shared.scaling import rescale
@@ -23,11 +23,7 @@ def half(tensor: Array) -> Array:
     return tensor.clip(-_LARGEST_HALF, _LARGEST_HALF).astype("f2").astype("f4")
 
 
-def _pack_half(tensor: Array) -> tuple[str, tuple[int, ...], bytes]:
-    return "f2", tensor.shape, tensor.astype("<f2").tobytes()
-
-
-HalfTensor: TypeAlias = Annotated[Tensor, PlainSerializer(_pack_half)]
+HalfTensor: TypeAlias = Annotated[Tensor, PlainSerializer(tensors.pack_half)]
 
 
 class SharedModel(Frozen):
@@ -48,14 +44,14 @@ class SharedModel(Frozen):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        tensors, rows = (self.linear, self.units, self.weights), len(self.scaling.mean) + 1
+        arrays, rows = (self.linear, self.units, self.weights), len(self.scaling.mean) + 1
         if (
-            any(tensor.ndim != 2 for tensor in tensors)
+            any(tensor.ndim != 2 for tensor in arrays)
             or not len(self.linear) == len(self.units) == len(self.scaling.scale) + 1 == rows
             or self.weights.shape != (self.units.shape[1], self.linear.shape[1])
         ):
             raise ValueError("the shared model's tensors do not fit each other or its scaling")
-        if not all(np.isfinite(tensor).all() for tensor in tensors):
+        if not all(np.isfinite(tensor).all() for tensor in arrays):
             raise ValueError("a weight of the shared model is not finite")
         return self
 

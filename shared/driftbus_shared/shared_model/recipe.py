@@ -114,7 +114,7 @@ def make_recipe(
     base = previous.rescaled(scaling) if previous else _blank(data, scaling)
     base = _thinned(base, _MOST_UNITS - fresh, rng)
     axes, widths = _axes(data, base, free, rng), np.resize(rng.permutation(_WIDTHS), fresh)
-    units = half(np.vstack([axes[:, slopes:], rng.normal(size=fresh)]) * widths)
+    units = _coarse(np.vstack([axes[:, slopes:], rng.normal(size=fresh)]) * widths)
     coefficients = np.vstack([base.coefficients, np.zeros((fresh, data.outputs))])
     base = base.with_coefficients(coefficients, units=np.hstack([base.units, units]))
     plain = np.zeros((data.inputs + 1, 1 + slopes))
@@ -176,6 +176,13 @@ def _axes(data: DataSpec, model: SharedModel, count: int, rng: Generator) -> Arr
     found = gradients @ rng.normal(size=(_PROBES, count))
     axes = anywhere / root_mean_square(anywhere) + found / (root_mean_square(found) or 1)
     return np.asarray(axes / np.linalg.norm(axes, axis=0))
+
+
+def _coarse(units: Array) -> Array:
+    """Rounded to the high byte of a `HalfTensor`, which halves their traffic. They are random, and
+    their weights are fitted afterwards, so three binary digits serve as well as eleven."""
+    fraction, exponent = np.frexp(units)
+    return half(np.ldexp(np.rint(8 * fraction) / 8, exponent))
 
 
 def _novel(terms: Array, linear: int, fresh: int) -> Array:
