@@ -40,7 +40,7 @@ def test_the_invariants_hold_in_a_storm(seed):
 
 def test_storms_open_a_target_s_sum_and_retried_ones_and_several_in_a_generation():
     lacking = {"target", "retried without a member", "beside another group's"}
-    for seed in range(500):
+    for seed in range(21, 500):  # The first that opens all three.
         plan = plan_for(seed, "global")
         if len(plan.streams) >= 6 and plan.spec.data.task == "regression":
             (storm := Storm(seed, "global")).weather()
@@ -100,6 +100,18 @@ GUARDS = {
     invariants.CONVERGENCE: {ModelCache.clear: lambda cache: None},
 }
 
+FIRST_SEEDS = {
+    invariants.SAME_CLUSTER: 13,
+    invariants.FORWARD: 3,
+    invariants.QUARANTINE: 1,
+    invariants.NEW_WORK: 11,
+    invariants.CLOCK: 1,
+    invariants.SPEC: 26,
+    invariants.CONVERGENCE: 2,
+}
+"""Where a search starts, if not at 0. A change to the cores may move the storm that breaks an
+invariant. The search then goes on, and prints the seed to put here."""
+
 
 def remove_guards(monkeypatch, invariant):
     for guard, without in GUARDS[invariant].items():
@@ -109,7 +121,9 @@ def remove_guards(monkeypatch, invariant):
 @pytest.mark.parametrize("invariant", invariants.INVARIANTS)
 def test_without_its_guard_an_invariant_breaks(monkeypatch, invariant):
     remove_guards(monkeypatch, invariant)
-    for seed in range(100):
+    first = FIRST_SEEDS.get(invariant, 0)
+    for seed in [*range(first, 100), *range(first)]:
+        print("seed", seed)
         try:
             Storm(seed, "global").weather()
         except invariants.Broken as broken:
