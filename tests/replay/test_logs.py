@@ -21,7 +21,7 @@ def load(tmp_path):
 
 
 def labelled(labels):
-    return "x,y\n" + "".join(f"{i},{label}\n" for i, label in enumerate(labels))
+    return "x,y\n" + "".join(f"{i % 7},{label}\n" for i, label in enumerate(labels))
 
 
 @pytest.mark.parametrize(

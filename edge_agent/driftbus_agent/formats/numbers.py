@@ -117,7 +117,9 @@ class NumberColumn:
 
     def note(self, text: str) -> None:
         """Learn the decimal mark from a cell that lies ahead."""
-        if not self._mark and (written := take_apart(text)) and written.mark in _OTHER:
+        if self._mark or text.isdecimal():
+            return
+        if (written := take_apart(text)) and written.mark in _OTHER:
             self._mark = written.mark
             self._file_marks.add(written.mark)
 

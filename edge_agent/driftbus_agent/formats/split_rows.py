@@ -18,6 +18,10 @@ def merged(rows: Iterable[Row], time: str, names: Iterable[str], live: bool) -> 
     waiting: list[tuple[Row, dict[str, Value]]] = []
     for row in rows:
         known.update(row.values)
+        whole = len(row.values) == len(known) and None not in row.values.values()
+        if whole and waits and not waiting:  # as nearly every row is
+            yield row
+            continue
         filled = {k: v for k, v in row.values.items() if v is not None or k in row.lost}
         if waiting and (filled.get(time) != waiting[0][1][time] or len(waiting) == _MAX_WAITING):
             yield from (one for one, _ in waiting if waits)

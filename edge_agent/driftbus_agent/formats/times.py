@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 DAY = 86_400.0
 _LATEST = 1e10
 """In the year 2286. A larger count is in a finer unit."""
-_EXCEL_EPOCH = datetime(1899, 12, 30)
+_UNIX_EPOCH, _EXCEL_EPOCH = datetime(1970, 1, 1), datetime(1899, 12, 30)
 EXCEL_DAYS = (36_526, 54_789)
 """The years 2000 to 2049."""
 _RESENT = 60.0
@@ -80,6 +80,8 @@ class TimeColumn:
         if _COUNT.fullmatch(text := str(cell).strip()[:100]):
             self._counts += 1
             self._dated_counts += bool(dates.COMPACT.fullmatch(text))
+        elif _ISO.fullmatch(text):
+            return
         elif (found := dates.DATE.match(text)) and dates.shows_order(found):
             days = dates.days(found)
             self.orders = {order for order in self.orders if days.get(order)} or self.orders
@@ -200,8 +202,10 @@ class TimeColumn:
                 raise _refusal(text, "differs from other times in naming a zone", "timezone", "UTC")
         if zoned:
             return moment.timestamp()
-        first = moment.replace(tzinfo=self._zone or UTC).timestamp()
-        second = moment.replace(tzinfo=self._zone or UTC, fold=1).timestamp()
+        if not self._zone:
+            return (moment - _UNIX_EPOCH).total_seconds()
+        first = moment.replace(tzinfo=self._zone).timestamp()
+        second = moment.replace(tzinfo=self._zone, fold=1).timestamp()
         return second if second > first and self._is_second_pass(first, second) else first
 
     def _is_second_pass(self, first: float, second: float) -> bool:

@@ -26,7 +26,11 @@ class Kind:
     def add(self, text: str) -> None:
         if text in self._different_words:
             self.words += 1
-        elif take_apart(text) or text.strip(" +-").lower() in ("inf", "infinity"):
+        elif (
+            text.removeprefix("-").replace(".", "", 1).isdecimal()  # far quicker, and most are so
+            or take_apart(text)
+            or text.strip(" +-").lower() in ("inf", "infinity")
+        ):
             self.numbers += 1
             self._different_numbers.add(text)
         elif fold(text) in SWITCHES:
@@ -80,7 +84,8 @@ def find_kinds(request: Request) -> tuple[dict[str, Kind], list[str]]:
     partial = {name: None for names in others for name in names if fold(name) not in everywhere}
 
     kinds: dict[str, Kind] = {name: Kind() for name in (*request.named, *shared)}
-    missing = {fold(word) for word in request.options.missing}
+    # An outage says nothing of the column.
+    missing = {fold(word) for word in request.options.missing} | OFFLINE
     for path in request.files:
         seen: Counter[str] = Counter()
         unclear = list(kinds)
@@ -90,9 +95,8 @@ def find_kinds(request: Request) -> tuple[dict[str, Kind], list[str]]:
                     cell = cells.get(name)
                     if cell is None or is_blank(text := str(cell)) or fold(text) in missing:
                         continue
-                    if fold(text) not in OFFLINE:  # An outage says nothing of the column.
-                        seen[name] += 1
-                        kinds[name].add(text)
+                    seen[name] += 1
+                    kinds[name].add(text)
                 if not (unclear := [name for name in unclear if seen[name] < _ENOUGH]):
                     break
     return kinds, list(partial)

@@ -15,7 +15,7 @@ from driftbus_agent.formats.names import fold, shown
 from driftbus_agent.serving.losses import LostCells
 from driftbus_lab.logs.devices import DeviceNames, stem
 from driftbus_lab.logs.notes import on_kinds, on_times, on_wild_values
-from driftbus_lab.logs.recognition import recognise
+from driftbus_lab.logs.recognition import recognise, row_numbers
 from driftbus_lab.logs.request import Request
 from driftbus_lab.logs.survey import check, survey
 from driftbus_lab.logs.timing import find_time, in_order, with_time_options
@@ -43,6 +43,7 @@ class Logs:
 
     data: DataSpec
     left_out: list[str]
+    row_numbers: list[str] = field(default_factory=list)
     streams: dict[str, Stream] = field(default_factory=dict)
     renamed: dict[str, str] = field(default_factory=dict)
     counts: Counts = field(default_factory=Counts)
@@ -73,6 +74,9 @@ class Logs:
             yield f"Categories of {name!r}: {_listing(words)}"
         if self.left_out:
             yield f"Left out, not numbers or not in every file: {_listing(self.left_out)}"
+        if self.row_numbers:
+            names = _listing(self.row_numbers)
+            yield f"Left out unless named in --features, row numbers or ids: {names}"
         yield f"Rows: {self.rows:,}. Devices: {len(self.streams):,}"
         yield from self.notes
         for text, name in list(self.renamed.items())[:_SHOWN]:
@@ -125,7 +129,7 @@ def load_logs(request: Request) -> Logs:
         if request.horizon and parse_duration(request.horizon).seconds:
             raise
         logs, notes = _load(request), [f"Time: none, as it is ambiguous. {error}"]
-        if time in logs.data.features:
+        if time in (*logs.data.features, *logs.row_numbers):
             raise
     logs.notes[:0] = notes
     return logs
@@ -135,6 +139,15 @@ def _load(request: Request) -> Logs:
     """Where a setting is recognised, the rows are read again, as it now fills its own gaps."""
     data, left_out = survey(request)
     logs = _read(request, data, left_out)
+    if numbering := _default_row_numbers(request, logs):
+        features = tuple(name for name in data.features if name not in numbering)
+        if not features and not request.horizon:
+            raise UserError(
+                f"the only columns of numbers just count the rows: {_listing(numbering)}. "
+                "Name the features with --features"
+            )
+        data = data.model_copy(update={"features": features})
+        logs = _read(request, data, left_out)
     given = set(map(fold, request.kinds))
     found = {n: one for n, one in recognise(logs.data, logs.streams) if fold(n) not in given}
     kinds = {"kinds": data.kinds | {name: one.kind for name, one in found.items()}}
@@ -143,7 +156,17 @@ def _load(request: Request) -> Logs:
         logs = _read(request, data.model_copy(update=kinds), left_out)
     logs.data = logs.data.model_copy(update=kinds)
     logs.notes += on_kinds(logs.data, logs.streams, found)
+    logs.row_numbers = numbering
     return logs
+
+
+def _default_row_numbers(request: Request, logs: Logs) -> list[str]:
+    """Those that no flag names. A device with rows in several files may count anew in each."""
+    if request.features:
+        return []
+    named = set(map(fold, (*request.kinds, *request.ranges, *request.optional, *request.columns)))
+    restarts = len(request.files) - 1 if request.device_column else 0
+    return [n for n in row_numbers(logs.data, logs.streams, restarts) if fold(n) not in named]
 
 
 def _read(request: Request, data: DataSpec, left_out: list[str]) -> Logs:

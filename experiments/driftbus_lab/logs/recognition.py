@@ -24,6 +24,7 @@ _CLOCK = re.compile(
     r"\b(\w*time|timestamp|date|epoch|elapsed|t|ts|s|secs?|seconds?|ms|millis|minutes?|hours?|day"
     r"|index|idx|row|id|seq|sequence|sample|step|cycle|unnamed)\b"
 )
+_ID = re.compile(r"\b(id|index|idx|row|rowid|record|seq|sequence|unnamed)\b")
 _MEASUREMENT = re.compile(
     r"%|°[cf]|\b(\w*temp\w*|soc|charge|level|remaining|percent|pct|humidity|pressure|voltage)\b"
 )
@@ -74,6 +75,25 @@ def recognise(data: DataSpec, streams: Mapping[str, Stream]) -> Iterator[tuple[s
                 found = found or _setting(values, changes, words, sparse)
         if found:
             yield name, found
+
+
+def row_numbers(data: DataSpec, streams: Mapping[str, Stream], restarts: int) -> Iterator[str]:
+    """The features that only number the rows. Each device's count may have so many `restarts`.
+
+    They go by ones, in each device or through all of them. A column with the name of an id may
+    also skip numbers, and start again now and then. In a log that was sorted, it may count down.
+    """
+    for at, name in enumerate(data.features):
+        logs = [x[np.isfinite(x)] for stream in streams.values() for x in [stream.x[:, at]]]
+        values, steps = np.concatenate(logs), np.concatenate([np.diff(x) for x in logs])
+        if data.words(name) or len(steps) < 20 or (values % 1).any():
+            continue
+        steps *= np.sign(np.median(steps))
+        by_ones = max(np.mean(steps == 1), np.mean(np.diff(np.sort(values)) == 1)) > 0.9
+        if np.mean(steps > 0) > 0.95 and (
+            _ID.search(_words(name)) or (by_ones and np.sum(steps <= 0) <= restarts * len(logs))
+        ):
+            yield name
 
 
 def _words(name: str) -> str:
