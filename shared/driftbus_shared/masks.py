@@ -7,6 +7,7 @@ Bonawitz and others, "Practical Secure Aggregation for Privacy-Preserving Machin
 without the recovery of members that drop out. The primitives are libsodium's.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
@@ -83,10 +84,7 @@ def masked(
     digest = bindings.crypto_generichash_blake2b_salt_personal(invitation)
     for other, key in enumerate(keys):
         if other != place:
-            try:
-                secret = bindings.crypto_scalarmult(private, key)
-            except exceptions.CryptoError:
-                raise BadInvitation("no secret can be agreed with one of its keys") from None
+            secret = _agreed_secret(private, key)
             shared = bindings.crypto_generichash_blake2b_salt_personal(digest, key=secret)
             mask = _mask(shared, recipe)
             total = total + mask if other > place else total - mask
@@ -99,6 +97,16 @@ def add(one: bytes, other: bytes, recipe: Recipe) -> bytes:
 
 def without_own_mask(vector: bytes, seed: bytes, recipe: Recipe) -> bytes:
     return _pack(_unpack(vector, recipe) - _mask(seed, recipe), recipe)
+
+
+@functools.lru_cache(maxsize=MAX_MEMBERS**2)
+def _agreed_secret(private: bytes, key: bytes) -> bytes:
+    """It costs far more than a mask, and the same members meet in sum after sum. The cache holds
+    every pair of a group, since the lab runs them all in one process."""
+    try:
+        return bindings.crypto_scalarmult(private, key)
+    except exceptions.CryptoError:
+        raise BadInvitation("no secret can be agreed with one of its keys") from None
 
 
 def _places(recipe: Recipe) -> int:
