@@ -1,6 +1,7 @@
 """Spreading work over the cores, in forked processes that begin with all that this one holds."""
 
 import contextlib
+import gc
 import multiprocessing
 import signal
 import sys
@@ -56,6 +57,8 @@ def forked(
         return results
 
     with contextlib.ExitStack() as stack:
+        gc.freeze()  # Else the collector goes through all that is inherited, and so copies it.
+        stack.callback(gc.unfreeze)
         for _ in range(processes - 1):
             ours, theirs = multiprocessing.Pipe()
             pipes.append(stack.enter_context(ours))

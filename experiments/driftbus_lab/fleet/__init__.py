@@ -30,7 +30,7 @@ def run_fleet(
             raise UserError("--broker needs --transport mqtt")
         if (processes := min(cores, len(plan.streams) // _DEVICES_PER_PROCESS)) > 1:
             return SpreadFleet(plan, observer, processes).run()
-        return MemoryFleet(plan, observer).run()
+        return MemoryFleet(plan, observer, stored=False).run()
     if transport != "mqtt":
         raise unknown("transport", transport, ["mqtt", "memory"])
     from driftbus_lab.fleet.mqtt import MqttFleet, reach_broker

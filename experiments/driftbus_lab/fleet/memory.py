@@ -22,8 +22,9 @@ class MemoryFleet:
         faults: Faults | None = None,
         connect: bool = True,
         clock_offset: float = 0.0,
+        stored: bool = True,
     ) -> None:
-        self.simulation = Simulation(plan, observer or Observer(), clock_offset)
+        self.simulation = Simulation(plan, observer or Observer(), clock_offset, stored=stored)
         self.bus = Bus(plan.seed, faults or Faults())
         self.stopped: set[str] = set()
         if connect:

@@ -79,10 +79,20 @@ class Player:
             self.evidence[key] = excerpt_of(self.agent.device, one)
 
 
-class Simulation:
-    """`now` is the fleet's virtual clock, which moves on by one sample's time with each step."""
+class _UnwrittenStore(Store):
+    def commit(self, *step: object) -> None:
+        pass
 
-    def __init__(self, plan: Plan, observer: Observer, clock_offset: float = 0.0) -> None:
+
+class Simulation:
+    """`now` is the fleet's virtual clock, which moves on by one sample's time with each step.
+
+    A run in which the coordinator neither restarts nor serves a page need not be `stored`.
+    """
+
+    def __init__(
+        self, plan: Plan, observer: Observer, clock_offset: float = 0.0, *, stored: bool = True
+    ) -> None:
         self.plan = plan
         self.observer = observer
         self.steps = 0
@@ -91,7 +101,7 @@ class Simulation:
         self.data_time: float | None = None
         """How far the streams' own times have come, if they have any."""
         self.steps_per_tick = max(1, round(plan.rate / 2))
-        self.store = Store(None)
+        self.store = Store(None) if stored else _UnwrittenStore(None)
         self._rng = np.random.default_rng(plan.seed)
         self._backend = self._load_backend(plan.spec)
         self._first_spec = plan.spec

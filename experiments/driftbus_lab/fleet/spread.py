@@ -23,7 +23,7 @@ class SpreadFleet(MemoryFleet):
     """It can only `run`. Of an agent in another process, this one knows only the count of rows."""
 
     def __init__(self, plan: Plan, observer: Observer, processes: int) -> None:
-        super().__init__(plan, observer, connect=False)
+        super().__init__(plan, observer, connect=False, stored=False)
         shortest_first = sorted(plan.streams, key=lambda name: len(plan.streams[name].y))
         self._process_of = {name: at % processes for at, name in enumerate(shortest_first)}
         self._processes = processes
