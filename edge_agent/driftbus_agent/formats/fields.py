@@ -56,14 +56,14 @@ class Missing:
     """
 
     def __init__(self, codes: Sequence[str], decimal: str | None) -> None:
-        self._texts = {fold(code) for code in codes}
+        self.texts = {fold(code) for code in codes}
         self.numbers: set[float | None] = set()
         for code in codes:
             with contextlib.suppress(UnreadableError):
                 self.numbers.add(NumberColumn(decimal).read(code))
 
     def matches_text(self, cell: object) -> bool:
-        return bool(self._texts) and fold(str(cell)) in self._texts
+        return bool(self.texts) and fold(str(cell)) in self.texts
 
 
 class Fields:
@@ -153,7 +153,7 @@ class Fields:
         return values, lost
 
     def _value(self, name: str, cell: object) -> Value:
-        if cell is None or self._missing.matches_text(cell):
+        if cell is None or (self._missing.texts and self._missing.matches_text(cell)):
             return None
         if name == self.time:
             return self.times.read(cell)

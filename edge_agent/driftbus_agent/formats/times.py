@@ -80,9 +80,9 @@ class TimeColumn:
         if _COUNT.fullmatch(text := str(cell).strip()[:100]):
             self._counts += 1
             self._dated_counts += bool(dates.COMPACT.fullmatch(text))
-        elif _ISO.fullmatch(text):
-            return
-        elif (found := dates.DATE.match(text)) and dates.shows_order(found):
+        elif (
+            len(self.orders) > 1 and (found := dates.DATE.match(text)) and dates.shows_order(found)
+        ):
             days = dates.days(found)
             self.orders = {order for order in self.orders if days.get(order)} or self.orders
 
