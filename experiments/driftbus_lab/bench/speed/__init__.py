@@ -14,6 +14,7 @@ PARTS = (
     "agent",
     "monitor",
     "river",
+    "replay",
     "round",
     "masked",
     "fleet",
@@ -42,9 +43,12 @@ PARTS = (
 @click.option(
     "--data",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="The folder of data sets, as for `bench real`. The part `river` needs its bmw_i3.",
+    help="The folder of data sets, as for `bench real`. The parts `river` and `replay` need it.",
 )
-def command(parts: tuple[str, ...], flower: Path | None, agents: int, data: Path | None) -> None:
+@click.option("--release", type=click.Path(exists=True), help="0.2.0's driftbus-lab, for `replay`.")
+def command(
+    parts: tuple[str, ...], flower: Path | None, agents: int, data: Path | None, release: str | None
+) -> None:
     """Speed, memory and traffic beside torch, river and Flower.
 
     Needs Linux, Mosquitto, the extras torch and fast, and an idle machine. Exits 1 if a target is
@@ -59,7 +63,7 @@ def command(parts: tuple[str, ...], flower: Path | None, agents: int, data: Path
     from driftbus_lab.bench.speed.parts import Bench
 
     card = Scorecard()
-    bench = Bench(card, flower, agents, data)
+    bench = Bench(card, flower, agents, data, release or "")
     for part in dict.fromkeys(parts):
         bench.run(part)
     click.echo()

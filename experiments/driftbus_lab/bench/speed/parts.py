@@ -2,6 +2,10 @@
 
 import compileall
 import importlib
+import subprocess
+import sys
+import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -29,10 +33,10 @@ _RIVER_ROWS = 20_000
 
 class Bench:
     def __init__(
-        self, card: Scorecard, flower: Path | None, agents: int, data: Path | None
+        self, card: Scorecard, flower: Path | None, agents: int, data: Path | None, release: str
     ) -> None:
         self._card, self._flower_folder, self._agents = card, flower, agents
-        self._data = data
+        self._data, self._release = data, release
         # pip compiles what it installs. A checkout may lack that, which costs time and memory.
         for package in (*startup.COMMANDS.values(), "driftbus_shared"):
             (folder,) = importlib.import_module(package).__path__
@@ -76,6 +80,20 @@ class Bench:
         ours, theirs = steps.against_river(plan.spec, x, y)
         figures = f"{len(y):,} rows of bmw_i3: {_us(ours)}, river {_us(theirs)}"
         self._card.add(figures, f"{theirs / ours:.1f}×", "at least 25× faster", theirs >= 25 * ours)
+
+    def replay(self) -> None:
+        """the whole command on pv_india, by the clock, with each release's defaults"""
+        if not (self._data and self._release):
+            raise DriftbusError("it needs --data and --release")
+        logs = list(map(str, sorted(self._data.glob("pv_india/*.csv.gz"))))
+        ours = [sys.executable, "-m", "driftbus_lab"]
+        weather = ["--features", "IRRADIATION,MODULE_TEMPERATURE,AMBIENT_TEMPERATURE"]
+        for title, flags in (("the weather", weather), ("all columns", [])):
+            arguments = [*logs, "--target", "AC_POWER", *flags]
+            new, old = (_replay_seconds(lab, arguments) for lab in (ours, [self._release]))
+            figures = f"from {title}: {new:.1f} s, release {old:.1f} s"
+            self._card.add(figures, f"{new / old:.2f}×", "at most 0.6×", new <= 0.6 * old)
+        self._card.add("without a target", f"{_replay_seconds(ours, logs):.1f} s")
 
     def round(self) -> None:
         """15 agents as processes, 337 weights"""
@@ -208,6 +226,15 @@ class Bench:
 
 def _ms(seconds: float) -> str:
     return f"{seconds * 1e3:,.1f} ms"
+
+
+def _replay_seconds(lab: list[str], arguments: list[str]) -> float:
+    with tempfile.TemporaryDirectory() as out:
+        start, command = time.perf_counter(), [*lab, "replay", *arguments, "--out", out]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise DriftbusError(f"{lab[0]} failed: {done.stderr.strip()}")
+        return time.perf_counter() - start
 
 
 def _us(seconds: float) -> str:
