@@ -92,8 +92,8 @@ def test_the_agent_and_river_are_timed_on_the_given_trips(tmp_path):
     with gzip.open(tmp_path / "bmw_i3" / "trips_1hz.csv.gz", "wt") as file:
         file.write("\n".join([header, *lines]))
     output = bench("--part", "river", "--data", tmp_path).output
-    times = re.search(r"120 rows of bmw_i3: (\S+) µs, river (\S+) µs", output)
-    assert times and all(float(time) > 0 for time in times.groups()), output
+    times = [float(time) for time in re.findall(r"(\S+) µs", output)[:3]]
+    assert "120 rows of bmw_i3" in output and len(times) == 3 and min(times) > 0, output
     assert "river (not measured)" in bench("--part", "river").output
 
 

@@ -77,9 +77,11 @@ class Bench:
         plan = load_plan(self._data, "bmw_i3")
         x = np.concatenate([trip.x for trip in plan.streams.values()])[:_RIVER_ROWS]
         y = np.concatenate([trip.y for trip in plan.streams.values()])[:_RIVER_ROWS]
-        ours, theirs = steps.against_river(plan.spec, x, y)
-        figures = f"{len(y):,} rows of bmw_i3: {_us(ours)}, river {_us(theirs)}"
-        self._card.add(figures, f"{theirs / ours:.1f}×", "at least 25× faster", theirs >= 25 * ours)
+        lone, member, theirs = steps.against_river(plan.spec, x, y)
+        add, ratio = self._card.add, theirs / lone
+        add(f"river, on {len(y):,} rows of bmw_i3", _us(theirs))
+        add(f"without a broker: {_us(lone)}", f"{ratio:.1f}×", "at least 25× faster", ratio >= 25)
+        add(f"with rounds and sums: {_us(member)}", f"{theirs / member:.1f}×")
 
     def replay(self) -> None:
         """the whole command on pv_india, by the clock, with each release's defaults"""

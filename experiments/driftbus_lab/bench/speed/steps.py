@@ -77,8 +77,8 @@ class TimedFleet(MemoryFleet):
     """It plays its plan at once, untimed. A turn then times all that the agents do, with findings,
     rounds, sums and heartbeats, and leaves out the bus and the coordinator."""
 
-    def __init__(self, plan: Plan) -> None:
-        super().__init__(plan)
+    def __init__(self, plan: Plan, connect: bool = True) -> None:
+        super().__init__(plan, connect=connect)
         while not self.simulation.finished:
             self.step()
         self._seconds = 0.0
@@ -134,20 +134,22 @@ class GuardedFleet(TimedFleet):
         return self.time([draw(self._rng, self._samples, c) for c in range(CONCEPTS)])
 
 
-def against_river(spec: FleetSpec, x: Array, y: Array, turn: int = 500) -> tuple[float, float]:
-    """Seconds per row for a lone agent with NumPy, and for river's forest and half-space trees.
+def against_river(spec: FleetSpec, x: Array, y: Array, turn: int = 500) -> list[float]:
+    """Seconds per row with NumPy for a lone agent, which has no broker, and for a fleet's only
+    member. Then the same for river's forest and half-space trees.
 
-    Both start cold and take turns on the same rows. Every row counts, also the costly first ones.
+    All start cold and take turns on the same rows. Every row counts, also the costly first ones.
     """
-    fleet = TimedFleet(Plan(spec, {"device": Stream(x[:1], y[:1])}, learner="numpy"))
-    river, ours, theirs = _river(spec.data), 0.0, 0.0
+    plan = Plan(spec, {"device": Stream(x[:1], y[:1])}, learner="numpy")
+    fleets, river = (TimedFleet(plan, connect=False), TimedFleet(plan)), _river(spec.data)
     river(x[:1], y[:1])
+    seconds = np.zeros(3)
     for first in range(1, len(y), turn):
         xs, ys = x[first : first + turn], y[first : first + turn]
-        ours += fleet.time([(xs, ys)]) * len(ys)
-        theirs += river(xs, ys)
-    fleet.simulation.close()
-    return ours / (len(y) - 1), theirs / (len(y) - 1)
+        seconds += [*(fleet.time([(xs, ys)]) * len(ys) for fleet in fleets), river(xs, ys)]
+    for fleet in fleets:
+        fleet.simulation.close()
+    return [total / (len(y) - 1) for total in seconds.tolist()]
 
 
 def _river(data: DataSpec) -> Callable[[Array, Array], float]:

@@ -1,5 +1,6 @@
 """A device's newest labelled samples, and what frozen models answered before they had seen them."""
 
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -82,10 +83,10 @@ class Window:
         known = len(self.own)
         if known <= 2 * MIN_SAMPLES:
             return None
-        x, y = self.x[-known:], self.y[-known:]
+        x, y = np.asfortranarray(self.x[-known:]), self.y[-known:]  # For each column's range.
         errors, constant = self.measure.errors(self.own, y), self.measure.constant_errors(y)
         best, since = self._settings.threshold, None
-        for count in np.unique(np.geomspace(4, known - 2 * MIN_SAMPLES, 12).astype(int)).tolist():
+        for count in _stretches(known):
             before = slice((known - count) // 2, -count)
             familiar = FamiliarInputs(x[:-count]).rows(x[-count:])
             older, newer = errors[before], errors[-count:][familiar]
@@ -130,3 +131,9 @@ class Window:
 
     def _extended(self, old: Array, new: Array) -> Array:
         return np.concatenate([old, new])[-self._settings.probation :]
+
+
+@lru_cache(maxsize=1)
+def _stretches(known: int) -> list[int]:
+    """The counts of newest samples that are tried as the time since a change."""
+    return sorted(set(np.geomspace(4, known - 2 * MIN_SAMPLES, 12).astype(int).tolist()))
