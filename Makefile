@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 # Many tests wait for a broker or a timer, so more workers than cores keep the cores busy.
-WORKERS ?= $(shell echo $$(($$(nproc) + 2)))
+WORKERS ?= $(shell echo $$(($$(env -u OMP_NUM_THREADS nproc) + 2)))
 
 # Compiling all of torch takes minutes. Python compiles the few modules in use, and keeps them.
 unexport PYTHONDONTWRITEBYTECODE
@@ -52,7 +52,7 @@ $(BIN)/python:
 
 # Fills Python's and numba's caches once, or every worker would compile the same code side by side.
 # The run itself reports any error.
-.venv/compiled: .venv/installed-test
+.venv/compiled: pyproject.toml | .venv/installed-test
 	@$(BIN)/python -c 'import driftbus_agent.learning.learners._kernels' & \
 		$(BIN)/pytest --collect-only >/dev/null; wait
 	@touch $@
