@@ -205,6 +205,8 @@ def _rows(
     width, trusted = len(start.cells), False
     while line := (ahead.popleft() if ahead else next(lines, None)):
         number, text = line
+        if text == "" and trusted:  # A packed file may hold millions.
+            continue
         if text is None:
             yield number, TOO_LONG
         elif (cells := _split(text, start.delimiter)) is not None:
