@@ -65,11 +65,12 @@ def test_errors_that_come_in_runs_are_not_taken_for_drifts():
     ids=["prompt", "late", "history", "sparse"],
 )
 def test_a_wrong_gain_on_a_slow_stream_is_found_and_kept_apart(data, labels, within):
-    x, y = machine(2)
-    y[5000:] *= 1.5 if not labels.get("label_every") else 3
-    found, record = alarms(guarded_spec(data), machine(0), machine(1), (x, y), **labels)
+    gain, start, count = (3, 5000, 9000) if labels.get("label_every") else (1.5, 2500, 4500)
+    *peers, (x, y) = (machine(seed, count) for seed in range(3))
+    y[start:] *= gain
+    found, record = alarms(guarded_spec(data), *peers, (x, y), **labels)
     ((device, index),) = found
-    assert device == "d2" and 5000 <= index < 5000 + within
+    assert device == "d2" and start <= index < start + within
     healthy, also, faulty = (int(trace.cluster[-1]) for trace in record.traces.values())
     assert healthy == also != faulty and len(record.clusters) == 2
 
@@ -172,21 +173,21 @@ def test_with_sparse_labels_a_fleet_shares_from_its_first_few_dozen():
 
 def test_a_parked_machine_founds_no_cluster():
     """The personal model learns the one point perfectly, and beats the cluster's."""
-    x, y = machine(2)
-    x[4000:6500], y[4000:6500] = (40, 1200), 16.0
-    _, record = alarms(guarded_spec(REGRESSION), machine(0), machine(1), (x, y))
-    assert not [e for e in record.events if e["type"] == "founded" and e["index"] > 4000]
+    *peers, (x, y) = (machine(seed, 6000) for seed in range(3))
+    x[2000:4500], y[2000:4500] = (40, 1200), 16.0
+    _, record = alarms(guarded_spec(REGRESSION), *peers, (x, y))
+    assert not [e for e in record.events if e["type"] == "founded" and e["index"] > 2000]
 
 
 @pytest.mark.parametrize("column", ["feature", "label"])
 def test_a_lone_wild_value_raises_no_alarm_and_hides_no_drift(column):
-    x, y = machine(0, 6500)
-    y[5500:] *= -1
+    x, y = machine(0, 4500)
+    y[3500:] *= -1
     (x[:, 0] if column == "feature" else y)[10::400] = 65535
-    found, record = alarms(guarded_spec(REGRESSION), (x, y), machine(1, 6500))
+    found, record = alarms(guarded_spec(REGRESSION), (x, y), machine(1, 4500))
     ((device, index),) = found
-    assert device == "d0" and 5500 <= index < 5600
-    assert np.abs(record.traces["d1"].prediction - machine(1, 6500)[1])[-3000:].mean() < 0.5
+    assert device == "d0" and 3500 <= index < 3600
+    assert np.abs(record.traces["d1"].prediction - machine(1, 4500)[1])[-3000:].mean() < 0.5
 
 
 def test_two_concepts_that_start_in_one_cluster_are_parted():

@@ -1,16 +1,17 @@
 """From a replay's folder to a running fleet."""
 
 import csv
-import sys
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 from driftbus_coordinator.core.settings import CoordinatorSettings
 from driftbus_coordinator.export.model_file import Provenance, Training, write_model
 from driftbus_coordinator.runtime.initial_models import initial_clusters
 from driftbus_coordinator.storage.store import Store
 from driftbus_coordinator.storage.stored_coordinator import StoredCoordinator
+from driftbus_lab.cli import main as lab
 from driftbus_shared.errors import UserError
 from tests.processes import write_toml
 from tests.protocol.kit import SPEC, flat_model, make_spec
@@ -26,9 +27,10 @@ def write_log(path, rows, sign, seed):
 
 def test_new_devices_of_either_concept_start_warm(tmp_path, broker, processes):
     logs = [write_log(tmp_path / f"old{i}.csv", 3000, (-1) ** i, i) for i in range(4)]
-    run, lab = tmp_path / "run", (sys.executable, "-m", "driftbus_lab", "replay")
-    flags = ("--target", "y", "--out", run, "--learner", "numpy", "--transport", "memory")
-    assert processes.start("replay", *lab, *logs, *flags).wait() == 0
+    run = tmp_path / "run"
+    flags = ("--target", "y", "--history", "off", "--out", run, "--transport", "memory")
+    result = CliRunner().invoke(lab, ["replay", *map(str, (*logs, *flags))])
+    assert result.exit_code == 0, result.output
     with (run / "fleet.toml").open("a") as file:
         file.write(f'\n[broker]\nurl = "{broker.url}"\n')
 
