@@ -6,30 +6,38 @@ import multiprocessing
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection
 from typing import TypeVar
 
-from driftbus_lab.plan import Plan
 from driftbus_shared.errors import DriftbusError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-_FEWEST_ROWS = 20_000
 _MOST_PROCESSES = 8
 """With more, they mostly wait for the coordinator."""
 
 
-def usable_cores(plan: Plan) -> int:
-    """One for a short run. Forking is unsafe off Linux, and once torch has started its threads."""
-    rows = sum(len(stream.y) for stream in plan.streams.values())
-    forkable = sys.platform == "linux" and plan.learner in ("auto", "numpy", "numba")
-    if rows < _FEWEST_ROWS or not forkable:
-        return 1
+def usable_cores() -> int:
+    """One where forking is unsafe, which is everywhere but on Linux."""
     import joblib  # It knows a container's limit too.
 
-    return min(int(joblib.cpu_count()), _MOST_PROCESSES)
+    return min(int(joblib.cpu_count()), _MOST_PROCESSES) if sys.platform == "linux" else 1
+
+
+def map_on(processes: int, work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
+    """Each process does a run of neighbouring jobs, so the first failure is the one raised."""
+    processes = min(processes, len(jobs))
+
+    def share(number: int) -> list[Result]:
+        start, end = (len(jobs) * n // processes for n in (number, number + 1))
+        return list(map(work, jobs[start:end]))
+
+    if processes < 2:
+        return list(map(work, jobs))
+    with forked(share, processes) as run:
+        return [result for own in run({n: n for n in range(processes)}).values() for result in own]
 
 
 @contextlib.contextmanager
@@ -59,6 +67,8 @@ def forked(
     with contextlib.ExitStack() as stack:
         gc.freeze()  # Else the collector goes through all that is inherited, and so copies it.
         stack.callback(gc.unfreeze)
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(20_000)  # Agents keep many small objects, and make hardly any cycles.
         for _ in range(processes - 1):
             ours, theirs = multiprocessing.Pipe()
             pipes.append(stack.enter_context(ours))

@@ -6,7 +6,7 @@ import numpy as np
 
 from driftbus_agent.learning.learners import load_backend
 from driftbus_lab.fleet import run_fleet
-from driftbus_lab.forking import forked
+from driftbus_lab.forking import map_on
 from driftbus_lab.information import clock
 from driftbus_lab.plan import Plan, Stream
 from driftbus_lab.scoring.prediction import mean_error
@@ -32,16 +32,13 @@ def choose_history(plan: Plan, cores: int = 1) -> HistorySpec | None:
     if not options or sum(len(stream.y) for stream in trial.streams.values()) < _FEWEST_ROWS:
         return None
     trials = [with_history(trial, history) for history in (None, *options)]
-    if cores > 1:
-        load_backend(plan.learner, plan.spec)  # Once, and not in each process.
-        with forked(_later_error, len(trials)) as run:
-            errors = run(dict(enumerate(trials)))
-    else:
-        errors = dict(enumerate(map(_later_error, trials)))
-    chosen, least = None, errors[0]
-    for number, history in enumerate(options, 1):
-        if errors[number] < _WORTH * least:
-            chosen, least = history, errors[number]
+    load_backend(plan.learner, plan.spec)  # Once, and not in each process.
+    # Three trials that share two cores end sooner than two and then one.
+    least, *errors = map_on(len(trials) if cores > 1 else 1, _later_error, trials)
+    chosen = None
+    for history, error in zip(options, errors, strict=True):
+        if error < _WORTH * least:
+            chosen, least = history, error
     return chosen
 
 

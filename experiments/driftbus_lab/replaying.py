@@ -26,6 +26,8 @@ from driftbus_shared.errors import UserError
 from driftbus_shared.spec import FleetSpec, HealthSpec, HistorySpec
 
 FLEET = "replay"
+_FEWEST_ROWS, _FEWEST_BYTES = 20_000, 1_000_000
+"""Less than this is not worth a second process."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def replay(request: Request, common: Common, options: ReplayOptions) -> None:
     settings = {"sensitivity": options.sensitivity, "confirm": options.confirm}
     health = parse(settings, HealthSpec, "wrong option")
     folder = claim_folder(common.out, FLEET, common.overwrite)
-    logs = load_logs(request)
+    logs = load_logs(request, _cores_for_files(request))
     for line in logs.describe():
         click.echo(line)
     plan = _plan(logs, health, common, options)
@@ -53,7 +55,7 @@ def replay(request: Request, common: Common, options: ReplayOptions) -> None:
     def run(name: str, plan: Plan) -> Record:
         with watching(name) as observer:
             observer.report = str(folder.absolute() / "report.html")
-            return run_fleet(plan, common.transport, common.broker, observer, usable_cores(plan))
+            return run_fleet(plan, common.transport, common.broker, observer, cores_for(plan))
 
     record = run(spec.policy.name if spec.data.target else "monitoring", plan)
     comparison = compare(plan, run, record) if options.compare else None
@@ -94,6 +96,18 @@ def replay(request: Request, common: Common, options: ReplayOptions) -> None:
     click.echo(f"Report: {folder / 'report.html'}")
 
 
+def cores_for(plan: Plan) -> int:
+    """torch, or a plug-in's learner, may have threads that do not survive a fork."""
+    rows = sum(len(stream.y) for stream in plan.streams.values())
+    forkable = plan.learner in ("auto", "numpy", "numba")
+    return usable_cores() if forkable and rows >= _FEWEST_ROWS else 1
+
+
+def _cores_for_files(request: Request) -> int:
+    size = sum(path.stat().st_size for path in request.files if path.is_file())
+    return usable_cores() if size >= _FEWEST_BYTES else 1
+
+
 def _refuse_learning_flags(common: Common, options: ReplayOptions) -> None:
     """The policy `local` still means something: the devices share nothing."""
     given = {
@@ -127,7 +141,7 @@ def _plan(logs: Logs, health: HealthSpec, common: Common, options: ReplayOptions
     if not logs.data.target:
         return plan
     if options.history == "auto":
-        plan = with_history(plan, choose_history(plan, usable_cores(plan)))
+        plan = with_history(plan, choose_history(plan, cores_for(plan)))
     elif options.history == "on":
         plan = with_history(plan, HistorySpec())
         parse(plan.spec.model_dump(), FleetSpec, "--history on")

@@ -11,9 +11,11 @@ import numpy as np
 import pytest
 
 from driftbus_lab.fleet import run_fleet
-from driftbus_lab.forking import forked, usable_cores
+from driftbus_lab.forking import forked
 from driftbus_lab.history_choice import choose_history
+from driftbus_lab.logs import Request, load_logs
 from driftbus_lab.plan import Plan, Stream
+from driftbus_lab.replaying import cores_for
 from driftbus_shared.errors import DriftbusError, UserError
 from driftbus_shared.spec import DataSpec, FleetSpec, HealthSpec
 
@@ -57,9 +59,23 @@ def test_nor_does_the_choice_of_history():
     assert choose_history(plan, cores=2) == choose_history(plan) is not None
 
 
+def test_nor_does_the_reading_of_files(tmp_path):
+    files = tuple(tmp_path / f"{day}.csv" for day in (3, 1, 2))
+    for path in files:
+        rows = (f"2026-01-0{path.stem} {n:02}:00,u{n % 2},{n % 5 or 'x'},{n}.5" for n in range(24))
+        path.write_text("\n".join(["t,unit,a,y", *rows, "cut"]))
+    request = Request(files, "y", ("a",), device_column="unit")
+    one, two = (load_logs(request, cores) for cores in (1, 2))
+    assert by_value(one.streams) == by_value(two.streams)
+    assert list(one.describe()) == list(two.describe())
+    assert (two.rows, two.rejected, two.counts.missing) == (72, 3, 15)
+    assert (np.diff(two.streams["u1"].time) > 0).all()
+    assert any("'a': 15. The first" in note and "3.csv, line 2" in note for note in two.notes)
+
+
 def test_a_short_run_and_torch_stay_in_one_process():
-    assert usable_cores(plan_of(6, 300)) == 1
-    assert usable_cores(replace(plan_of(6, 30_000), learner="torch")) == 1
+    assert cores_for(plan_of(6, 300)) == 1
+    assert cores_for(replace(plan_of(6, 30_000), learner="torch")) == 1
 
 
 def refuse():

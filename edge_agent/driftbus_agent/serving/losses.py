@@ -39,6 +39,11 @@ class LostCells:
             self.counts[name] += 1
             self._first.setdefault(name, f"{place}: {why}" if place else why)
 
+    def merge(self, later: "LostCells") -> None:
+        self.counts += later.counts
+        self._first = later._first | self._first
+        self._readable |= later._readable
+
     def never_read(self, name: str) -> bool:
         return name not in self._readable
 

@@ -1,20 +1,22 @@
 """Reading the samples of each device, and reporting what was rejected or imputed."""
 
-import math
-from array import array
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
+from itertools import accumulate
 
 import numpy as np
 
-from driftbus_agent.features.encoder import Counts, Encoder
-from driftbus_agent.formats import Columns, Row
+from driftbus_agent.features.encoder import Counts
 from driftbus_agent.formats.fields import AmbiguousTime
 from driftbus_agent.formats.names import fold, shown
 from driftbus_agent.serving.losses import LostCells
+from driftbus_lab.forking import map_on
 from driftbus_lab.logs.devices import DeviceNames, stem
 from driftbus_lab.logs.notes import on_kinds, on_times, on_wild_values
+from driftbus_lab.logs.one_file import MAX_PROBLEMS, read_file
+from driftbus_lab.logs.parquet import is_parquet
 from driftbus_lab.logs.recognition import recognise, row_numbers
 from driftbus_lab.logs.request import Request
 from driftbus_lab.logs.survey import check, survey
@@ -23,9 +25,9 @@ from driftbus_lab.logs.titles import Titles
 from driftbus_lab.plan import Stream
 from driftbus_shared.durations import parse_duration
 from driftbus_shared.errors import UserError
+from driftbus_shared.model import Array
 from driftbus_shared.spec import LONGEST_UNIT, DataSpec
 
-MAX_PROBLEMS = 10_000
 _SHOWN = 5
 _COUNTED = {
     "missing": "Imputed, feature values missing",
@@ -56,11 +58,6 @@ class Logs:
     def rows(self) -> int:
         return sum(len(stream.y) for stream in self.streams.values())
 
-    def reject(self, problem: str) -> None:
-        self.rejected += 1
-        if len(self.problems) < MAX_PROBLEMS:
-            self.problems.append(problem)
-
     def describe(self) -> Iterator[str]:
         """Lines that let the user check how the files were understood."""
         data = self.data
@@ -90,55 +87,30 @@ class Logs:
             yield from (f"  {problem}" for problem in self.problems[:_SHOWN])
 
 
-class _Device:
-    def __init__(self, data: DataSpec) -> None:
-        self.encoder, self._data = Encoder(data), data
-        self._x, self._y, self._times = array("d"), array("d"), array("d")
-        self._starts: dict[str, int] = {}
-        self.sorted = False
-
-    def add(self, row: Row) -> None:
-        self._starts.setdefault(row.file, len(self._y))
-        self._x.extend(self.encoder.readings(row.values))
-        target = self._data.target
-        label = self.encoder.label(row.values.get(target)) if target else None
-        self._y.append(math.nan if label is None else label)
-        if self._data.time:
-            time = row.values.get(self._data.time)
-            self._times.append(time if isinstance(time, float) else math.nan)
-
-    def stream(self) -> Stream:
-        y, times = np.array(self._y), np.array(self._times)
-        x = np.array(self._x).reshape(len(y), len(self._data.features))
-        if not self._data.time:
-            return Stream(x, y)
-        order = in_order(times, list(self._starts.values()))
-        self.sorted = bool((np.diff(order) != 1).any())
-        return Stream(x[order], y[order], times[order])
-
-
-def load_logs(request: Request) -> Logs:
+def load_logs(request: Request, cores: int = 1) -> Logs:
     """Times that were not asked for are left aside if ambiguous, but never become a feature."""
     check(request)
+    if any(path.is_file() and is_parquet(path) for path in request.files):
+        cores = 1  # pyarrow has threads, which do not survive a fork.
     if request.time is not None:
-        return _load(with_time_options(request))
+        return _load(with_time_options(request), cores)
     time, notes = find_time(request)
     try:
-        logs = _load(with_time_options(replace(request, time=time)))
+        logs = _load(with_time_options(replace(request, time=time)), cores)
     except AmbiguousTime as error:
         if request.horizon and parse_duration(request.horizon).seconds:
             raise
-        logs, notes = _load(request), [f"Time: none, as it is ambiguous. {error}"]
+        logs, notes = _load(request, cores), [f"Time: none, as it is ambiguous. {error}"]
         if time in (*logs.data.features, *logs.row_numbers):
             raise
     logs.notes[:0] = notes
     return logs
 
 
-def _load(request: Request) -> Logs:
+def _load(request: Request, cores: int) -> Logs:
     """Where a setting is recognised, the rows are read again, as it now fills its own gaps."""
     data, left_out = survey(request)
-    logs = _read(request, data, left_out)
+    logs = _read(request, data, left_out, cores)
     if numbering := _default_row_numbers(request, logs):
         features = tuple(name for name in data.features if name not in numbering)
         if not features and not request.horizon:
@@ -147,13 +119,13 @@ def _load(request: Request) -> Logs:
                 "Name the features with --features"
             )
         data = data.model_copy(update={"features": features})
-        logs = _read(request, data, left_out)
+        logs = _read(request, data, left_out, cores)
     given = set(map(fold, request.kinds))
     found = {n: one for n, one in recognise(logs.data, logs.streams) if fold(n) not in given}
     kinds = {"kinds": data.kinds | {name: one.kind for name, one in found.items()}}
     settings = any(one.kind == "setting" for one in found.values())
     if settings and (request.options.long or logs.counts.missing):
-        logs = _read(request, data.model_copy(update=kinds), left_out)
+        logs = _read(request, data.model_copy(update=kinds), left_out, cores)
     logs.data = logs.data.model_copy(update=kinds)
     logs.notes += on_kinds(logs.data, logs.streams, found)
     logs.row_numbers = numbering
@@ -169,48 +141,28 @@ def _default_row_numbers(request: Request, logs: Logs) -> list[str]:
     return [n for n in row_numbers(logs.data, logs.streams, restarts) if fold(n) not in named]
 
 
-def _read(request: Request, data: DataSpec, left_out: list[str]) -> Logs:
+def _read(request: Request, data: DataSpec, left_out: list[str], cores: int) -> Logs:
     names, column = DeviceNames(), request.device_column
     by_file = {} if column else {p: names.claim(stem(p), str(p)) for p in request.files}
-    logs = Logs(data, left_out)
-    columns = Columns.of(logs.data)
-    if column:
-        columns = replace(columns, texts=(*columns.texts, column))
-
+    logs, lost, titles = Logs(data, left_out), LostCells(), Titles(request)
     by_cell: dict[object, str] = {}
-    devices: dict[str, _Device] = {}
-    lost = LostCells()
-    decimals: set[str] = set()
+    tables: dict[str, list[Array]] = defaultdict(list)
     units: dict[str, set[str]] = defaultdict(set)
-    zone_assumed, titles = False, Titles(request)
-    for path in request.files:
-        accepted, first_problem = 0, ""
-        table = request.open(path, columns)
-        titles.check(table, columns)
-        for row in table:
-            cell = row.values.get(column) if column else None
-            if row.problem or (column and cell is None):
-                place = f"{row.file}, line {row.line}"
-                problem = row.problem or f"{place}, column {column!r}: no device is named"
-                logs.reject(problem)
-                first_problem = first_problem or f" The first that cannot: {problem}"
-                continue
+    files = map_on(cores, functools.partial(read_file, request, data), request.files)
+    for path, file in zip(request.files, files, strict=True):
+        titles.check(file.titles, str(path))
+        for cell, table in file.tables.items():
             if column and cell not in by_cell:
-                source = f"{shown(cell)} ({row.file}, line {row.line})"
-                by_cell[cell] = names.claim(str(cell), source)
+                by_cell[cell] = names.claim(str(cell), f"{shown(cell)} ({file.places[cell]})")
             name = by_cell[cell] if column else by_file[path]
-            if name not in devices:
-                devices[name] = _Device(logs.data)
-            devices[name].add(row)
-            lost.add(row.values, row.lost, f"{row.file}, line {row.line}" if row.lost else "")
-            accepted += 1
-        zone_assumed |= table.times.zone_assumed
-        decimals |= table.fields.inferred_decimals
-        for name, unit in table.fields.units.items():
+            tables[name].append(np.frombuffer(table).reshape(-1, len(data.features) + 2))
+        logs.rejected += file.rejected
+        logs.problems += file.problems[: MAX_PROBLEMS - len(logs.problems)]
+        lost.merge(file.lost)
+        for name, unit in file.units.items():
             units[name].add(unit[:LONGEST_UNIT])
-        if not accepted:
-            raise UserError(f"{path} has no row that can be read.{first_problem}")
 
+    decimals = {mark for file in files for mark in file.decimals}
     if len(decimals) == 1:  # A device reads rows as they come, and cannot look ahead for the mark.
         reading = logs.data.reading.model_copy(update={"decimal": decimals.pop()})
         logs.data = logs.data.model_copy(update={"reading": reading})
@@ -220,12 +172,15 @@ def _read(request: Request, data: DataSpec, left_out: list[str]) -> Logs:
         if len(own) == 1 and not logs.data.words(name)
     }
     logs.data = logs.data.model_copy(update={"units": agreed})
-    totals: Counter[str] = Counter()
-    for name, device in devices.items():
-        logs.streams[name] = device.stream()
-        totals.update(asdict(device.encoder.counts))
-    logs.counts, logs.renamed = Counts(**totals), names.renamed
-    resorted = sum(device.sorted for device in devices.values())
+    resorted = 0
+    for name, parts in tables.items():
+        rows, starts = np.concatenate(parts), [0, *accumulate(map(len, parts[:-1]))]
+        order = in_order(rows[:, -1], starts)
+        resorted += bool((np.diff(order) != 1).any())
+        time = rows[order, -1] if data.time else None
+        logs.streams[name] = Stream(rows[order, :-2], rows[order, -2], time)
+    logs.counts = Counts(**sum((file.counts for file in files), Counter()))
+    logs.renamed, zone_assumed = names.renamed, any(file.zone_assumed for file in files)
     logs.notes += on_times(logs.data, logs.streams, zone_assumed, resorted)
     logs.notes += lost.texts()
     logs.notes += on_wild_values(logs.data, logs.streams)

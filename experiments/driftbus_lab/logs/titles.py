@@ -1,6 +1,7 @@
 """Making sure that one name means one quantity in all files."""
 
-from driftbus_agent.formats import Columns, Table
+from collections.abc import Mapping
+
 from driftbus_agent.formats.names import fold, untagged
 from driftbus_lab.logs.request import Request
 from driftbus_shared.errors import UserError
@@ -13,15 +14,14 @@ class Titles:
         self._mapped = request.columns
         self._first: dict[str, tuple[str, str]] = {}
 
-    def check(self, table: Table, columns: Columns) -> None:
-        for name in columns.numbers:
-            title = untagged(table.title(name))
+    def check(self, titles: Mapping[str, str], path: str) -> None:
+        for name, tagged in titles.items():
+            title = untagged(tagged)
             if name in self._mapped or not fold(title).startswith(f"{fold(name)}, "):
                 continue
-            first, file = self._first.setdefault(name, (title, table.file))
+            first, file = self._first.setdefault(name, (title, path))
             if fold(first) != fold(title):
-                table.close()
                 raise UserError(
-                    f"{name!r} is {first!r} in {file}, but {title!r} in {table.file}. "
+                    f"{name!r} is {first!r} in {file}, but {title!r} in {path}. "
                     f'If their units are the same, say so: --column "{name}={title}"'
                 )
