@@ -24,6 +24,7 @@ KEEPALIVE = 45
 TIMEOUT = 30.0
 """Seconds for the broker to answer a login or a change of subscriptions."""
 _BURST = 200
+_CORK: int = getattr(socket, "TCP_CORK", 0)
 _LOGIN = 0
 """Stands for the login among packet ids, which start at 1."""
 
@@ -50,7 +51,8 @@ class Session:
         self._keep_alive_timer: asyncio.TimerHandle | None = None
         self._login_error: BaseException | None = None
         self._accepted = self._closed = self._write_blocked = False
-        self._packets = 0
+        self._packets = self._unwritten = 0
+        self._websocket = bool(broker.address.path)
         self._client = self._make_client(will)
 
     def _make_client(self, will: Publication | None) -> Client:
@@ -109,6 +111,7 @@ class Session:
         topic, payload, retain = publication
         self._client.publish(self._prefix + topic, payload, 1, retain)
         self.in_flight += 1
+        self._unwritten += 1
 
     def close(self, *, cleanly: bool = False) -> None:
         """After a clean close, the broker discards the will."""
@@ -147,7 +150,7 @@ class Session:
         if self._closed or sock is None:
             self.close()
             return
-        if self.broker.address.path:
+        if self._websocket:
             _keep_half_sent_frames(sock)
         plain = socket.socket(fileno=sock.fileno())  # a WebSocket has no options of its own
         with suppress(OSError):  # the peer has gone already, as the first read will show
@@ -179,7 +182,7 @@ class Session:
                 self._login_error = error
 
     def _keep_alive(self) -> None:
-        self._keep_alive_timer = self._loop.call_later(1, self._keep_alive)
+        self._keep_alive_timer = self._loop.call_later(KEEPALIVE / 15, self._keep_alive)
         self._client.loop_misc()
 
     def _read(self) -> None:
@@ -196,8 +199,14 @@ class Session:
             self._loop.call_soon(self._read)  # decrypted already, so the socket shows nothing
 
     def _write(self) -> None:
-        if self._socket is not None:
+        """paho writes each packet by itself. Corked, a burst leaves in as few segments as it can."""
+        burst, self._unwritten = self._unwritten > 1 and _CORK and not self._websocket, 0
+        if (sock := self._socket) is not None:
+            if burst:
+                _cork(sock, True)
             self._client.loop_write()
+            if burst:
+                _cork(sock, False)
         if self._socket is not None and self._client.want_write() != self._write_blocked:
             self._write_blocked = not self._write_blocked
             if self._write_blocked:
@@ -233,6 +242,7 @@ class Session:
 
     def _on_message(self, client: Client, data: Any, message: MQTTMessage) -> None:
         self._packets += 1
+        self._unwritten += message.qos  # Its acknowledgement.
         if (topic := message.topic).startswith(self._prefix):
             topic = topic[len(self._prefix) :]
             self._deliver(self, Publication(topic, bytes(message.payload), bool(message.retain)))
@@ -241,6 +251,11 @@ class Session:
         self._packets += 1
         self.in_flight -= 1
         self._on_acknowledged()
+
+
+def _cork(sock: socket.socket, on: bool) -> None:
+    with suppress(OSError):  # The write has found the connection lost, or will.
+        sock.setsockopt(socket.IPPROTO_TCP, _CORK, on)
 
 
 def _keep_half_sent_frames(websocket: Any) -> None:
