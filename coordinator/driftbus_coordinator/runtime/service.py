@@ -64,21 +64,32 @@ class CoordinatorService:
 
         Fails if the fleet has another coordinator, or the store cannot be written.
         """
-        interval = min(self.coordinator.core.fleet.spec.rounds.deadline / 20, 0.25)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._hold_on())
             await self._lease.look(self.link.broker)
             tasks.create_task(self.link.run())
             try:
-                while True:
-                    with contextlib.suppress(TimeoutError):
-                        async with asyncio.timeout(interval):
-                            await self._work.wait()
-                    self._work.clear()
-                    self.tick()
+                await self._answer_and_tick()
             finally:
                 if not self._lease.yielded:
                     self.link.publish(self._lease.release())
+
+    async def _answer_and_tick(self) -> None:
+        """An answer waits for no tick, which looks at every cluster and sum. One follows soon."""
+        interval = min(self.coordinator.core.fleet.spec.rounds.deadline / 20, 0.25)
+        now = asyncio.get_running_loop().time
+        due = now() + interval
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout_at(due):
+                    await self._work.wait()
+            self._work.clear()
+            if now() < due:
+                self.flush()
+                due = min(due, now() + interval / 5)
+            else:
+                self.tick()
+                due = now() + interval
 
     def tick(self) -> None:
         jump = self._system_clock() - self.clock() if self._system_clock else 0.0
