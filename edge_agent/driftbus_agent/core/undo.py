@@ -1,13 +1,28 @@
 """Taking back what a message did to the agent, if handling it failed halfway."""
 
-from copy import copy
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
 
 from driftbus_agent.core.membership import DeviceMembership
 from driftbus_agent.core.outbox import Outbox
 from driftbus_agent.core.pending_work import Work
 from driftbus_agent.core.round_client import Offer
 
-_CHANGED_IN_PLACE = (dict, list, Work, Offer)
+
+def _copier(kind: Any) -> Callable[[Any], object]:
+    """For a dataclass with slots. Every message pays for this, and `copy.copy` is far slower."""
+    values = attrgetter(*kind.__slots__)
+    return lambda one: kind(*values(one))
+
+
+_COPIERS: dict[type, Callable[[Any], object]] = {
+    dict: dict.copy,
+    list: list.copy,
+    Work: _copier(Work),
+    Offer: _copier(Offer),
+}
+"""For the types that are changed in place."""
 
 
 class Undo:
@@ -34,4 +49,8 @@ class Undo:
 
 
 def _fields(part: object) -> dict[str, object]:
-    return {n: copy(v) if type(v) in _CHANGED_IN_PLACE else v for n, v in vars(part).items()}
+    fields = vars(part).copy()
+    for name, value in fields.items():
+        if type(value) in _COPIERS:
+            fields[name] = _COPIERS[type(value)](value)
+    return fields
