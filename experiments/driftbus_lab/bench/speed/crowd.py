@@ -65,7 +65,6 @@ class Crowd:
 
     async def follow(self) -> float:
         await self._done.wait()
-        await asyncio.sleep(_ASIDE)
         return self._ended
 
     def _feed(self, connection: Connection, count: int) -> None:
@@ -79,7 +78,7 @@ class Crowd:
         self._behind -= 1
         if not self._behind:
             self._ended = time.monotonic()
-            self._done.set()
+            asyncio.get_running_loop().call_later(_ASIDE, self._done.set)
 
 
 if __name__ == "__main__":

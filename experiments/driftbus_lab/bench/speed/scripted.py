@@ -4,6 +4,8 @@ Each has the agent's own `SumClient`, and adds the same update to every masked r
 """
 
 import asyncio
+import gc
+import math
 import time
 
 import numpy as np
@@ -40,7 +42,8 @@ class _Member:
     def __init__(self, crowd: "Scripted", number: int, url: str) -> None:
         name = f"device-{number}"
         self._crowd, self._update = crowd, update_of(number)
-        self._version = self._reported = 0
+        self._version = self._catalog = self._reported = 0
+        self.last_sent = math.inf
         self._outbox = Outbox(_SPEC, name, 2**31, 0)
         self._sums = SumClient(_SPEC, self._outbox, None, masks.system_random)
         self._sums.summands["weights"] = self
@@ -53,10 +56,12 @@ class _Member:
     def answered(self) -> bool:
         return self._outbox.welcomed and not self._outbox.open(m.Up)
 
-    def report(self, samples: int) -> None:
-        """A heartbeat, and the news that it has so many samples."""
+    def beat(self) -> None:
         beat = {"cluster": CLUSTER, "version": self._version, "catalog": self._catalog}
         self._outbox.send(self._outbox.make(m.Heartbeat, **beat))
+        self._flush()
+
+    def report(self, samples: int) -> None:
         self._reported = samples
         self._sums.hurry()
         self._flush()
@@ -101,6 +106,7 @@ class _Member:
     def _flush(self) -> None:
         while self._outbox.queue:
             self.link.publish(self._outbox.queue.pop(0))
+            self.last_sent = time.monotonic()
 
 
 class Scripted:
@@ -111,10 +117,22 @@ class Scripted:
         self._count, self._behind, self._done = count, 0, asyncio.Event()
 
     async def connect(self, start: Start) -> None:
+        start(self._stay_online())
         for batch in self._batches:
             for member in batch:
                 start(member.link.run())
             await _answered(batch)
+        gc.freeze()  # Or the collector's walks over all these clients would be timed.
+
+    async def _stay_online(self) -> None:
+        """A member sends a heartbeat only if it has long had nothing else to say."""
+        heartbeat = _SPEC.rounds.heartbeat
+        while True:
+            await asyncio.sleep(heartbeat / 4)
+            since = time.monotonic() - 2 * heartbeat
+            for member in (one for batch in self._batches for one in batch):
+                if member.last_sent < since:
+                    member.beat()
 
     async def prepare(self) -> None:
         """Each has enough samples for a part, and none has enough to call for a round."""
