@@ -199,7 +199,7 @@ class Session:
             self._loop.call_soon(self._read)  # decrypted already, so the socket shows nothing
 
     def _write(self) -> None:
-        """paho writes each packet by itself. Corked, a burst leaves in as few segments as it can."""
+        """paho writes each packet by itself. Corked, a burst shares its TCP segments."""
         burst, self._unwritten = self._unwritten > 1 and _CORK and not self._websocket, 0
         if (sock := self._socket) is not None:
             if burst:
