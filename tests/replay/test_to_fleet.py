@@ -59,7 +59,7 @@ CASES = {
 def test_a_device_of_the_fleet_reads_a_log_as_the_replay_did(tmp_path, monkeypatch, text, flags):
     (path := tmp_path / "bus.csv").write_text(text, "cp1251")
     loaded, load = [], replaying.load_logs
-    monkeypatch.setattr(replaying, "load_logs", lambda r: loaded.append(load(r)) or loaded[0])
+    monkeypatch.setattr(replaying, "load_logs", lambda *a: loaded.append(load(*a)) or loaded[0])
     replay(tmp_path / "run", path, *f"{NAMED} --history off {flags}".split(), *QUICK)
     data = load_config(tmp_path / "run/fleet.toml").data
     with path.open("rb") as live:  # as it comes, with no option of the device's own
