@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from driftbus_agent.learning.streams import median
 from driftbus_agent.policies.guarded.decisions.evidence import ValueMeasure
 from driftbus_agent.policies.guarded.prediction.classes import ClassBlend
 from driftbus_shared import angles, privacy, scaling
+from driftbus_shared.medians import column_medians, median
 
 
 @pytest.mark.parametrize("circular", [False, True])
@@ -18,6 +18,13 @@ def test_an_error_is_the_median_distance_from_the_five_residuals_before(circular
     plain = [abs(np.median(minus(residuals[n], residuals[n - 5 : n]))) for n in range(5, 200)]
     assert_allclose(measure.errors(answers, y)[5:], plain)
     assert_allclose([measure.step(*pair)[0] for pair in zip(answers, y, strict=True)][5:], plain)
+
+
+def test_the_medians_of_columns_leave_out_what_is_missing():
+    rows = np.random.default_rng(0).normal(size=(7, 4))
+    rows[:1, 1] = rows[1:, 2] = rows[:, 3] = np.nan
+    assert_allclose(column_medians(rows), [*np.nanmedian(rows[:, :3], axis=0), np.nan])
+    assert np.isnan(column_medians(rows[:0])).tolist() == [True] * 4
 
 
 @pytest.mark.parametrize("count", [1, 2, 7, 30])

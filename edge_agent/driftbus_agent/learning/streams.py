@@ -31,12 +31,6 @@ def dependence(values: Array) -> float:
     return total
 
 
-def median(values: Array) -> float:
-    """As `np.median`, which spends most of its time on being general."""
-    ordered = np.sort(values)
-    return float(ordered.item(len(values) // 2) + ordered.item((len(values) - 1) // 2)) / 2
-
-
 class FamiliarInputs:
     """For each input, the range that covers the `rows` a model has learned, and its `scaling`."""
 

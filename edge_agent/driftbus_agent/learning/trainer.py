@@ -5,6 +5,7 @@ import numpy as np
 from driftbus_agent.learning.learners import Backend
 from driftbus_agent.learning.samples import Sample
 from driftbus_shared import privacy, scaling
+from driftbus_shared.medians import median
 from driftbus_shared.model import Array, Model, Weights
 from driftbus_shared.spec import MIN_SAMPLES, FleetSpec, Scaling
 from driftbus_shared.sums import Sums
@@ -219,7 +220,7 @@ class Trainer:
     def _check_labels(self) -> None:
         if self._still_label is not None or self.seen - self._labels_checked >= _RESCALE_EVERY:
             labels, self._labels_checked = self._y[: self._stored], self.seen
-            self._still_label = float(np.median(labels)) if privacy.labels_still(labels) else None
+            self._still_label = median(labels) if privacy.labels_still(labels) else None
 
     def _labels(self, rows: Array) -> Array:
         if self._still_label is None or not self.shared:

@@ -19,6 +19,7 @@ from driftbus_agent.monitor.normal import Residuals
 from driftbus_agent.monitor.recent_blocks import RecentBlocks
 from driftbus_agent.monitor.statistics import RECENT, ROUGH, running_counts
 from driftbus_shared.findings import Trend
+from driftbus_shared.medians import column_medians
 from driftbus_shared.model import Array
 
 FLOORS = np.array(
@@ -203,7 +204,7 @@ class Suspicion:
         among = among & (shifts != 0) if (among & (shifts != 0)).any() else among
         steps = np.nan_to_num(np.abs(np.diff(cells[:, 1], axis=0, append=cells[-1:, 1])))
         last = min(p.WINDOWS[RECENT], len(count)) - 1
-        step = np.median(steps[: last + 1], axis=0)
+        step = column_medians(steps[: last + 1])
         level = np.minimum(
             np.abs(sizes[last] / count[last]), np.where(shifts, abs(shifts), np.inf) / 2
         )

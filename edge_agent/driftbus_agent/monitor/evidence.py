@@ -6,7 +6,7 @@ The readings stay on the device. A finding carries only a curve and a pattern, w
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from driftbus_agent.monitor import parameters as p
 from driftbus_agent.monitor.journal import When
 from driftbus_agent.monitor.recent_blocks import RecentBlocks
 from driftbus_shared.findings import CURVE_POINTS, PATTERN_COLUMNS, Curve, Finding, Pattern
+from driftbus_shared.medians import column_medians
 from driftbus_shared.model import Array
 
 _MOST = 1e5
@@ -112,14 +113,15 @@ class Recorder:
         """`limits` are those of each column's mean residual and of its steps, in its own unit."""
         rows = self.rows(column, since.row - p.CONTEXT_ROWS, now.row)
         read = ~np.isnan(rows.read[:, column])
-        errors = np.ma.masked_invalid(rows.read - rows.expected)[read]
+        errors = (rows.read - rows.expected)[read]
         after = rows.number[read] >= since.row
         after[-p.CURVE_ROWS :] = True
-        errors[:, errors[after].count(0) < p.CURVE_ROWS] = np.ma.masked
-        steps = np.ma.abs(errors[1:] - errors[:-1])
-        median: Any = np.ma.median  # NumPy has no annotations for it.
-        rougher = median(steps[after[1:]], 0) - median(steps[~after[1:]], 0).filled(0)
-        figures = np.array([errors[after].mean(0).filled(0), rougher.filled(0).clip(0)]) / limits
+        counts = np.isfinite(errors[after]).sum(0)
+        errors[~np.isfinite(errors) | (counts < p.CURVE_ROWS)] = np.nan
+        steps = np.abs(np.diff(errors, axis=0))
+        before = np.nan_to_num(column_medians(steps[~after[1:]]))
+        rougher = np.fmax(column_medians(steps[after[1:]]) - before, 0)
+        figures = np.array([np.nansum(errors[after], 0) / np.maximum(counts, 1), rougher]) / limits
         strength, figures = np.hypot(*figures), figures.clip(-_MOST, _MOST)
         most = np.argsort(-strength, kind="stable")[:PATTERN_COLUMNS].tolist()
         return {self._columns[at]: tuple(figures[:, at].tolist()) for at in most if strength[at]}

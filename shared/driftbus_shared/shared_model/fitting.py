@@ -11,6 +11,7 @@ import numpy as np
 
 from driftbus_shared import angles, privacy
 from driftbus_shared.masked_sums import MAX_MEMBERS
+from driftbus_shared.medians import median
 from driftbus_shared.model import Array
 from driftbus_shared.shared_model.model import LEAST_ERROR, SharedModel, outputs
 from driftbus_shared.shared_model.recipe import Recipe, probes, root_mean_square
@@ -126,8 +127,8 @@ def _without_offset(residuals: Array, model: SharedModel) -> Array:
     step by step."""
     if not model.labels or len(residuals) < _OFFSET_LABELS:
         return residuals
-    level = float(np.median(residuals))
-    shared = _OFFSET_SHARED * max(float(np.median(abs(residuals - level))), model.error)
+    level = median(residuals.ravel())
+    shared = _OFFSET_SHARED * max(median(abs(residuals - level).ravel()), model.error)
     return residuals - (level - min(max(level, -shared), shared))
 
 

@@ -17,11 +17,12 @@ from typing import NamedTuple
 import numpy as np
 
 from driftbus_agent.learning.samples import Sample
-from driftbus_agent.learning.streams import FamiliarInputs, median
+from driftbus_agent.learning.streams import FamiliarInputs
 from driftbus_agent.policies import Membership
 from driftbus_agent.policies.guarded.decisions.evidence import mean, reason
 from driftbus_agent.policies.guarded.decisions.window import OWN_MODEL_SHARE, Window
 from driftbus_shared import angles
+from driftbus_shared.medians import median
 from driftbus_shared.messages import Reason, Version
 from driftbus_shared.model import Array
 from driftbus_shared.spec import MIN_SAMPLES, Scaling

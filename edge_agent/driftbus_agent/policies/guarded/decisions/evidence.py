@@ -14,8 +14,8 @@ from typing import Protocol
 
 import numpy as np
 
-from driftbus_agent.learning.streams import median
 from driftbus_shared import angles
+from driftbus_shared.medians import median
 from driftbus_shared.messages import Reason
 from driftbus_shared.model import Array
 from driftbus_shared.spec import DataSpec, Scaling

@@ -16,6 +16,7 @@ from driftbus_agent.policies import Membership
 from driftbus_agent.policies.guarded.decisions.drift_test import Alarm
 from driftbus_agent.policies.guarded.decisions.evidence import mean, reason
 from driftbus_agent.policies.guarded.decisions.window import Window
+from driftbus_shared.medians import column_medians
 from driftbus_shared.messages import Reason, Version
 from driftbus_shared.model import Array
 from driftbus_shared.outputs import answers
@@ -184,7 +185,7 @@ class Probation:
         if not (self.window.undertrained(version) and self._membership.spec.rescales):
             return False
         x, scaling = self.window.x, version.model.scaling
-        familiar = FamiliarInputs(x[:0], scaling).columns(np.median(x, axis=0))
+        familiar = FamiliarInputs(x[:0], scaling).columns(column_medians(x))
         if version.foreign_scaling:
             familiar &= FamiliarInputs(x).columns(np.array(scaling.mean))
         return bool((~familiar & (x != x[0]).any(0)).any())

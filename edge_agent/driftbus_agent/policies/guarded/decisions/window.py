@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from driftbus_agent.learning.samples import Sample
-from driftbus_agent.learning.streams import FamiliarInputs, dependence, median
+from driftbus_agent.learning.streams import FamiliarInputs, dependence
 from driftbus_agent.policies import Membership
 from driftbus_agent.policies.guarded.decisions.evidence import mean, measure_for
 from driftbus_shared import angles
+from driftbus_shared.medians import median
 from driftbus_shared.messages import Version
 from driftbus_shared.model import Array
 from driftbus_shared.outputs import answers
