@@ -2,11 +2,12 @@
 
 "f4" and "f2" are floats of four and two bytes. The other forms are raw deflate streams:
 
-- "f2z" has the low byte of each "f2", and then each high byte. Those hold few different exponents.
+- "f2z" and "f4z" have each float's lowest byte, then each one's next, and so on. The highest hold
+  few different exponents.
 - "i1z" has the largest size in each tensor as an "f2", and then each number as a signed byte, in
   127ths of that. Units that never fire give many zeros.
 
-A model's tensors travel together in one of those two, with a map of their shapes by name. For the
+A model's tensors travel together as "f2z" or "i1z", with a map of their shapes by name. For the
 built-in MLP, a list of its layers' widths stands for that map.
 """
 
@@ -35,16 +36,16 @@ def pack(tensor: _Array) -> tuple[str, _Shape, bytes]:
     return form, tensor.shape, tensor.astype(f"<{form}", copy=False).tobytes()
 
 
-def pack_half(tensor: _Array) -> tuple[str, _Shape, bytes]:
-    data = tensor.astype("<f2", copy=False).tobytes()
-    return "f2z", tensor.shape, _deflate(data[::2], data[1::2])
+def pack_deflated(tensor: _Array, form: str) -> tuple[str, _Shape, bytes]:
+    data, width = tensor.astype(f"<{form}", copy=False).tobytes(), _WIDTHS[form]
+    return f"{form}z", tensor.shape, _deflate(*[data[at::width] for at in range(width)])
 
 
 def pack_weights(weights: Mapping[str, _Array]) -> object:
     """One by one, unless all are in half precision."""
     if {tensor.dtype.char for tensor in weights.values()} != {"e"}:
         return {name: pack(tensor) for name, tensor in weights.items()}
-    form, _, data = pack_half(np.concatenate(list(weights.values()), axis=None))
+    form, _, data = pack_deflated(np.concatenate(list(weights.values()), axis=None), "f2")
     return form, _layout(weights), data
 
 
@@ -66,9 +67,9 @@ def unpack(value: object) -> _Array:
     match value:
         case np.ndarray():
             return value
-        case ["f2" | "f4" | "f2z" as form, shape, bytes(data)]:
+        case ["f2" | "f4" | "f2z" | "f4z" as form, shape, bytes(data)]:
             return _numbers(form, [_size(shape)], data).reshape(shape)
-    raise ValueError('expected a tensor: ["f2", "f4" or "f2z", shape, bytes]')
+    raise ValueError('expected a tensor: ["f2", "f4", "f2z" or "f4z", shape, bytes]')
 
 
 def unpack_weights(value: object) -> dict[str, _Array]:
@@ -109,13 +110,12 @@ def _numbers(form: str, sizes: list[int], data: bytes) -> _Array:
         if not np.isfinite(largest).all():
             raise ValueError("a tensor's size is not finite")
         return np.frombuffer(data[-count:], np.int8) * (largest / _STEPS).repeat(sizes)
-    if form == "f2z":
-        planes, halves = _inflate(data, 2 * count), bytearray(2 * count)
-        halves[::2], halves[1::2] = planes[:count], planes[count:]
-        return np.frombuffer(halves, "<f2").astype(np.float32)
-    if len(data) != count * _WIDTHS[form]:
+    width = _WIDTHS[form[:2]]
+    if form.endswith("z"):
+        data = np.ndarray((width, count), np.uint8, _inflate(data, width * count)).T.tobytes()
+    if len(data) != count * width:
         raise ValueError(_UNFILLED)
-    return np.frombuffer(data, f"<{form}").astype(np.float32)
+    return np.frombuffer(data, f"<{form[:2]}").astype(np.float32)
 
 
 def _deflate(*blocks: bytes) -> bytes:

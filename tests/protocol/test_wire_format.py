@@ -78,7 +78,7 @@ def test_the_built_in_model_travels_with_its_widths_for_names_and_shapes():
         ["i1z", [2, "x"], b""],
         ["f2z", {"w": [2]}, b"no deflate"],
         ["f2z", {"w": [2**60]}, b""],
-        ["f2z", {b"w": [1]}, tensors.pack_half(np.ones(1))[2]],
+        ["f2z", {b"w": [1]}, tensors.pack_deflated(np.ones(1), "f2")[2]],
     ],
     ids=["nan", "bomb", "none", "no width", "not deflated", "unfilled", "no name"],
 )

@@ -69,7 +69,7 @@ def within(old, new):
     if isinstance(old, list) and old and old[0] in ("f2z", "i1z") and isinstance(new, dict):
         old, new = map(tensors.unpack_weights, (old, new))
         return old.keys() == new.keys() and all(np.array_equal(old[n], new[n]) for n in old)
-    if isinstance(old, list) and old and old[0] in ("f4", "f2", "f2z"):
+    if isinstance(old, list) and old and old[0] in ("f4", "f2", "f2z", "f4z"):
         return np.array_equal(tensors.unpack(old), tensors.unpack(new), equal_nan=True)
     if isinstance(old, list):
         return len(old) == len(new) and all(map(within, old, new))

@@ -134,7 +134,7 @@ class TestOnMosquitto:
         scenario = traffic.four_concepts().model_copy(update={"samples": 1500})
         up, down, _ = traffic.device_traffic(scenario)
         # A fleet this young has a generation of its shared model every few hundred labels.
-        assert 2 * 337 < up < 30_000 and 2 * 337 < down < 30_000
+        assert 337 < up < 14_000 and 2 * 337 < down < 20_000
 
     def test_an_agents_memory(self):
         footprint = agent_footprint(10_000)

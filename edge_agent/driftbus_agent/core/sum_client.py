@@ -193,7 +193,7 @@ class SumClient:
         if recipe.alone and not (addend and enough_alone(addend.samples)):
             addend = None
         vector = masks.fixed_point(addend.numbers, recipe) if addend else bytes(recipe.size)
-        seed, part = self._random(masks.KEY_BYTES), int.from_bytes(self._random(6))
+        seed, part = self._random(masks.KEY_BYTES), int.from_bytes(self._random(4))
         numbers = masks.masked(
             vector, recipe, seed, self._private, invitation.keys, codec.encode(invitation)
         )

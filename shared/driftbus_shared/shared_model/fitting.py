@@ -93,7 +93,7 @@ def solve(recipe: Recipe, sums: Sequence[Array]) -> SharedModel | None:
     reach = min(_REACH * error, _LIMIT) if regression else _LIMIT
     moved = root_mean_square(base.terms(probes(base, np.random.default_rng(0))) @ change)
     coefficients = base.coefficients + change * (reach / max(moved, reach))
-    return base.with_coefficients(coefficients, labels=round(labels), error=error)
+    return base.with_coefficients(coefficients, labels=round(labels), error=error).for_wire()
 
 
 def _linearised(model: SharedModel, scores: Array, y: Array) -> tuple[Array, Array, Array]:

@@ -7,11 +7,12 @@ from typing import Annotated, Self, TypeAlias
 import numpy as np
 from pydantic import Field, PlainSerializer, model_validator
 
-from driftbus_shared import migration, tensors
+from driftbus_shared import migration
 from driftbus_shared.config import Frozen
 from driftbus_shared.model import Array, Model, Tensor
 from driftbus_shared.scaling import rescale
 from driftbus_shared.spec import DataSpec, FleetSpec, Scaling, Task
+from driftbus_shared.tensors import pack_deflated
 
 LEAST_ERROR = 0.01
 """A model's `error` is taken to be at least this, so that it can still follow a change."""
@@ -23,7 +24,14 @@ def half(tensor: Array) -> Array:
     return tensor.clip(-_LARGEST_HALF, _LARGEST_HALF).astype("f2").astype("f4")
 
 
-HalfTensor: TypeAlias = Annotated[Tensor, PlainSerializer(tensors.pack_half)]
+def to_digits(tensor: Array, digits: int) -> Array:
+    """Rounded to so many significant binary digits. The zeros after those cost little to send."""
+    fraction, exponent = np.frexp(tensor)
+    return np.asarray(np.ldexp(np.rint(np.ldexp(fraction, digits)), exponent - digits))
+
+
+HalfTensor: TypeAlias = Annotated[Tensor, PlainSerializer(lambda t: pack_deflated(t, "f2"))]
+_SingleTensor: TypeAlias = Annotated[Tensor, PlainSerializer(lambda t: pack_deflated(t, "f4"))]
 
 
 class SharedModel(Frozen):
@@ -38,7 +46,7 @@ class SharedModel(Frozen):
     scaling: Scaling
     linear: Tensor
     units: HalfTensor
-    weights: Tensor
+    weights: _SingleTensor
     labels: int = Field(0, ge=0)
     error: float = Field(1.0, gt=0)
 
@@ -98,6 +106,10 @@ class SharedModel(Frozen):
     def with_coefficients(self, coefficients: Array, **changes: object) -> Self:
         linear, weights = np.split(coefficients.astype("f4"), [len(self.linear)])
         return self.model_copy(update={"linear": linear, "weights": weights, **changes})
+
+    def for_wire(self) -> Self:
+        """With weights that fit three bytes, which moves each by less than a 65,000th."""
+        return self.model_copy(update={"weights": to_digits(self.weights, 16)})
 
     def rescaled(self, scaling: Scaling) -> Self:
         """The same function under `scaling`, as far as `scaling.rescale` keeps a network's."""

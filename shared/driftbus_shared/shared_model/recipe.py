@@ -14,7 +14,7 @@ from pydantic import Field, model_validator
 
 from driftbus_shared.config import Frozen
 from driftbus_shared.model import Array
-from driftbus_shared.shared_model.model import HalfTensor, SharedModel, half
+from driftbus_shared.shared_model.model import HalfTensor, SharedModel, half, to_digits
 from driftbus_shared.spec import MIN_SAMPLES, DataSpec, FleetSpec, Scaling
 
 SHARE = 0.25
@@ -119,7 +119,7 @@ def make_recipe(
     base = base.with_coefficients(coefficients, units=np.hstack([base.units, units]))
     plain = np.zeros((data.inputs + 1, 1 + slopes))
     plain[-1, 0], plain[:-1, 1:] = 1, np.linalg.qr(axes[:, :slopes])[0]
-    return Recipe(base=base, plain=half(plain), fresh=fresh, refits=refits)
+    return Recipe(base=base.for_wire(), plain=half(plain), fresh=fresh, refits=refits)
 
 
 def probes(model: SharedModel, rng: Generator) -> Array:
@@ -181,8 +181,7 @@ def _axes(data: DataSpec, model: SharedModel, count: int, rng: Generator) -> Arr
 def _coarse(units: Array) -> Array:
     """Rounded to the high byte of a `HalfTensor`, which halves their traffic. They are random, and
     their weights are fitted afterwards, so three binary digits serve as well as eleven."""
-    fraction, exponent = np.frexp(units)
-    return half(np.ldexp(np.rint(8 * fraction) / 8, exponent))
+    return half(to_digits(units, 3))
 
 
 def _novel(terms: Array, linear: int, fresh: int) -> Array:
