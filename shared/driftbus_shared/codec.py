@@ -91,7 +91,7 @@ def _declared(kind: type[BaseModel]) -> list[tuple[str, type[BaseModel] | None]]
     declared = []
     for name, field in kind.model_fields.items():
         hint = field.annotation
-        inner = get_args(hint)[0] if type(None) in get_args(hint) else hint
+        inner: Any = get_args(hint)[0] if type(None) in get_args(hint) else hint
         nested = isinstance(inner, type) and issubclass(inner, BaseModel) and not field.metadata
         declared.append((name, inner if nested else None))
     return declared

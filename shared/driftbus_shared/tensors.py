@@ -62,7 +62,7 @@ def pack_change(change: Mapping[str, _Array]) -> object:
     return "i1z", _layout(change), data
 
 
-def unpack(value: object) -> _Array:
+def unpack(value: Any) -> _Array:
     """As float32."""
     match value:
         case np.ndarray():
