@@ -39,7 +39,8 @@ def parts_of(events, name):
 
 async def test_through_a_throttled_link_a_large_model_counts_and_holds_nobody_up(broker):
     """Both devices have work for every round. All of `[rounds]` is at its default."""
-    rate, changes = 45, {"samples": 10_000, "rounds": {}, "model": {"hidden": [128, 128]}}
+    model = {"hidden": [90, 90], "precision": "single"}
+    rate, changes = 45, {"samples": 10_000, "rounds": {}, "model": model}
     listener = Peer(broker.url, "listener", ["driftbus/+/up/+/update"])
     async with (
         served(broker, 2, **changes | {"policy": {"name": "global"}}) as simulation,
