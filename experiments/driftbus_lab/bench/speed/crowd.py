@@ -16,15 +16,18 @@ from driftbus_shared.broker import BrokerSettings
 _AT_ONCE = 100
 _ASIDE = 0.03
 """Seconds that keep the workers' orders and answers out of the round that is being timed."""
+_QUIET = 0.002
+"""Seconds for each agent. After so long without a message, a crowd's masked sums are over."""
 
 
 class _Agent(Agent):
     """Calls `on_version` whenever it has taken up a version."""
 
     on_version: Callable[[], None]
+    messages = 0
 
     def receive(self, topic: str, payload: bytes, now: float) -> None:
-        before = self.membership.base
+        before, self.messages = self.membership.base, self.messages + 1
         super().receive(topic, payload, now)
         if before and self.membership.base is not before:
             self.on_version()
@@ -34,11 +37,13 @@ class Crowd:
     def __init__(self, url: str, first: int, count: int, masked: bool) -> None:
         self._spec, self._rng = round_spec(masked), np.random.default_rng(first)
         self._behind, self._ended, self._done = 0, 0.0, asyncio.Event()
+        self._agents: list[_Agent] = []
         self._connections = []
         backend = load_backend("numpy", self._spec)
         for number in range(first, first + count):
             agent = _Agent(self._spec, f"device-{number}", backend, boot=2**31, seed=number)
             agent.on_version = self._count
+            self._agents.append(agent)
             self._connections.append(Connection(agent, BrokerSettings(url=url)))
 
     async def connect(self, start: Start) -> None:
@@ -54,6 +59,9 @@ class Crowd:
         for connection in self._connections:
             self._feed(connection, self._spec.rounds.samples - 1)
             await asyncio.sleep(0)
+        heard = -1
+        while heard < (heard := sum(agent.messages for agent in self._agents)):
+            await asyncio.sleep(_QUIET * len(self._agents))
         self._behind = len(self._connections)
         self._done.clear()
 

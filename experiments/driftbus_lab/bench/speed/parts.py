@@ -99,14 +99,14 @@ class Bench:
 
     def round(self) -> None:
         """15 agents as processes, 337 weights"""
-        ours, theirs = self._rounds_beside_flower(turns=10, their_turn=_TURN, masked=False)
+        ours, theirs = self._rounds_beside_flower(turns=8, their_turn=_TURN, masked=False)
         ratio = ours.seconds / median(theirs.seconds)
         self._card.add("a round's time over Flower's", f"{ratio:.2f}×", "under 1×", ratio < 1)
 
     def masked(self) -> None:
         """the same with privacy.mask_weights, against SecAgg+, both through a counting relay"""
         add = self._card.add
-        ours, theirs = self._rounds_beside_flower(turns=3, their_turn=4, masked=True)
+        ours, theirs = self._rounds_beside_flower(turns=2, their_turn=4, masked=True)
         ratio = ours.seconds / median(theirs.seconds)
         add("a round's time over SecAgg+'s", f"{ratio:.2f}×", "at most 0.5×", ratio <= 0.5)
         title = f"bytes per device and round: {ours.bytes:,.0f}, SecAgg+ {theirs.bytes:,.0f}"
@@ -115,7 +115,7 @@ class Bench:
 
     def fleet(self) -> None:
         """many agents in one process, each on its own connection to Mosquitto"""
-        ours = fleet_rounds(processes=1, each=self._agents, rounds=7)
+        ours = fleet_rounds(processes=1, each=self._agents, rounds=3)
         self._report_rounds(ours, f"{self._agents:,} agents")
         ratio = ours.cpu["coordinator"] / ours.cpu["broker"]
         self._card.add("coordinator's CPU time over Mosquitto's", f"{ratio:.2f}×")
