@@ -22,8 +22,8 @@ def job_spec(**tables: dict[str, Any]) -> FleetSpec:
 
 def round_spec(masked: bool) -> FleetSpec:
     """Plain FedAvg, in which every member answers every round, and no pause between rounds."""
-    tables = {"policy": {"name": "global"}, "rounds": {"min_interval": 0}}
-    return job_spec(privacy={"mask_weights": masked}, **tables)
+    privacy = {"mask_weights": masked}
+    return job_spec(policy={"name": "global"}, rounds={"min_interval": 0}, privacy=privacy)
 
 
 def draw(rng: np.random.Generator, count: int, concept: int = 0) -> tuple[Array, Array]:

@@ -58,7 +58,7 @@ class _Member:
 
     def beat(self) -> None:
         beat = {"cluster": CLUSTER, "version": self._version, "catalog": self._catalog}
-        self._outbox.send(self._outbox.make(m.Heartbeat, **beat))
+        self._outbox.send(self._outbox.make(m.Heartbeat, None, **beat))
         self._flush()
 
     def report(self, samples: int) -> None:
@@ -82,7 +82,7 @@ class _Member:
 
     def _hello(self) -> None:
         fields = {"stream": 1, "release": m.RELEASE, "layout": migration.announced(_SPEC)}
-        self._outbox.send(self._outbox.make(m.Hello, **fields))
+        self._outbox.send(self._outbox.make(m.Hello, None, **fields))
         self._flush()
 
     def _hear(self, publication: Publication) -> None:
