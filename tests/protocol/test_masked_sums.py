@@ -335,6 +335,21 @@ def test_a_huge_fleet_is_invited_a_few_groups_at_a_time():
     assert len(invited + more + read(hub.wait(9), m.Invitation)) == 1100
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_groups_that_wait_their_turn_are_summed_also_after_a_restart(monkeypatch, restart):
+    monkeypatch.setattr("driftbus_coordinator.core.masked_sums._AWAITED_AT_ONCE", 3)
+    fleet = CountingFleet(9)
+    fleet.hub.core.sums.news.group_sizes[SUBJECT] = 3
+    fleet.give(10)
+    fleet.wait(0.5)
+    assert fleet.hub.core.sums.generations[SUBJECT].queued
+    if restart:
+        fleet.hub.restart()
+    fleet.wait(10)
+    assert {name for one in fleet.sums for name in one} == set(fleet.counters)
+    assert len(fleet.hub.collector.generations) == 1 + restart
+
+
 def test_no_reveal_is_repeated_while_one_is_on_its_way():
     fleet = CountingFleet(3)
     fleet.give(10)
