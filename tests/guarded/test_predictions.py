@@ -97,15 +97,20 @@ def test_a_forecast_of_a_random_walk_is_no_better_than_persistence():
 def test_the_personal_layer_outlives_a_restart():
     x, _ = machine(0, 2100)
     y = 0.2 * x[:, 0] + 5 * wander(np.random.default_rng(1), 2100, 0.999)
-    fleet = MemoryFleet(Plan(SPEC, {"d": Stream(x, y)}))
-    player = fleet.simulation.players["d"]
-    while player.agent.rows < 2000:
-        fleet.step()
-    saved = codec.decode(codec.encode(player.agent.checkpoint()), Checkpoint)
-    player.replace(fleet.simulation.new_agent("d", saved))
-    fleet.connect("d")
-    errors = abs(fleet.run().traces["d"].prediction - y)
-    assert errors[2000:2020].mean() < 2 * errors[1800:2000].mean()
+
+    def error_after_restart(*, keeps_layer):
+        fleet = MemoryFleet(Plan(SPEC, {"d": Stream(x, y)}))
+        player = fleet.simulation.players["d"]
+        while player.agent.rows < 2000:
+            fleet.step()
+        saved = codec.decode(codec.encode(player.agent.checkpoint()), Checkpoint)
+        if not keeps_layer:
+            del saved.task.personal["errors"]
+        player.replace(fleet.simulation.new_agent("d", saved))
+        fleet.connect("d")
+        return abs(fleet.run().traces["d"].prediction - y)[2000:2020].mean()
+
+    assert error_after_restart(keeps_layer=True) < error_after_restart(keeps_layer=False) / 4
 
 
 @pytest.mark.parametrize("devices", [1, 4])
