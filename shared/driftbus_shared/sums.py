@@ -151,8 +151,6 @@ class Sums(Frozen):
         """Weighted down, so that no column counts more than `count` rows."""
         if not np.count_nonzero(self.count > count):
             return self
-        if not np.count_nonzero(self.count > count):
-            return self
         return self.weighted(count / np.maximum(self.count, count))
 
     def select(self, columns: Sequence[str]) -> "Sums":
