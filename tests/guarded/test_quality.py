@@ -104,8 +104,9 @@ def test_every_move_says_which_test_fired_and_what_it_compared():
 
 
 def test_it_is_the_clearance_that_stops_poisoning():
-    scenario = recurring(concepts=SUBTLE, rounds={"samples": 30}, policy=without("clearance"))
-    guarded = recurring(concepts=SUBTLE, rounds={"samples": 30})
+    once = {"staggered": {"devices": 4, "order": ["A", "B"], "first": 1000, "stagger": 200}}
+    brief = {"concepts": SUBTLE, "schedule": once, "samples": 2400, "rounds": {"samples": 30}}
+    scenario, guarded = recurring(**brief, policy=without("clearance")), recurring(**brief)
     assert run(guarded).scores().poisoning < run(scenario).scores().poisoning
 
 
