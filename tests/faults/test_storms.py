@@ -106,7 +106,7 @@ FIRST_SEEDS = {
     invariants.QUARANTINE: 1,
     invariants.NEW_WORK: 11,
     invariants.CLOCK: 1,
-    invariants.SPEC: 26,
+    invariants.SPEC: 31,
     invariants.CONVERGENCE: 2,
 }
 """Where a search starts, if not at 0. A change to the cores may move the storm that breaks an
