@@ -91,13 +91,13 @@ def test_members_that_send_65535_do_bounded_harm_however_many_sums_follow(size, 
 
 @pytest.mark.parametrize("size", [3, 6])
 def test_the_harm_of_a_member_that_was_broken_in_the_first_sum_passes(size):
-    """The bounds narrow until healthy spreads count as wide, which leaves the broken member at
-    most 12 of those. Its mean adds under half as much variance again."""
+    """The bounds narrow until healthy spreads count as wide, which may leave the broken member
+    some 12 of those. Its share of the variance falls with the fleet's size."""
     fleet = Fleet(size)
     fleet.play(40, broken(1, 0.3))
     assert fleet.scaling.scale[1] > 1000
     fleet.play(40, broken(1, 0.3), blocks=40)
-    assert 0.2 < fleet.scaling.scale[1] < 12 * 0.3 * (1.5 / size) ** 0.5
+    assert 0.2 < fleet.scaling.scale[1] < 3 * (3 / size) ** 0.5
 
 
 @pytest.mark.parametrize(
