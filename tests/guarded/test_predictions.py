@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from driftbus_agent.core.checkpoint import Checkpoint
+from driftbus_agent.policies.guarded.prediction.first_labels import FirstLabels
 from driftbus_lab.choices import choose
 from driftbus_lab.compare.rivals import RIVALS
 from driftbus_lab.fleet import run_fleet
@@ -60,6 +61,27 @@ def test_a_dozen_labels_are_enough_for_a_smooth_relation():
     x, _ = machine(0, 500)
     (trace,) = traces((x, y := 0.2 * x[:, 0] + 0.005 * x[:, 1]), label_every=20)
     assert error(trace, 240) < 0.15 * y.std()
+
+
+def test_a_shared_model_counts_as_far_as_it_suits_the_first_labels():
+    x, _ = machine(0, 300)
+    y = 3 * x[:, 0] + np.random.default_rng(0).normal(0, 0.05, 300)
+
+    def corrected(shared):
+        first = FirstLabels(SPEC)
+        for row in x:
+            first.see(row)
+        first.correct(shared)
+        for row, label in zip(x[:200:5], y[:200:5], strict=True):
+            first.learn(row, label)
+        given = [first.predict(row) + (first.share * shared(row) if shared else 0) for row in x]
+        return first, np.mean(abs(np.ravel(given) - y)[:200])
+
+    _, alone = corrected(None)
+    first, missed = corrected(lambda x: 3 * x[..., :1])
+    assert first.share > 0.9 and first.belief > 0.4 and missed < alone
+    first, missed = corrected(lambda x: 3 * y.std() * np.sin(9 * x[..., 1:2]))
+    assert first.share < 0.1 and first.belief < 0.01 and missed < 1.2 * alone
 
 
 def test_a_device_without_labels_borrows_the_cluster_whose_inputs_are_like_its_own():

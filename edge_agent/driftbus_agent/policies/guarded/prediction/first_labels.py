@@ -1,6 +1,7 @@
 """A model for a device's first labels, which are too few for a network.
 
-It learns what the shared model misses on this device, or without one, the labels themselves.
+It learns what the shared model misses on this device, or without one, the labels themselves. Of a
+shared model that does not suit the labels it takes only a share, by their leave-one-out errors.
 It is a Gaussian process whose kernel is a constant, a linear term and a bump (Rasmussen and
 Williams, "Gaussian Processes for Machine Learning", 2006). Rows without labels scale its inputs.
 An angle is learned as its sine and cosine.
@@ -22,6 +23,10 @@ _ROWS = 256
 _TWICE_WIDTH_SQUARED = 2 * 1.5**2
 """Of the bump, in standard deviations of the inputs."""
 _NOISE, _RESIDUAL_NOISE = 0.05, 0.2
+_SHARE_SPREAD = 0.3
+"""Before any label, the shared model's share is 1, give or take this much."""
+_LABEL_WORTH = 0.4
+"""As evidence for one model over another. Labels in a row are far from independent."""
 _FARTHEST = 4.0
 _REFIT_GROWTH = 16
 
@@ -29,6 +34,10 @@ _REFIT_GROWTH = 16
 class FirstLabels:
     def __init__(self, spec: FleetSpec) -> None:
         self.count = 0
+        self.share = 1.0
+        """`predict` is to be added to this share of the shared model's output."""
+        self.belief = 1.0
+        """The probability that the shared model does better alone than with this correction."""
         self._spec, self._columns = spec, scaling.columns(spec)
         self._high = np.array(_FARTHEST / spec.data.inputs**0.5)
         self._low = np.array(-self._high)
@@ -80,18 +89,38 @@ class FirstLabels:
         self._mean, self._scale = np.array(found.mean), np.array(found.scale) * x.shape[1] ** 0.5
         known = self._scaled(x)
         y = angles.points(y) if self._spec.data.circular else y[:, None]
-        if self._corrected:
-            level, noise, y = 0.0, _RESIDUAL_NOISE, y - self._corrected(x)
-        else:
-            level, noise = y.mean(axis=0), _NOISE
+        level = y.mean(axis=0)
         self._centres = known * (2 / _TWICE_WIDTH_SQUARED)
         linear = known.dot(known.T)
         fades = np.exp(linear.diagonal() / -_TWICE_WIDTH_SQUARED)[:, None]
         gram = np.exp(linear * (2 / _TWICE_WIDTH_SQUARED)) * fades * fades.T + linear + 1
-        gram.flat[:: len(y) + 1] += noise
-        weights = np.linalg.solve(gram, y - level)
+        share = self.share if self._corrected else 0.0
+        gram.flat[:: len(y) + 1] += share * _RESIDUAL_NOISE + (1 - share) * _NOISE
+        if self._corrected:
+            weights = self._weigh_shared(np.linalg.inv(gram), y - level, y - self._corrected(x))
+            level *= 1 - self.share
+        else:
+            weights = np.linalg.solve(gram, y - level)
         self._level = level + np.add.reduce(weights)
         self._slopes, self._heights = known.T.dot(weights), weights * fades
+
+    def _weigh_shared(self, inverse: Array, centred: Array, missed: Array) -> Array:
+        """Sets `share` and `belief`, and gives the weights. `missed` are the shared model's
+        residuals. A weight over its diagonal entry of `inverse` is a leave-one-out error."""
+        alone, corrected = inverse.dot(centred), inverse.dot(missed)
+        diagonal, count = inverse.diagonal()[:, None], len(missed)
+        errors, gains = corrected / diagonal, (corrected - alone) / diagonal
+        left, dropped = errors, 0.0
+        for _ in range(2):  # The labels' noise is what is left once the share is right.
+            firmness = np.vdot(left, left) / count / _SHARE_SPREAD**2 + np.vdot(gains, gains)
+            dropped = min(max(float(np.vdot(errors, gains) / (firmness or 1)), 0.0), 1.0)
+            left = errors - dropped * gains
+        own, shared = abs(left).sum(), abs(missed).sum()
+        lead = math.log(own / shared) if own and shared else 0.0
+        self.share = 1 - dropped
+        self.belief = (1 + math.tanh(_LABEL_WORTH * (count - 1) * lead / 2)) / 2
+        weights: Array = self.share * corrected + dropped * alone
+        return weights
 
     def _scaled(self, x: Array) -> Array:
         """Also divided by the root of their number, so that distances do not grow with it."""

@@ -39,7 +39,8 @@ _LEADER_WEIGHT = 0.9
 """At the first label, the model that is expected to be best gets this weight."""
 _TELLING_LABELS = 30
 """A new shared model leads, until the device's labels can judge the models. Its weight is halved by
-so many that differ from the one before, since a run of one class tells no models apart."""
+so many that differ from the one before, since a run of one class tells no models apart. In
+regression it shares that weight with its correction, by how each does on the first labels."""
 _NETWORK_WEIGHT = 0.3
 """Without labels, a trained network gets this weight beside the shared model."""
 _DROP_WEIGHT = 0.01
@@ -96,7 +97,10 @@ class Predictor:
             if FIRST_LABELS in names:
                 mixture.raise_weight(FIRST_LABELS, self._first_weight)
         elif newly_shared:
-            mixture.raise_weight(SHARED, _LEADER_WEIGHT / (1 + self._changes / _TELLING_LABELS))
+            lead = _LEADER_WEIGHT / (1 + self._changes / _TELLING_LABELS)
+            belief = self._first.belief if self._first else 1.0
+            mixture.raise_weight(SHARED, lead * belief)
+            mixture.raise_weight(FIRST_LABELS, lead * (1 - belief))
         self._newest = None
 
     def predict(self, x: Array) -> tuple[Array, Memo]:
@@ -249,8 +253,11 @@ class Predictor:
         if shared is not None:
             values += shared.tolist()
         if self._first and self._first.count:
-            first = self._first.predict(x)
-            values += (first if shared is None else shared + first).tolist()
+            first = self._first.predict(x).tolist()
+            if shared is not None:
+                for at, value in enumerate(values[-len(first) :]):
+                    first[at] += self._first.share * value
+            values += first
         return list(map(angles.direction, values[::2], values[1::2])) if self._circular else values
 
     def _first_answer(self, outputs: Any) -> float:
