@@ -8,6 +8,7 @@ import pytest
 
 from driftbus_agent.core.checkpoint import Checkpoint
 from driftbus_agent.policies.guarded.prediction.first_labels import FirstLabels
+from driftbus_agent.policies.guarded.prediction.held_inputs import HeldInputs
 from driftbus_lab.choices import choose
 from driftbus_lab.compare.rivals import RIVALS
 from driftbus_lab.fleet import run_fleet
@@ -81,7 +82,20 @@ def test_a_shared_model_counts_as_far_as_it_suits_the_first_labels():
     first, missed = corrected(lambda x: 3 * x[..., :1])
     assert first.share > 0.9 and first.belief > 0.4 and missed < alone
     first, missed = corrected(lambda x: 3 * y.std() * np.sin(9 * x[..., 1:2]))
-    assert first.share < 0.1 and first.belief < 0.01 and missed < 1.2 * alone
+    assert first.share < 0.1 and first.belief < 0.01 and missed < 0.1 * y.std()
+
+
+@pytest.mark.parametrize("delay", [0, 20])
+def test_an_input_is_held_only_while_the_labels_keep_missing_its_other_values(delay):
+    """The inputs: a constant, one that is 1 on rows without a label, and one that starts late."""
+    rows = [np.array([5.0, n % 4 == 1, n >= 380]) for n in range(400)]
+    inputs = HeldInputs()
+    for n, row in enumerate(rows):
+        inputs.see(row)
+        if n >= 2 * delay and n % 2 == 0:
+            inputs.learn(rows[n - 2 * delay], delay)
+    assert list(inputs.held(np.full(3, 9.0))) == [9, 0, 9]
+    assert inputs.learn(rows[1], 0) and list(inputs.held(np.full(3, 9.0)))[:2] == [9, 9]
 
 
 def test_a_device_without_labels_borrows_the_cluster_whose_inputs_are_like_its_own():

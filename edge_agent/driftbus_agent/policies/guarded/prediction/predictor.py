@@ -21,6 +21,7 @@ from driftbus_agent.policies import Membership, PolicyState
 from driftbus_agent.policies.guarded.prediction import first_labels
 from driftbus_agent.policies.guarded.prediction.borrowing import TRAINED_VERSION, Borrowing
 from driftbus_agent.policies.guarded.prediction.classes import ClassBlend
+from driftbus_agent.policies.guarded.prediction.held_inputs import HeldInputs
 from driftbus_agent.policies.guarded.prediction.values import ValueBlend
 from driftbus_shared import angles
 from driftbus_shared.masked_sums import MIN_MEMBERS
@@ -62,7 +63,7 @@ class Predictor:
         self._shared: SharedModel | None = None
         self._predict_shared: Callable[[Array], Array] | None = None
         self._live = self._personal = membership.live
-        self._borrowing = Borrowing(membership)
+        self._borrowing, self._inputs = Borrowing(membership), HeldInputs()
         self._first = first_labels.FirstLabels(spec) if self._regression else None
         self._first_weight = 0.5
         """What the first labels' model enters with. After a restart, it is what it had before."""
@@ -105,6 +106,8 @@ class Predictor:
 
     def predict(self, x: Array) -> tuple[Array, Memo]:
         self._rows += 1
+        if self._inputs.active:
+            self._inputs.see(x)
         if self._first and self._first.count < first_labels.LABELS:
             self._first.see(x)
         if self._labels < MIN_SAMPLES and self._borrows and self._borrowing.see(x):
@@ -118,6 +121,8 @@ class Predictor:
         """Gives the first model's present answer. In a cluster, that model is the cluster's."""
         blend, first = self._blend, self._first
         fresh = memo is not None and memo is self._newest
+        if self._inputs.active:
+            fresh &= not self._inputs.learn(sample.x, max(self._labels - memo[0], 0) if memo else 0)
         now = memo[2] if fresh else self._outputs(sample.x)
         labels, names, then, details = memo or (self._labels, blend.models.names, now, None)
         given, self._newest = self._first_answer(now), None
@@ -245,7 +250,7 @@ class Predictor:
     def _outputs(self, x: Array) -> Any:
         """Each model's row of probabilities, or else one number for each: a value, or the second
         class's probability."""
-        outputs = self._panel.predict(x)
+        outputs = self._panel.predict(self._inputs.held(x) if self._inputs.active else x)
         shared = self._predict_shared(x) if self._predict_shared else None
         if self._multiclass:
             return outputs if shared is None else np.concatenate([outputs, shared[None]])
