@@ -93,6 +93,7 @@ class Window:
             older, newer = errors[before], errors[-count:][familiar]
             useful = mean(self.measure, older) < _USEFUL * mean(self.measure, constant[before])
             if useful and len(newer) >= 4 and (evidence := self.rose(older, newer)) > best:
+                evidence *= len(older) / (len(older) + len(newer))  # Both means are estimates.
                 evidence /= max(self.dependence(older), self.dependence(newer))
                 best, since = (evidence, count) if evidence > best else (best, since)
         return since
