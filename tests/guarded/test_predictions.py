@@ -8,7 +8,7 @@ import pytest
 
 from driftbus_agent.core.checkpoint import Checkpoint
 from driftbus_agent.policies.guarded.prediction.first_labels import FirstLabels
-from driftbus_agent.policies.guarded.prediction.held_inputs import HeldInputs
+from driftbus_agent.policies.guarded.prediction.held_inputs import HeldInputs, safer
 from driftbus_lab.choices import choose
 from driftbus_lab.compare.rivals import RIVALS
 from driftbus_lab.fleet import run_fleet
@@ -83,6 +83,12 @@ def test_a_shared_model_counts_as_far_as_it_suits_the_first_labels():
     assert first.share > 0.9 and first.belief > 0.4 and missed < alone
     first, missed = corrected(lambda x: 3 * y.std() * np.sin(9 * x[..., 1:2]))
     assert first.share < 0.1 and first.belief < 0.01 and missed < 0.1 * y.std()
+
+
+def test_a_network_keeps_its_answer_where_the_shared_model_bears_it_out():
+    as_read, held = np.array([[7.0], [3.1]]), np.array([[1.0], [1.0]])
+    assert safer(as_read, held, np.array([3.0])).tolist() == [[1.0], [3.1]]
+    assert safer(as_read, held, None).tolist() == [[1.0], [1.0]]
 
 
 @pytest.mark.parametrize("delay", [0, 20])

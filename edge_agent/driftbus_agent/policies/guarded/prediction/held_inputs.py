@@ -1,7 +1,8 @@
 """Inputs that move, but never on a labelled row, as when labels come at the same hour every day.
 
 A network uses such an input as a second bias, so at any other value its answer can be wild. It is
-therefore given the value that the labels had.
+therefore given the value that the labels had, unless the shared model bears out its answer: peers
+may have had labels at the other values.
 """
 
 import numpy as np
@@ -51,7 +52,16 @@ class HeldInputs:
         return before.tobytes() != self._held.tobytes()
 
     def held(self, x: Array) -> Array:
-        if len(self._held):
+        """`x` itself, if it has the labels' values."""
+        if len(self._held) and (x.take(self._held) != self._held_at).any():
             x = x.copy()
             x[self._held] = self._held_at
         return x
+
+
+def safer(as_read: Array, held: Array, shared: Array | None) -> Array:
+    """Each network's row of outputs: the `held` one, unless the other is nearer `shared`."""
+    if shared is None:
+        return held
+    distances = (abs(outputs - shared).sum(1, keepdims=True) for outputs in (as_read, held))
+    return np.where(np.less(*distances), as_read, held)

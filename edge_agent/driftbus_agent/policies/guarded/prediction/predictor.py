@@ -18,10 +18,9 @@ import numpy as np
 
 from driftbus_agent.learning.samples import Sample
 from driftbus_agent.policies import Membership, PolicyState
-from driftbus_agent.policies.guarded.prediction import first_labels
+from driftbus_agent.policies.guarded.prediction import first_labels, held_inputs
 from driftbus_agent.policies.guarded.prediction.borrowing import TRAINED_VERSION, Borrowing
 from driftbus_agent.policies.guarded.prediction.classes import ClassBlend
-from driftbus_agent.policies.guarded.prediction.held_inputs import HeldInputs
 from driftbus_agent.policies.guarded.prediction.values import ValueBlend
 from driftbus_shared import angles
 from driftbus_shared.masked_sums import MIN_MEMBERS
@@ -63,7 +62,7 @@ class Predictor:
         self._shared: SharedModel | None = None
         self._predict_shared: Callable[[Array], Array] | None = None
         self._live = self._personal = membership.live
-        self._borrowing, self._inputs = Borrowing(membership), HeldInputs()
+        self._borrowing, self._inputs = Borrowing(membership), held_inputs.HeldInputs()
         self._first = first_labels.FirstLabels(spec) if self._regression else None
         self._first_weight = 0.5
         """What the first labels' model enters with. After a restart, it is what it had before."""
@@ -250,8 +249,10 @@ class Predictor:
     def _outputs(self, x: Array) -> Any:
         """Each model's row of probabilities, or else one number for each: a value, or the second
         class's probability."""
-        outputs = self._panel.predict(self._inputs.held(x) if self._inputs.active else x)
+        outputs = self._panel.predict(x)
         shared = self._predict_shared(x) if self._predict_shared else None
+        if self._inputs.active and (held := self._inputs.held(x)) is not x:
+            outputs = held_inputs.safer(outputs, self._panel.predict(held), shared)
         if self._multiclass:
             return outputs if shared is None else np.concatenate([outputs, shared[None]])
         values = outputs.ravel().tolist()
