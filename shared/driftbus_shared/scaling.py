@@ -19,7 +19,7 @@ WILD = 20.0
 
 TARGET = "target"
 _TARGET_RATE = "target rate"
-_MAX_GAIN = 1.5
+_INPUT_GAIN, _TARGET_GAIN = 3.0, 1.5
 _HARMLESS_EXCESS, _HOPELESS_EXCESS = 4.0, 64.0
 """A network learns a target whose scale is too wide by the first factor, but not by the second."""
 
@@ -129,8 +129,8 @@ def towards(wanted: Scaling, old: Scaling) -> Scaling:
     hidden = np.array(wanted.scale) >= LARGEST
     mean, scale = np.where(hidden, [old.mean, old.scale], [wanted.mean, wanted.scale]).tolist()
     target_scale = wanted.target_scale
-    if _MAX_GAIN < (excess := old.target_scale / target_scale) < _HOPELESS_EXCESS:
-        target_scale = old.target_scale / (_MAX_GAIN if excess >= _HARMLESS_EXCESS else 1)
+    if _TARGET_GAIN < (excess := old.target_scale / target_scale) < _HOPELESS_EXCESS:
+        target_scale = old.target_scale / (_TARGET_GAIN if excess >= _HARMLESS_EXCESS else 1)
     changes = {"mean": tuple(mean), "scale": tuple(scale), "target_scale": target_scale}
     return wanted.model_copy(update=changes)
 
@@ -148,22 +148,24 @@ def outdated(old: Scaling, new: Scaling) -> bool:
 def rescale(model: Model, new: Scaling) -> Model:
     """The same MLP under another scaling, by folding the change into its first and last layers.
 
-    The function is unchanged, unless a weight would have to grow by over half. That happens when a
-    range opens up, as when a parked truck drives off. The slopes learned on the narrow range say
-    nothing about the wide one, so they are flattened around the old mean instead of extrapolated.
+    The function is unchanged, unless an input's weights would have to more than triple, or the last
+    layer's grow by over half. That happens when a range opens up, as when a parked truck drives
+    off. The slopes learned on the narrow range say nothing about the wide one, so they are
+    flattened around the old mean instead of extrapolated. One odd member of a small fleet can
+    double a spread, and that must not spoil the model for the others.
     """
     old = model.scaling
     if old == new:
         return model
     weights = {name: tensor.astype(np.float64) for name, tensor in model.weights.items()}
     growth = np.divide(new.scale, old.scale)
-    gain = np.minimum(growth, _MAX_GAIN**2 / growth)
+    gain = np.minimum(growth, _INPUT_GAIN**2 / growth)
     old_centre = np.clip(np.subtract(old.mean, new.mean) / new.scale, -new.limit, new.limit)
     weights["w0"] *= gain[:, None]
     weights["b0"] -= old_centre @ weights["w0"]
 
     last = len(weights) // 2 - 1
-    target_gain = min(old.target_scale / new.target_scale, _MAX_GAIN)
+    target_gain = min(old.target_scale / new.target_scale, _TARGET_GAIN)
     target_centre = target_gain * (old.target_mean - new.target_mean) / old.target_scale
     weights[f"w{last}"] *= target_gain
     weights[f"b{last}"] *= target_gain

@@ -29,7 +29,7 @@ def test_the_function_is_preserved_where_nothing_is_clipped(task, hidden, shift,
     assert (vector(old) == kept).all()
 
 
-@pytest.mark.parametrize(("stretch", "gain"), [(2.0, 1.125), (1000.0, 0.00225)])
+@pytest.mark.parametrize(("stretch", "gain"), [(2.0, 2.0), (4.0, 2.25), (1000.0, 0.009)])
 def test_the_wider_a_range_opens_up_the_flatter_it_gets_around_the_old_mean(stretch, gain):
     spec = make_spec("binary")
     old = make_model(spec)
