@@ -150,6 +150,8 @@ class MaskedSums:
             self._give_up_on(group, name)
             raise self._fleet.refuse(name, part, "invalid", "its length is not the recipe's")
         self._fleet.reply(name, part, m.Ack)
+        if not group and (misses := self._misses.get(name)):  # It was slow, and not gone.
+            misses.count = max(misses.count, _SLOW_MISSES)
         if not (group and group.collecting):
             return
         if earlier := group.record["parts"].get(name):
@@ -264,7 +266,12 @@ class MaskedSums:
         late = fleet.now - group.record["since"] > self._patience(group)
         urgent = group.collecting or group.generation.subject.kind == "weights"
         prompt = urgent and not group.generation.patient
-        return (name for name in group.awaited if late or (prompt and not self._online(name)))
+        return (name for name in group.awaited if late or (prompt and self._gone(name)))
+
+    def _gone(self, name: str) -> bool:
+        """On a slow line a long part holds up the heartbeats, so there silence shows nothing."""
+        slow = name in self._misses and self._misses[name].count >= _SLOW_MISSES
+        return not (slow or self._online(name))
 
     def _patience(self, group: OpenGroup) -> float:
         timing, generation = self._fleet.spec.rounds, group.generation
