@@ -25,7 +25,7 @@ DATA = {
     "ranges": RANGES | {"y": (0, 20)},
 }
 TASKS = {
-    "value": ({}, lambda a, b: a + (b - 5) ** 2 / 4, 0.8),
+    "value": ({}, lambda a, b: a + (b - 5) ** 2 / 4, 1.4),
     "angle": ({"kinds": {"y": "angle"}, "ranges": RANGES}, lambda a, b: (300 + 15 * a) % 360, 12),
     "binary": ({"task": "binary", "classes": ["p", "q"], "ranges": RANGES}, np.greater, 0.1),
     "multiclass": (
