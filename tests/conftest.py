@@ -95,7 +95,7 @@ _QUIET = (
 
 def pytest_itemcollected(item):
     """A file's tests share one browser, so they must share its event loop."""
-    if "page" in item.fixturenames:
+    if "browser" in item.fixturenames:
         item.add_marker(pytest.mark.asyncio(loop_scope="module"), append=False)
 
 

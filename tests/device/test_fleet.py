@@ -1,5 +1,6 @@
 """`driftbus serve` and three `edge-agent run` as processes on Mosquitto, seen by mosquitto_sub."""
 
+import contextlib
 import json
 import shutil
 import struct
@@ -12,6 +13,7 @@ import pytest
 
 from driftbus_lab.broker import private_broker
 from driftbus_shared import codec
+from driftbus_shared.tensors import pack_weights, unpack_weights
 from driftbus_shared.topics import Topics
 from tests.device.kit import HEADER, accuracy, agent_toml, append, fleet_toml, logged, rows, samples
 from tests.processes import Processes, wait_until
@@ -176,6 +178,10 @@ def test_no_message_has_a_field_beyond_the_protocols(story):
 
 
 def keys(value):
+    """Weights arrive in single precision, and would leave again one by one."""
+    if isinstance(value, list) and value[:1] in (["f2z"], ["i1z"]) and len(value) == 3:
+        with contextlib.suppress(ValueError):  # A single tensor has the same form either way.
+            return keys(msgpack.unpackb(msgpack.packb(pack_weights(unpack_weights(value)))))
     if isinstance(value, dict):
         return {key: keys(item) for key, item in value.items()}
     return [keys(item) for item in value] if isinstance(value, list) else None

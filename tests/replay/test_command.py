@@ -109,13 +109,16 @@ def test_a_mistake_exits_2_with_its_cause(tmp_path, monkeypatch, arguments, mess
     assert message in result.output
 
 
-@pytest.mark.parametrize(("flipped", "said"), [(2, "Clustering helps"), (0, "does not help")])
+@pytest.mark.parametrize(
+    ("flipped", "said"), [(True, "Clustering helps"), (False, "does not help")]
+)
 def test_compare_ranks_all_and_says_whether_clustering_helps(tmp_path, flipped, said):
-    """Some devices change to the opposite rule, or none does."""
+    """Devices change to the opposite rule one after another, so the later ones find it learned.
+    Or none does."""
     random, rows = np.random.default_rng(0), []
-    for device in range(4):
+    for device, change in enumerate((300, 800, 950, 1100, 1500)):
         x = random.uniform(size=(1500, 2)).round(4)
-        y = (x[:, 1] > np.sin(x[:, 0])) ^ ((device < flipped) & (np.arange(1500) >= 400))
+        y = (x[:, 1] > np.sin(x[:, 0])) ^ (flipped & (np.arange(1500) >= change))
         rows += [(f"d{device}", *point, label) for point, label in zip(x, y, strict=True)]
     log = write(tmp_path / "a.csv", rows, "id,a,b,above")
     arguments = (
