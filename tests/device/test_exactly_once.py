@@ -197,3 +197,22 @@ async def test_a_pattern_follows_the_files_in_order(tmp_path):
     async with running(config) as agent:
         await agent.has(40)
     assert numbers(tmp_path) == list(range(80, 120))
+
+
+async def test_a_log_that_is_copied_and_truncated_just_as_it_is_taken_up(tmp_path, monkeypatch):
+    logger, choose = Logger(tmp_path / "s.csv", random.Random(0)), _succession.Succession.next
+
+    def choose_and_truncate(*arguments):
+        found = choose(*arguments)
+        if logger.kept == 1 and found[1].part.path == logger.path:
+            logger.copy_and_truncate()
+        return found
+
+    monkeypatch.setattr(_succession.Succession, "next", choose_and_truncate)
+    async with running(agent_toml(tmp_path, FOLLOW, spec=SPEC)) as agent:
+        logger.append()
+        await agent.has(logger.count)
+        logger.rotate()
+        await agent.until(lambda: logger.kept == 2)
+        await agent.has(logger.count)
+    assert numbers(tmp_path) == list(range(logger.count))

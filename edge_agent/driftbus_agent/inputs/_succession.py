@@ -6,6 +6,7 @@ was being read, by its content, under whichever name it has now; finish it; then
 
 import contextlib
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -22,14 +23,19 @@ log = logging.getLogger(__name__)
 
 _QUIET, _LONGEST_REWRITE = 1.0, 10.0
 """Seconds. A rewrite is taken to be over once the file stands still, or has long been growing."""
+_HEAD = 4096
 
 
 class Start(NamedTuple):
-    """A file to read, its last line that has been used, and whether rows may have been `lost`."""
+    """A file to read, its last line that has been used, and whether rows may have been `lost`.
+
+    `head` are its first bytes when it was chosen. It may be truncated before it is read.
+    """
 
     part: Part
     after: int = 0
     lost: bool = False
+    head: bytes = b""
 
 
 class Succession:
@@ -50,8 +56,9 @@ class Succession:
             try:
                 if start := self._choose(position, finished):
                     file = opened(start.part.path)
+                    head = b"" if file.name.endswith(".gz") else os.pread(file.fileno(), _HEAD, 0)
                     if before == self._listing():
-                        return file, start
+                        return file, start._replace(head=head)
                     file.close()
             except (FileNotFoundError, EOFError):
                 pass
@@ -64,8 +71,9 @@ class Succession:
     def supersedes(self, origin: FileIdentity) -> bool:
         return bool(self.series.after(origin.inode, origin.written))
 
-    def _listing(self) -> list[tuple[Path, int]]:
-        return [(part.path, part.inode) for part in self.series.related()]
+    def _listing(self) -> list[tuple[Path, int, bool]]:
+        """A copy that is being made may still be empty."""
+        return [(part.path, part.inode, part.size > 0) for part in self.series.related()]
 
     def _choose(self, position: Position | None, finished: bool) -> Start | None:
         series = self.series

@@ -57,7 +57,7 @@ class FollowInput(TableInput):
         header = position.origin.columns if position else ()
         caught_up = False
         while found := files.next(position, finished):
-            file, (part, after, lost) = found
+            file, (part, after, lost, head) = found
             if position and lost:
                 log.warning(
                     "%s was truncated or replaced; any rows that it had after line %d are lost",
@@ -68,7 +68,7 @@ class FollowInput(TableInput):
                 header = position.origin.columns
             old = not files.series.is_live(part)
             copy = old and bool(position and after and position.origin.inode != part.inode)
-            tail, table = _Tail(file, files.supersedes, stop, copy), None
+            tail, table = _Tail(file, head, files.supersedes, stop, copy), None
             columns = replace(pipeline.columns, inherited=header)
             line, mark = position[1:] if position and after else (0, None)
             with file, contextlib.suppress(CutShort):
@@ -111,7 +111,7 @@ class FollowInput(TableInput):
 
 
 class _Tail:
-    """Reads a file, and waits for more until it is `superseded`.
+    """Reads a file that starts with `head`, and waits for more until it is `superseded`.
 
     A `copy` may end in the middle of a line. Once it has `waited`, it has had all that was there.
     """
@@ -119,11 +119,13 @@ class _Tail:
     def __init__(
         self,
         file: BinaryIO,
+        head: bytes,
         superseded: Callable[[FileIdentity], bool],
         stop: threading.Event,
         copy: bool,
     ) -> None:
         self.finished = self.waited = False
+        self._head = head
         self._file, self._superseded, self._stop, self._copy = file, superseded, stop, copy
         self.rewind()
 
@@ -154,7 +156,7 @@ class _Tail:
             check_expansion(self._file.name, os.fstat(self._file.fileno()).st_size, origin.size)
         else:
             data = os.pread(self._file.fileno(), again + size, origin.size - again)
-        if not data.startswith(self._last):
+        if not data.startswith(self._last or self._head[:size]):
             raise CutShort
         if chunk := data[again:]:
             self._last, size = data[-_OVERLAP:], origin.size + len(chunk)
