@@ -11,16 +11,17 @@ SUBJECT = Subject("model", 0)
 class SampleCounter:
     """Device number n has its total at place n of the vector."""
 
-    def __init__(self, place):
+    def __init__(self, place, subject=SUBJECT):
+        self.subject = subject
         self.place, self.total, self.used, self.empty = place, 0, 0, False
 
     def news(self):
-        return {SUBJECT: Samples(self.total - self.used, self.total)}
+        return {self.subject: Samples(self.total - self.used, self.total)}
 
     def numbers(self, subject, recipe):
         numbers = np.zeros(recipe.length)
         numbers[self.place] = self.total
-        return None if self.empty else Addend(numbers, self.news()[SUBJECT], self.total)
+        return None if self.empty else Addend(numbers, self.news()[subject], self.total)
 
     def spent(self, subject, mark):
         self.used = mark

@@ -20,7 +20,7 @@ from driftbus_lab.fleet.memory import MemoryFleet
 from driftbus_lab.scenarios import build
 from driftbus_shared import codec, masks
 from driftbus_shared import messages as m
-from driftbus_shared.masked_sums import MAX_PART, Recipe, Samples
+from driftbus_shared.masked_sums import MAX_PART, Recipe, Samples, Subject
 from driftbus_shared.topics import Publication
 from tests.protocol.kit import SPEC, TOPICS, Puppet, make_spec, read
 from tests.protocol.sums_kit import SUBJECT, Collector, CountingFleet, CountingHub, SampleCounter
@@ -90,6 +90,21 @@ def test_a_member_that_is_online_and_never_answers_is_invited_ever_less_often(si
     sent = [p for p in fleet.sent if p.topic.endswith("d4/invitation")]
     assert len(fleet.sums) > 15 and len(sent) <= 5
     assert all("d4" not in one for one in fleet.sums)
+
+
+def test_one_outage_is_one_miss_however_many_sums_it_lets_down():
+    fleet, counters = CountingFleet(4), []
+    for kind in ("scaling", "target", "normal", "model"):
+        fleet.hub.core.sums.summations[kind] = fleet.hub.collector
+        for place, agent in enumerate(fleet.agents.values()):
+            agent.sums.summands[kind] = SampleCounter(place, Subject(kind, 0))
+            counters.append(agent.sums.summands[kind])
+    for hold in (ending("d3/part"), lambda publication: False):
+        fleet.hold = hold
+        for counter in counters:
+            counter.total += 20
+        fleet.wait(60)
+    assert ["d3" in one for one in fleet.sums] == 4 * [False] + 4 * [True]
 
 
 def test_once_seeds_were_asked_for_the_others_wait_for_a_fresh_recipe_and_new_samples():

@@ -66,9 +66,11 @@ class _Plan(NamedTuple):
 
 @dataclass
 class _Misses:
-    """A member that let a group down is left out `until` then, and has to be heard `since`."""
+    """A member that let a group down is left out `until` then, and has to be heard `since`.
+    `count` last rose when it was `counted`."""
 
     count: int = 0
+    counted: float = -math.inf
     since: float = -math.inf
     until: float = -math.inf
 
@@ -118,6 +120,7 @@ class MaskedSums:
             times.update({subject: time + seconds for subject, time in times.items()})
         for misses in self._misses.values():
             misses.since, misses.until = misses.since + seconds, misses.until + seconds
+            misses.counted += seconds
         for generation in self.generations.values():
             for group in generation.groups.values():
                 group.next_call += seconds
@@ -255,7 +258,7 @@ class MaskedSums:
             return
         missing = list(self._overdue(group))
         if missing and group.collecting and group.generation.suffices(self._rest(group, missing)):
-            self._note_misses(missing)
+            self._note_misses(group, missing)
             self._retry(group, missing)
             if group.generation.patient:
                 self._store(group.generation.subject, more_failures=1)
@@ -412,7 +415,7 @@ class MaskedSums:
             self._invite(group.generation, rest.members)
 
     def _give_up_on(self, group: OpenGroup, name: str) -> None:
-        self._note_misses([name])
+        self._note_misses(group, [name])
         self._retry(group, [name])
 
     def _remove(self, group: OpenGroup) -> None:
@@ -422,14 +425,16 @@ class MaskedSums:
         group.generation.unopened.pop(group.id, None)
         self._fleet.drop(SUM_GROUPS, str(group.id))
 
-    def _note_misses(self, names: Collection[str]) -> None:
+    def _note_misses(self, group: OpenGroup, names: Collection[str]) -> None:
         """One that is online and does not answer has a slow line, or is broken. It is waited for
-        longer next time, but invited less often."""
+        longer next time, but invited less often. A device is in a group of each subject, so the
+        steps that were under way at its last miss are no further ones."""
         now, least = self._fleet.now, _PROMPT_DEADLINES * self._fleet.spec.rounds.deadline
         for name in names:
             misses = self._misses.setdefault(name, _Misses())
             misses.since = now
-            if self._online(name):
+            if self._online(name) and group.record["since"] > misses.counted:
+                misses.counted = now
                 misses.until = now + least * (4.0**misses.count - 1)
                 misses.count = min(misses.count + 1, _MOST_MISSES)
 
@@ -446,7 +451,7 @@ class MaskedSums:
         for group in groups:
             missing = list(self._overdue(group))
             late |= bool(missing)
-            self._note_misses(missing or [n for n in group.awaited if not self._online(n)])
+            self._note_misses(group, missing or [n for n in group.awaited if not self._online(n)])
         failed = generation.patient and late and 2 * len(sums) <= len(groups)
         self.cancel(subject)
         self._store(subject, 1 if failed else -1 if sums and not late else 0, taken=bool(sums))
