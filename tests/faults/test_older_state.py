@@ -150,6 +150,16 @@ def test_a_repeated_or_outdated_rewind_lets_nothing_count_twice():
     assert read(a.hello(rewind=m.Rewind(index=0, spent=50)), m.Assignment)[0].spent == 100
 
 
+def test_a_waiting_update_from_before_the_restore_does_not_undo_the_rewind():
+    hub = Hub()
+    a, b = hub.cluster_of("a", "b")
+    a.request(), a.update(1.0)
+    a.boot, a.seq = 2, 0
+    a.hello(cluster=1), a.hello(cluster=1, rewind=m.Rewind(index=20, spent=100))
+    b.update(1.0), hub.wait(10)
+    assert hub.state.devices["a"].spent == 20
+
+
 def test_a_restored_disk_with_a_followed_file_counts_its_new_rows_and_no_others(tmp_path):
     disk, image = tmp_path / "disk", tmp_path / "image"
     disk.mkdir()

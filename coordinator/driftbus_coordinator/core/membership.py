@@ -92,8 +92,12 @@ class FleetMembership:
         """The device's indices now stand for other samples, so it is on a stream of its own.
 
         If work has counted since the device heard of `spent`, that may be of the new samples.
-        The mark then stays, and the answer shows the device whether to ask again.
+        The mark then stays, and the answer shows the device whether to ask again. An update of an
+        earlier run that still waits here is dropped, or it would move the mark back up.
         """
+        cluster = self._fleet.resolve(device.cluster)
+        if cluster and (held := cluster.updates.get(device.name)) and held.boot != device.boot:
+            del cluster.updates[device.name]
         reached = max(device.spent, device.rows)
         device.origin, device.stream = device.origin or device.stream, device.boot
         device.rows = rewind.index
