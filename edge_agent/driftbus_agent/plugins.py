@@ -3,7 +3,7 @@
 from driftbus_agent.inputs import Input
 from driftbus_agent.learning.learners import Backend, Learner, Panel
 from driftbus_agent.learning.samples import Sample
-from driftbus_agent.policies import Membership, Policy, PolicyHooks
+from driftbus_agent.policies import Membership, Policy
 from driftbus_agent.policies.retrain.detectors import Detector, Signal
 from driftbus_shared.messages import Reason
 from driftbus_shared.model import Model
@@ -18,7 +18,6 @@ __all__ = [
     "Model",
     "Panel",
     "Policy",
-    "PolicyHooks",
     "PolicyTraits",
     "Reason",
     "Sample",

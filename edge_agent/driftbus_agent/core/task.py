@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from driftbus_agent import policies
 from driftbus_agent.core.checkpoint import TaskState
 from driftbus_agent.core.error_reporter import ErrorReporter, ErrorState
 from driftbus_agent.core.interval import Interval
@@ -17,7 +18,7 @@ from driftbus_agent.features.timeline import Step
 from driftbus_agent.learning.learners import Backend
 from driftbus_agent.learning.samples import Sample
 from driftbus_agent.monitor.monitor import Row
-from driftbus_agent.policies import Membership, Policy, PolicyHooks, load_policy
+from driftbus_agent.policies import Membership, Policy
 from driftbus_shared import angles
 from driftbus_shared import messages as m
 from driftbus_shared.masks import Random
@@ -85,10 +86,12 @@ class Task:
         self.errors = ErrorReporter(outbox, spec.rounds.heartbeat, errors)
         self._last_label = state.last_label if state else None
         self._last_labelled = state.last_labelled if state else -1
-        self._policy = (policy or load_policy(spec))(self.membership)
-        self._hooks = self._policy if isinstance(self._policy, PolicyHooks) else PolicyHooks()
-        if state:
-            self._hooks.resume(state.personal)
+        self._policy = own = (policy or policies.load_policy(spec))(self.membership)
+        self._adapt = own.adapt if isinstance(own, policies.Adapting) else None
+        self._reconsider = own.reconsider if isinstance(own, policies.Reconsidering) else None
+        self._policy_state = own.state if isinstance(own, policies.Remembering) else dict
+        if state and isinstance(own, policies.Remembering):
+            own.resume(state.personal)
         self._inputs = InputBuilder(spec.data, self._usual_inputs, state.inputs if state else None)
         regression = spec.data.task == "regression"
         self._interval = Interval(state.interval if state else None) if regression else None
@@ -129,7 +132,7 @@ class Task:
 
     def learn(self, made: Prediction, y: float, failed: Collection[str], rereading: bool) -> None:
         """`failed` names the columns whose sensors had failed. If the target is one, the label is
-        for this device alone: a policy that shares gets it only through `PolicyHooks.adapt`.
+        for this device alone: a policy that shares gets it only through its `adapt`.
         While `rereading`, an earlier run may have had this label."""
         y = angles.wrapped(y) if self._circular else y
         miss = abs(self._minus(made.value, y)) if self._interval else made.value != y
@@ -143,7 +146,8 @@ class Task:
             self._last_label, self._last_labelled = float(y), index
         sample = Sample(index, made.x, y, self._inputs_of(failed) if failed else ())
         if failed and self._spec.data.target in failed and self._shares:
-            self._hooks.adapt(sample, made.memo)
+            if self._adapt:
+                self._adapt(sample, made.memo)
             return
         self.statistics.add_label(y)
         self._policy.learn(sample, made.memo)
@@ -156,8 +160,8 @@ class Task:
         membership.tick()
         self.errors.report()
         undecided = membership.cluster is None and not membership.waiting
-        if idle and undecided and self._labels > self._labels_at_start:
-            self._hooks.reconsider(rows - 1)
+        if idle and undecided and self._labels > self._labels_at_start and self._reconsider:
+            self._reconsider(rows - 1)
 
     def heartbeat_fields(self) -> dict[str, Any]:
         membership = self.membership
@@ -191,7 +195,7 @@ class Task:
             library=tuple(cache.every.values()),
             shared=tuple(cache.shared.values()),
             samples=membership.labels.state(),
-            personal=self._hooks.state(),
+            personal=self._policy_state(),
             statistics=self.statistics.state(),
             inputs=self._inputs.state(),
             interval=self._interval and self._interval.state(),

@@ -1,7 +1,7 @@
 """What a device does about drift. Each module here has a `policy` function of a `Membership`."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -23,7 +23,7 @@ POLICIES = Choices("policy", __name__, OUTSIDE_POLICIES.group)
 class Policy(Protocol):
     """The bus may change the membership between any two calls, so a policy looks before it acts.
 
-    For more than these two methods, it also inherits from `PolicyHooks`.
+    It may also have the methods of `Adapting`, `Reconsidering` or `Remembering`.
     """
 
     def predict(self, x: Array) -> tuple[Array, object]:
@@ -35,23 +35,27 @@ class Policy(Protocol):
         or the classes did, or if it is not made of numbers, tuples and arrays and was on disk."""
 
 
-PolicyState: TypeAlias = dict[str, tuple[float, ...]]
-
-
-class PolicyHooks:
-    """A policy's optional methods. Each does nothing until it is overridden."""
-
+@runtime_checkable
+class Adapting(Protocol):
     def adapt(self, sample: Sample, memo: object) -> None:
         """Called in place of `learn` if the target's sensor had failed. Such a label must teach
         nothing that leaves the device."""
 
+
+@runtime_checkable
+class Reconsidering(Protocol):
     def reconsider(self, index: int) -> None:
         """Called while the device is in no cluster and gets no rows, as when it is parked, so that
         the policy can act on what the fleet has answered. `index` is that of the last row."""
 
+
+PolicyState: TypeAlias = dict[str, tuple[float, ...]]
+
+
+@runtime_checkable
+class Remembering(Protocol):
     def state(self) -> PolicyState:
         """What to keep in the checkpoint."""
-        return {}
 
     def resume(self, state: PolicyState) -> None:
         """Called once after a restart. The spec's inputs may have changed since `state`."""

@@ -1,12 +1,11 @@
 """`global`: plain FedAvg. One cluster, and no attention to drift."""
 
 from driftbus_agent.learning.samples import Sample
-from driftbus_agent.policies import PolicyHooks
 from driftbus_agent.policies.local import Local
 from driftbus_shared.messages import Reason
 
 
-class Global(Local, PolicyHooks):
+class Global(Local):
     def learn(self, sample: Sample, memo: object) -> None:
         self.membership.train(sample)
         self.reconsider(sample.index)

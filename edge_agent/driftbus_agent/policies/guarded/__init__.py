@@ -5,14 +5,14 @@ In both phases a `Predictor` decides what is served (docs/predictions.md).
 """
 
 from driftbus_agent.learning.samples import Sample
-from driftbus_agent.policies import Membership, PolicyHooks, PolicyState
+from driftbus_agent.policies import Membership, PolicyState
 from driftbus_agent.policies.guarded.decisions.drift_test import Alarm, DriftTest
 from driftbus_agent.policies.guarded.decisions.probation import Found, Join, Probation
 from driftbus_agent.policies.guarded.prediction.predictor import Predictor
 from driftbus_shared.model import Array
 
 
-class Guarded(PolicyHooks):
+class Guarded:
     def __init__(self, membership: Membership) -> None:
         membership.follows_library = self._has_clusters = membership.spec.has_clusters
         self._membership, self._cache = membership, membership.cache

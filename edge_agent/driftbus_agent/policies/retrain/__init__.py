@@ -12,7 +12,7 @@ from typing import cast
 import numpy as np
 
 from driftbus_agent.learning.samples import Sample
-from driftbus_agent.policies import Membership, PolicyHooks
+from driftbus_agent.policies import Membership
 from driftbus_agent.policies.local import Local
 from driftbus_agent.policies.retrain.detectors import Signal, load_detector
 from driftbus_agent.policies.retrain.judge import Judge
@@ -23,7 +23,7 @@ from driftbus_shared.model import Array
 _LONGEST_WARNING = 5000
 
 
-class Retrain(Local, PolicyHooks):
+class Retrain(Local):
     """A member feeds its errors to a detector. A device in no cluster is stabilising."""
 
     def __init__(self, membership: Membership) -> None:
