@@ -155,6 +155,27 @@ def test_the_personal_layer_outlives_a_restart():
     assert error_after_restart(keeps_layer=True) < error_after_restart(keeps_layer=False) / 4
 
 
+@pytest.mark.parametrize("every", [1, 10])
+def test_a_restarted_member_goes_on_with_the_models_that_did_best(every):
+    streams = {}
+    for n in range(3):
+        x, noise = machine(n + 3, 2020)[0], np.random.default_rng(n).normal(0, 0.05, 2020)
+        streams[f"d{n}"] = Stream(x, 0.2 * x[:, 0] + 0.005 * x[:, 1] + noise)
+
+    def last_error(*, restart):
+        fleet = MemoryFleet(Plan(SPEC, streams, label_every=every))
+        for _ in range(2000):
+            fleet.step()
+        for name, player in fleet.simulation.players.items() if restart else ():
+            saved = codec.decode(codec.encode(player.agent.checkpoint()), Checkpoint)
+            player.replace(fleet.simulation.new_agent(name, saved))
+            fleet.connect(name)
+        traces = fleet.run().traces
+        return np.mean([abs(traces[d].prediction - streams[d].y)[2000:] for d in streams])
+
+    assert last_error(restart=True) < 1.1 * last_error(restart=False)
+
+
 @pytest.mark.parametrize("devices", [1, 4])
 def test_a_device_s_few_labels_outlive_its_restarts(devices):
     """Four labels a trip. Each device has its own level, which the fleet cannot teach it."""

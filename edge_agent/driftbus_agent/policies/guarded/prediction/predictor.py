@@ -37,6 +37,8 @@ _EXTRA_STEPS_UNTIL = 1500
 """The extra steps fall to none by this many labels."""
 _LEADER_WEIGHT = 0.9
 """At the first label, the model that is expected to be best gets this weight."""
+_FIRST_LABELS_WEIGHT = 0.5
+"""What the first labels' model enters with."""
 _TELLING_LABELS = 30
 """A new shared model leads, until the device's labels can judge the models. Its weight is halved by
 so many that differ from the one before, since a run of one class tells no models apart. In
@@ -64,8 +66,6 @@ class Predictor:
         self._live = self._personal = membership.live
         self._borrowing, self._inputs = Borrowing(membership), held_inputs.HeldInputs()
         self._first = first_labels.FirstLabels(spec) if self._regression else None
-        self._first_weight = 0.5
-        """What the first labels' model enters with. After a restart, it is what it had before."""
         corrects, circular = "last-label" not in without, self._circular
         self._blend: Any = (
             ValueBlend(corrects, circular) if self._regression else ClassBlend(corrects)
@@ -73,6 +73,10 @@ class Predictor:
         self._mixes = "mixture" not in without
         self._rows = self._labels = self._labels_before = self._rehearsed = 0
         self._changes, self._last_label = 0, math.nan
+        self._seen_before = 0
+        """The labels before a restart. They count towards the age of the model that it kept."""
+        self._judged = False
+        """Whether the models' weights rest on labels."""
         self._newest: Memo | None = None
 
     def follow(self) -> None:
@@ -88,14 +92,14 @@ class Predictor:
         membership.borrowed = membership.cache.models.get(names[0]) if unlabelled else None
         if not (self._mixes or membership.borrowed):
             mixture.set_weight(LIVE, 1.0)
-        elif self._labels == self._labels_before:
+        elif not self._judged:
             mixture.set_weight(names[0] if membership.base or unlabelled else LIVE, 1.0)
             if self._shared and self._has_few_labels and not self._shared_left_behind:
                 served = membership.base or membership.borrowed
                 trained = served is not None and served.version >= TRAINED_VERSION
                 mixture.raise_weight(SHARED, 1 - _NETWORK_WEIGHT * trained)
             if FIRST_LABELS in names:
-                mixture.raise_weight(FIRST_LABELS, self._first_weight)
+                mixture.raise_weight(FIRST_LABELS, _FIRST_LABELS_WEIGHT)
         elif newly_shared:
             lead = _LEADER_WEIGHT / (1 + self._changes / _TELLING_LABELS)
             belief = self._first.belief if self._first else 1.0
@@ -155,22 +159,26 @@ class Predictor:
             return
         self._rehearsed, base = live.seen, self._membership.base
         rows_per_label = self._rows / max(self._labels - self._labels_before, 1)
-        age = max(live.seen, MIN_SAMPLES * base.version if base else 0)
+        age = max(live.seen + self._seen_before, MIN_SAMPLES * base.version if base else 0)
         each = min(_EXTRA_STEPS * rows_per_label, _MOST_EXTRA_STEPS)
         if (steps := round(new * (each * (1 - age / _EXTRA_STEPS_UNTIL)))) > 0:
             live.rehearse(steps)
 
     def state(self) -> PolicyState:
-        judged = self._labels > self._labels_before
-        weight = self._blend.models.weight(FIRST_LABELS) if judged else self._first_weight
-        return {"labels": (self._labels,), "first": (weight,), **self._blend.state()}
+        state, models = {"labels": (self._labels,), **self._blend.state()}, self._blend.models
+        if self._judged:
+            state |= {"blend_models": models.names, "blend_weights": tuple(models.weights)}
+        return state
 
     def resume(self, state: PolicyState) -> None:
         """The first labels come back from those that are kept for the shared model."""
         self._labels = self._labels_before = int(state.get("labels", (0,))[0])
-        self._changes = self._labels
+        self._changes = self._seen_before = self._labels
         self._blend.resume(state)
-        self._first_weight = state.get("first", (self._first_weight,))[0]
+        if "blend_weights" in state:
+            self._judged, models = True, self._blend.models
+            models.names = tuple(map(int, state["blend_models"]))
+            models.weights = list(state["blend_weights"])
         if not self._has_few_labels:
             self._first = None
         elif self._first:
@@ -226,7 +234,7 @@ class Predictor:
         if renewed := membership.live is not self._live:
             if base and self._live.free and weight(LIVE) > personal_weight:
                 self._personal = self._live
-            self._live, self._rehearsed = membership.live, 0
+            self._live, self._rehearsed, self._seen_before = membership.live, 0, 0
             if not self._personal.seen:
                 self._personal = self._live
         if base:
@@ -273,14 +281,18 @@ class Predictor:
 
     def _take_first_label(self) -> None:
         """Lead with the shared model and its correction. Without one, lead with the cluster's
-        network if it has had enough rounds, else with the device's own model."""
+        network if it has had enough rounds, else with the device's own model. Weights that have
+        outlived a restart stay."""
         membership, mixture = self._membership, self._blend.models
         served = membership.base or membership.borrowed
+        resumed, self._judged = self._judged, True
         self.follow()
+        if resumed:
+            return
         if self._shared and self._mixes and self._has_few_labels:
             mixture.set_weight(SHARED, _LEADER_WEIGHT)
             if self._first:
-                mixture.raise_weight(FIRST_LABELS, self._first_weight)
+                mixture.raise_weight(FIRST_LABELS, _FIRST_LABELS_WEIGHT)
             return
         if served and (served.version >= TRAINED_VERSION or not self._first):
             leader = served.cluster
@@ -289,4 +301,4 @@ class Predictor:
         if self._mixes and leader in mixture.names:
             mixture.set_weight(leader, _LEADER_WEIGHT)
             if leader == FIRST_LABELS:
-                mixture.raise_weight(leader, self._first_weight)
+                mixture.raise_weight(leader, _FIRST_LABELS_WEIGHT)
