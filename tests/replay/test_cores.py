@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from driftbus_lab.fleet import run_fleet
+from driftbus_lab.fleet.spread import SpreadFleet
 from driftbus_lab.forking import forked
 from driftbus_lab.history_choice import choose_history
 from driftbus_lab.logs import Request, load_logs
@@ -37,9 +38,11 @@ def plan_of(devices, rows):
     return Plan(spec, streams, learner="numpy", label_delay=2)
 
 
-def test_the_record_does_not_depend_on_the_number_of_cores():
-    plan = plan_of(6, 200)
+def test_the_record_does_not_depend_on_the_number_of_cores(monkeypatch):
+    plan, spread, run = plan_of(6, 200), [], SpreadFleet.run
+    monkeypatch.setattr(SpreadFleet, "run", lambda fleet: spread.append(fleet) or run(fleet))
     one, two = (run_fleet(plan, "memory", cores=cores) for cores in (1, 2))
+    assert len(spread) == 1
     assert one.versions and one.evidence and one.shared
     assert one.events == two.events
     for name in ("traces", "versions", "evidence", "shared"):

@@ -3,11 +3,12 @@
 import asyncio
 import sys
 
+from driftbus_lab.overlap import devices_at_once
 from driftbus_lab.plan import Observer, Plan, Record
 from driftbus_shared.errors import UserError, unknown
 
 _DEVICES_PER_PROCESS = 3
-"""With fewer, passing each step to a process costs about what the process saves."""
+"""With fewer in a step, passing each step to a process costs about what the process saves."""
 
 
 def run_fleet(
@@ -28,7 +29,8 @@ def run_fleet(
 
         if broker:
             raise UserError("--broker needs --transport mqtt")
-        if (processes := min(cores, len(plan.streams) // _DEVICES_PER_PROCESS)) > 1:
+        busy = devices_at_once(plan.streams.values())
+        if (processes := min(cores, round(busy / _DEVICES_PER_PROCESS))) > 1:
             return SpreadFleet(plan, observer, processes).run()
         return MemoryFleet(plan, observer, stored=False).run()
     if transport != "mqtt":

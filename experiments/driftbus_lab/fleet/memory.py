@@ -55,15 +55,15 @@ class MemoryFleet:
             simulation.report_progress()
 
     def play(self, tick: bool, due: set[str]) -> None:
-        now = self.simulation.now
-        for name, player in self.simulation.players.items():
+        now, players = self.simulation.now, self.simulation.players
+        for name in self.simulation.in_turn(tick, due):
             if name in self.stopped:
                 continue
-            agent = player.agent
+            agent = players[name].agent
             if tick:
                 agent.tick(now, self.bus.unconfirmed(name))
             if name in due:
-                player.step()
+                players[name].step()
             if agent.outbox.queue:
                 self.flush_agent(agent)
 

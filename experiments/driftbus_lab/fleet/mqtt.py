@@ -85,7 +85,7 @@ class MqttFleet:
     async def run(self) -> Record:
         observer = self.simulation.observer
         page = WebSettings(enabled=observer.wants_page, port=0)
-        run = LabRun(self.simulation.plan.rate, _origin(self.simulation.plan), observer.report)
+        run = LabRun(self.simulation.rate, _origin(self.simulation.plan), observer.report)
         try:
             async with (
                 web.serving(self.service, page, run) as url,
@@ -113,7 +113,7 @@ class MqttFleet:
 
     async def _play(self) -> None:
         simulation = self.simulation
-        devices = list(zip(simulation.players.values(), self._connections, strict=True))
+        connections = dict(zip(simulation.players, self._connections, strict=True))
         await self._settle()
         pace, began = simulation.observer.pace, time.monotonic()
         while not simulation.finished:
@@ -122,13 +122,14 @@ class MqttFleet:
             simulation.steps += 1
             tick, sent = simulation.steps % simulation.steps_per_tick == 0, False
             due = simulation.due()
-            for player, connection in devices:
+            for name in simulation.in_turn(tick, due):
+                player = simulation.players[name]
                 if tick:
                     player.agent.tick(simulation.now)
-                if player.agent.device in due:
+                if name in due:
                     player.step()
                 if player.agent.outbox.queue:
-                    connection.flush()
+                    connections[name].flush()
                     sent = True
             if tick:
                 self.service.tick()

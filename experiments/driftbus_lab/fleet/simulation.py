@@ -1,82 +1,28 @@
 """The part of a run that is the same on every transport: the cores, the samples and the record."""
 
 import functools
+import heapq
 import math
-from collections import deque
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
 from driftbus_agent.core.agent import Agent
 from driftbus_agent.core.checkpoint import Checkpoint
-from driftbus_agent.core.task import Prediction
 from driftbus_agent.learning.learners import Backend, load_backend
 from driftbus_coordinator.core.effects import Effects
 from driftbus_coordinator.core.findings import unjudged
 from driftbus_coordinator.storage.store import Store
 from driftbus_coordinator.storage.stored_coordinator import StoredCoordinator
-from driftbus_lab.excerpts import Excerpt, excerpt_of
-from driftbus_lab.information import NEVER, Labels, clock, labels, row
-from driftbus_lab.plan import NO_CLUSTER, Observer, Plan, Record, Stream, Trace
-from driftbus_shared.findings import Symptom
+from driftbus_lab.fleet.player import Played, Player
+from driftbus_lab.information import labels
+from driftbus_lab.overlap import are_separate, devices_at_once
+from driftbus_lab.plan import Observer, Plan, Record
 from driftbus_shared.messages import Version
 from driftbus_shared.spec import FleetSpec
 
-
-class Played(NamedTuple):
-    trace: Trace
-    evidence: list[Excerpt]
-    uninformed: int
-
-
-class Player:
-    """Plays one stream to an agent: each row first, and then the labels that arrive with it."""
-
-    def __init__(self, agent: Agent, stream: Stream, labels: Labels) -> None:
-        self.length = count = len(stream.y)
-        predictions = np.full(count, 0.0 if agent.task else np.nan)
-        self.trace = Trace(labels.label, predictions, np.full(count, NO_CLUSTER), stream.time)
-        self._widths = np.full(count, np.nan)
-        self.uninformed = np.zeros(count, bool)
-        if agent.spec.data.task == "regression":
-            self.trace = self.trace._replace(width=self._widths, circular=agent.spec.data.circular)
-        times = clock(stream)
-        self.times = None if times is None else [*times.tolist(), math.inf, math.inf]
-        self._stream, self._labels = stream, labels
-        self.evidence: dict[tuple[Symptom, int], Excerpt] = {}
-        """By symptom and the row that confirmed it, so that the complete one replaces the first."""
-        self.replace(agent)
-
-    def replace(self, agent: Agent) -> None:
-        self.agent = agent
-        self._waiting: deque[tuple[int, Prediction]] = deque()
-
-    def step(self) -> None:
-        """Play the agent's next row. One that resumed from a checkpoint goes back there."""
-        trace, labels, waiting, index = self.trace, self._labels, self._waiting, self.agent.rows
-        if made := self.agent.observe(*row(self._stream, index)):
-            trace.prediction[index], self.uninformed[index] = made.value, made.uninformed
-            trace.cluster[index] = NO_CLUSTER if made.cluster is None else made.cluster
-            if made.width is not None:
-                self._widths[index] = made.width
-            if (arrives := labels.arrives.item(index)) != NEVER:
-                waiting.append((arrives, made))
-        while waiting and waiting[0][0] <= index:
-            _, made = waiting.popleft()
-            self.agent.learn(made, labels.as_read.item(made.index))
-        if index + 1 == self.length:  # Only times can tell that a log ends before the others do.
-            self.agent.finish(expected=self.times is None)
-        self._take_evidence()
-
-    def result(self) -> Played:
-        self._take_evidence(last=True)  # A silence is found after the device's last row.
-        return Played(self.trace, list(self.evidence.values()), int(self.uninformed.sum()))
-
-    def _take_evidence(self, *, last: bool = False) -> None:
-        for one in self.agent.monitor.take_evidence(last=last):
-            key = one.finding.symptom, one.finding.opened.index
-            self.evidence[key] = excerpt_of(self.agent.device, one)
+_DEVICES_PER_ROW = 24
+"""The ticks and heartbeats of so many idle devices cost about as much as another's rows."""
 
 
 class _UnwrittenStore(Store):
@@ -85,7 +31,10 @@ class _UnwrittenStore(Store):
 
 
 class Simulation:
-    """`now` is the fleet's virtual clock, which moves on by one sample's time with each step.
+    """`now` is the fleet's virtual clock, which takes `rate` steps for a second.
+
+    That is the plan's rate, unless most devices are idle at any time, as where logs follow one
+    another. It is then higher, or the cost would grow with the square of the fleet's size.
 
     A run in which the coordinator neither restarts nor serves a page need not be `stored`.
     """
@@ -99,16 +48,25 @@ class Simulation:
         self.clock_offset = clock_offset
         """How far the coordinator's clock is ahead of `now`."""
         self.data_time: float | None = None
-        """How far the streams' own times have come, if they have any."""
-        self.steps_per_tick = max(1, round(plan.rate / 2))
+        """The time of the earliest row that is yet to be played, if the streams have times."""
+        streams = plan.streams.values()
+        self.rate = plan.rate * max(len(streams) / devices_at_once(streams) / _DEVICES_PER_ROW, 1)
+        self.steps_per_tick = max(1, round(self.rate / 2))
         self.store = Store(None) if stored else _UnwrittenStore(None)
         self._rng = np.random.default_rng(plan.seed)
         self._backend = self._load_backend(plan.spec)
         self._first_spec = plan.spec
+        separate = are_separate(stream.time for stream in streams)
         self.players = {
-            name: Player(self.new_agent(name), stream, labels(plan, name))
+            name: Player(self.new_agent(name), stream, labels(plan, name), separate)
             for name, stream in plan.streams.items()
         }
+        self._places = {name: at for at, name in enumerate(self.players)}
+        self._untimed = [name for name, player in self.players.items() if not player.times]
+        self._queue: list[tuple[float, str]] = []
+        """A heap of the devices with times, by their next row."""
+        self._taken = [(0.0, name) for name in self.players]
+        """Those that are out of it until the next step."""
         self.record = Record({name: p.trace for name, p in self.players.items()}, [], [], [])
         self.listeners: list[Callable[[Effects], None]] = []
         """Like a coordinator's, but they outlast it."""
@@ -116,7 +74,7 @@ class Simulation:
 
     @property
     def now(self) -> float:
-        return self.steps / self.plan.rate
+        return self.steps / self.rate
 
     @property
     def coordinator_now(self) -> float:
@@ -124,25 +82,28 @@ class Simulation:
 
     @property
     def finished(self) -> bool:
-        return all(player.agent.rows >= player.length for player in self.players.values())
+        return not self._queue and all(p.agent.rows >= p.length for p in self.players.values())
 
     def due(self) -> set[str]:
         """The devices that get a row in this step: all that have one left, or with times, those
         whose next row comes before any device's next but one. So none learns from the future."""
-        due, timed, second = set(), {}, math.inf
-        for name, player in self.players.items():
-            if (rows := player.agent.rows) >= player.length:
-                continue
-            if times := player.times:
-                timed[name] = times[rows]
-                second = times[rows + 1] if times[rows + 1] < second else second
-            else:
-                due.add(name)
-        if timed:
-            first = min(timed.values())
-            timed = {name: time for name, time in timed.items() if time < second or time == first}
-            self.data_time = max(timed.values())
-        return due.union(timed)
+        players, queue = self.players, self._queue
+        for _, name in self._taken:
+            if (times := players[name].times) and (rows := players[name].agent.rows) < len(times):
+                heapq.heappush(queue, (times[rows], name))
+        self.data_time = first = queue[0][0] if queue else self.data_time
+        self._taken, second = [], math.inf
+        while queue and (queue[0][0] < second or queue[0][0] == first):
+            self._taken.append(taken := heapq.heappop(queue))
+            player = players[taken[1]]
+            if player.times and (rows := player.agent.rows + 1) < player.length:
+                second = min(second, player.times[rows])
+        due = {name for time, name in self._taken if time < second or time == first}
+        return due.union(n for n in self._untimed if players[n].agent.rows < players[n].length)
+
+    def in_turn(self, tick: bool, due: set[str]) -> Iterable[str]:
+        """The devices that act in a step, always in the same order."""
+        return self.players if tick else sorted(due, key=self._places.__getitem__)
 
     def new_agent(
         self, name: str, checkpoint: Checkpoint | None = None, spec: FleetSpec | None = None

@@ -42,7 +42,7 @@ class SpreadFleet(MemoryFleet):
 
     def play(self, tick: bool, due: set[str]) -> None:
         players = self.simulation.players
-        turns = [(name, (tick, name in due)) for name in players if tick or name in due]
+        turns = [(name, (tick, name in due)) for name in self.simulation.in_turn(tick, due)]
         for (name, _), sent in zip(turns, self._take(turns), strict=True):
             if self._process_of[name] and name in due:
                 players[name].agent.rows += 1

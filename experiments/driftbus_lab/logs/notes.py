@@ -8,6 +8,7 @@ import numpy as np
 
 from driftbus_agent.formats.names import shown
 from driftbus_lab.logs.recognition import Recognised
+from driftbus_lab.overlap import are_separate
 from driftbus_lab.plan import Stream
 from driftbus_shared.model import Array
 from driftbus_shared.spec import DataSpec
@@ -34,6 +35,8 @@ def on_times(
     times, steps = np.concatenate(known), np.concatenate([np.diff(times) for times in known])
     span = f", from {_moment(times.min())} to {_moment(times.max())}" if len(times) else ""
     yield f"Time: {data.time!r}{span}" + " (it names no zone; --timezone gives one)" * zone_assumed
+    if are_separate(columns):
+        yield "By their times the logs are separate recordings, so their ends are no stopped inputs"
     if resorted:
         yield f"Devices whose rows were sorted by time: {resorted:,}"
     counts = {

@@ -11,6 +11,7 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from driftbus_lab.overlap import CALENDAR
 from driftbus_lab.run_folder.run import Run
 from driftbus_lab.scoring.prediction import times_of
 from driftbus_shared.model import Array
@@ -19,8 +20,6 @@ from driftbus_shared.sentences import count_text, length_text
 
 _CELLS = 200
 _DAY = 86_400
-_CALENDAR = 10 * 365 * _DAY
-"""Smaller times than this count from a logger's start, and not from 1970."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class Axis:
     def text(self, position: float) -> str:
         if not self.times:
             return f"sample {position:,.0f}"
-        if position < _CALENDAR:
+        if position < CALENDAR:
             return f"{timedelta(seconds=round(position))} into the log"
         return f"{datetime.fromtimestamp(position, self.zone):%Y-%m-%d %H:%M}"
 
@@ -80,13 +79,13 @@ class Axis:
         low, high = self.span
         if not self.times:
             return "Sample index"
-        if high < _CALENDAR:
+        if high < CALENDAR:
             return "Time into the log"
         return f"{self.text(low)} to {self.text(high)}, {self.zone}"
 
     def ticks(self, most: int) -> dict[float, str]:
         low, high = self.span
-        if self.times and high >= _CALENDAR:
+        if self.times and high >= CALENDAR:
             locator = dates.AutoDateLocator(self.zone, minticks=2, maxticks=most)
             days = locator.tick_values(*(datetime.fromtimestamp(t, self.zone) for t in (low, high)))
             day, hour = "%b %d", "%H:%M"

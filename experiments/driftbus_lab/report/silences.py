@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from driftbus_lab.overlap import are_separate
 from driftbus_lab.report.axis import Axis
 from driftbus_lab.report.findings import FindingSpan
 from driftbus_shared.model import Array
@@ -23,11 +24,13 @@ def silent_at_end(axis: Axis, spans: Sequence[FindingSpan]) -> dict[str, float]:
 
     A device waits longer than this, as it cannot know that no row will follow. The report does.
     """
+    if not axis.times or are_separate(axis.times.values()):
+        return {}
     stops = [(name, span) for span in spans for name in span.view.devices if _is_stop(span)]
     found = {(name, span.start) for name, span in stops}
     still_open = {name for name, span in stops if span.view.is_open}
     ended = {}
-    for name, stamps in (axis.times or {}).items():
+    for name, stamps in axis.times.items():
         times = np.maximum.accumulate(stamps)
         gaps, least = np.diff(times), shortest_pause(times)
         pauses = [gaps[at] for at in np.flatnonzero(gaps > least) if (name, times[at]) not in found]

@@ -6,7 +6,7 @@ import numpy as np
 
 from driftbus_agent.core.agent import Agent
 from driftbus_agent.core.task import Prediction
-from driftbus_lab.fleet.simulation import Player
+from driftbus_lab.fleet.player import Player
 from driftbus_lab.information import labels
 from driftbus_lab.plan import Plan
 
