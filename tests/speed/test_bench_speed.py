@@ -138,7 +138,7 @@ class TestOnMosquitto:
 
     def test_an_agents_memory(self):
         footprint = agent_footprint(10_000)
-        assert 20 < footprint.late <= footprint.peak
+        assert footprint.early > 20 and 20 < footprint.late <= footprint.peak
         assert 0 < footprint.early_cpu < 10 * footprint.cpu
 
     def test_the_real_commands_complete_a_round(self):

@@ -2,6 +2,7 @@
 
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from driftbus_lab.bench._commands import Child, agent_command, serving
 from driftbus_lab.bench.speed.job import CONCEPTS, csv_rows, draw, job_spec
-from driftbus_lab.bench.speed.usage import cpu_seconds, resident_mib
+from driftbus_lab.bench.speed.usage import cpu_seconds, resident_mib, unread_bytes
 from driftbus_lab.broker import private_broker
 
 _STRETCHES = 100
@@ -29,7 +30,7 @@ class Footprint(NamedTuple):
 
 
 def agent_footprint(samples: int) -> Footprint:
-    """The samples go through a pipe, so the agent is never more than its buffer behind."""
+    """The agent is measured each time that it has read a stretch of the samples from its pipe."""
     spec, rng, used = job_spec(), np.random.default_rng(0), []
     with tempfile.TemporaryDirectory() as name, private_broker() as broker:
         folder = Path(name)
@@ -46,6 +47,10 @@ def agent_footprint(samples: int) -> Footprint:
                     rows = draw(rng, samples // _STRETCHES, stretch % CONCEPTS)
                     agent.stdin.write(csv_rows(*rows))
                     agent.stdin.flush()
+                    while unread_bytes(agent.stdin.fileno()):
+                        if agent.poll() is not None:
+                            raise agent.failure()
+                        time.sleep(0.001)
                     used.append((resident_mib(agent.pid), cpu_seconds(agent.pid)))
             except BrokenPipeError:
                 raise agent.failure() from None

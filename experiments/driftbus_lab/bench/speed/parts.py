@@ -16,7 +16,7 @@ import click
 import numpy as np
 
 from driftbus_lab.bench._targets import Scorecard
-from driftbus_lab.bench.real.datasets import load_plan
+from driftbus_lab.bench.real.datasets import DATA_SETS, load_plan
 from driftbus_lab.bench.speed import scripted, startup, steps, traffic
 from driftbus_lab.bench.speed.flower import Flower, Measured
 from driftbus_lab.bench.speed.large import large_model
@@ -87,11 +87,11 @@ class Bench:
         """the whole command on pv_india, by the clock, with each release's defaults"""
         if not (self._data and self._release):
             raise DriftbusError("it needs --data and --release")
-        logs = list(map(str, sorted(self._data.glob("pv_india/*.csv.gz"))))
+        request = DATA_SETS["pv_india"].request(self._data)
+        logs, weather = list(map(str, request.files)), ["--features", ",".join(request.features)]
         ours = [sys.executable, "-m", "driftbus_lab"]
-        weather = ["--features", "IRRADIATION,MODULE_TEMPERATURE,AMBIENT_TEMPERATURE"]
         for title, flags in (("the weather", weather), ("all columns", [])):
-            arguments = [*logs, "--target", "AC_POWER", *flags]
+            arguments = [*logs, "--target", request.target, *flags]
             new, old = (_replay_seconds(lab, arguments) for lab in (ours, [self._release]))
             figures = f"from {title}: {new:.1f} s, release {old:.1f} s"
             self._card.add(figures, f"{new / old:.2f}×", "at most 0.6×", new <= 0.6 * old)
