@@ -1,5 +1,7 @@
 """The shared model's mathematics, and which of a device's labels go into it."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -61,6 +63,18 @@ def test_small_generations_build_on_each_other_with_a_bounded_number_of_units(ta
     first, young, old = (grown(range(30, end + 1, 30), task) for end in (30, 480, 2040))
     assert error(young) < 0.6 * error(first) and error(old) < 0.3 * error(first)
     assert len(old.weights) == 128
+
+
+def test_a_part_from_a_full_memory_never_holds_every_samples_terms():
+    recipe = make_recipe(spec_of(), grown(range(200, 2001, 200)), SCALING, 1, MEMORY)
+    x, y = curved(MEMORY)
+    tracemalloc.start()
+    try:
+        numbers(recipe, x, y)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < recipe.base.terms(x).nbytes
 
 
 def test_a_model_keeps_its_function_under_another_scaling():

@@ -22,6 +22,8 @@ _LIMIT = 6.0
 """No feature and no residual is larger."""
 LARGEST_NUMBER = 4.0 * MEMORY
 """A part with a larger number is weighted down. That leaves 11 binary places in 32 bits."""
+_BLOCK = 128
+"""Rows whose terms are held at once. Those of a whole memory would add 4 MiB to an agent."""
 
 _RIDGE, _CLASS_RIDGE = 0.02, 1.0
 _LEAST_CURVATURE = 0.05
@@ -64,9 +66,14 @@ def factors(recipe: Recipe, x: Array, y: Array) -> tuple[Array, Array, Array, Ar
     """Each sample's features, followed by what `_linearised` gives."""
     base, scaling = recipe.base, recipe.base.scaling
     reach = scaling.limit * np.array(scaling.scale)
-    terms = base.terms((x - scaling.mean).clip(-reach, reach) / scaling.scale)
-    features = (terms @ recipe.directions).clip(-_LIMIT, _LIMIT)
-    return features, *_linearised(base, terms @ base.coefficients, y)
+    z = (x - scaling.mean).clip(-reach, reach) / scaling.scale
+    features = np.empty((len(z), recipe.features))
+    scores = np.empty((len(z), base.weights.shape[1]))
+    for start in range(0, len(z), _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        terms = base.terms(z[rows])
+        features[rows], scores[rows] = terms @ recipe.directions, terms @ base.coefficients
+    return features.clip(-_LIMIT, _LIMIT, features), *_linearised(base, scores, y)
 
 
 def possible(recipe: Recipe, opened: Array) -> bool:
