@@ -1,14 +1,16 @@
 import asyncio
 import re
 import socket
+import threading
 import urllib.request
+from collections import Counter
 
 import pytest
 
 from driftbus_coordinator.config import WebSettings
 from driftbus_coordinator.core.records import OPEN_FINDINGS
 from driftbus_coordinator.observe import web
-from driftbus_coordinator.observe.web.finding_view import FindingViews
+from driftbus_coordinator.observe.web import finding_view
 from driftbus_lab.fleet import run_fleet
 from driftbus_lab.plan import Observer
 from driftbus_lab.scenarios import build
@@ -58,7 +60,7 @@ async def test_the_server_only_reads_and_only_its_own_files():
             assert answer.status == 400 and query.split("=")[0] in answer.text
 
 
-async def test_the_loop_goes_on_while_a_finding_is_looked_up_among_many():
+async def test_the_loop_goes_on_while_a_finding_is_looked_up_among_many(monkeypatch):
     script = Script(service := new_service())
     core = service.coordinator.core
     script.hello("pump")
@@ -69,12 +71,29 @@ async def test_the_loop_goes_on_while_a_finding_is_looked_up_among_many():
     for other in range(1000):
         core.fleet.event("finding", **fields | {"finding": int(number) + 1 + other})
     service.flush()
-    views, turns = FindingViews(service.coordinator), 0
+    store, loop, read_in_turn = service.coordinator.store, asyncio.get_running_loop(), Counter()
+    read, compare = store.events, finding_view.detail_among
+
+    def counted_read(*arguments, **keys):
+        events = read(*arguments, **keys)
+        read_in_turn[turn] += len(events)
+        return events
+
+    def compare_once_the_loop_has_answered(*arguments):
+        answered = threading.Event()
+        loop.call_soon_threadsafe(answered.set)
+        assert answered.wait(30), "the comparison holds up the loop"
+        return compare(*arguments)
+
+    monkeypatch.setattr(store, "events", counted_read)
+    monkeypatch.setattr(finding_view, "detail_among", compare_once_the_loop_has_answered)
+    views, turn = finding_view.FindingViews(service.coordinator), 0
     lookup = asyncio.create_task(views.describe(str(int(number) + 1000)))
     while not lookup.done():
-        turns += 1
-        await asyncio.sleep(0.001)
-    assert turns > 4 and len(lookup.result()["alike"]) == 8
+        turn += 1
+        await asyncio.sleep(0)
+    assert len(lookup.result()["alike"]) == 8
+    assert read_in_turn.total() > 1000 and max(read_in_turn.values()) <= 250
 
 
 async def test_a_taken_port_is_explained():
