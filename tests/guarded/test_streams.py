@@ -171,11 +171,12 @@ def test_with_sparse_labels_a_fleet_shares_from_its_first_few_dozen():
     assert not found and {part["device"] for parts in shared for part in parts} == {*record.traces}
 
 
-def test_a_parked_machine_founds_no_cluster():
+def test_a_parked_machine_stays_in_its_cluster():
     """The personal model learns the one point perfectly, and beats the cluster's."""
     *peers, (x, y) = (machine(seed, 6000) for seed in range(3))
     x[2000:4500], y[2000:4500] = (40, 1200), 16.0
-    _, record = alarms(guarded_spec(REGRESSION), *peers, (x, y))
+    found, record = alarms(guarded_spec(REGRESSION), *peers, (x, y))
+    assert not found and len(record.clusters) == 1
     assert not [e for e in record.events if e["type"] == "founded" and e["index"] > 2000]
 
 
