@@ -82,6 +82,8 @@ class RoundClient:
         self._due_since: float | None = None
         self._warned = False
         self._objection = "the coordinator is out of reach, or holds no round"
+        if spec.masks_weights:
+            self._objection += ", as when under three of the cluster's members are at work"
 
     @property
     def offered(self) -> int | None:
