@@ -78,7 +78,7 @@ def _title(value: str) -> tuple[str, str]:
     "--time",
     type=str.strip,
     metavar="COL",
-    help="Each row's time. Default: the one column of dates.",
+    help="Each row's time. Default: the one column of dates or Unix times.",
 )
 @click.option("--horizon", type=duration, help="Predict this far ahead: rows, or 10min, 2h, 7d.")
 @click.option(

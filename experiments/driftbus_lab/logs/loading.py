@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from itertools import accumulate
 
@@ -17,7 +17,7 @@ from driftbus_lab.logs.devices import DeviceNames, stem
 from driftbus_lab.logs.notes import on_kinds, on_times, on_wild_values
 from driftbus_lab.logs.one_file import MAX_PROBLEMS, read_file
 from driftbus_lab.logs.parquet import is_parquet
-from driftbus_lab.logs.recognition import recognise, row_numbers
+from driftbus_lab.logs.recognition import clocks, recognise, row_numbers
 from driftbus_lab.logs.request import Request
 from driftbus_lab.logs.survey import check, survey
 from driftbus_lab.logs.timing import find_time, in_order, with_time_options
@@ -46,6 +46,7 @@ class Logs:
     data: DataSpec
     left_out: list[str]
     row_numbers: list[str] = field(default_factory=list)
+    clocks: list[str] = field(default_factory=list)
     streams: dict[str, Stream] = field(default_factory=dict)
     renamed: dict[str, str] = field(default_factory=dict)
     counts: Counts = field(default_factory=Counts)
@@ -74,6 +75,9 @@ class Logs:
         if self.row_numbers:
             names = _listing(self.row_numbers)
             yield f"Left out unless named in --features, row numbers or ids: {names}"
+        if self.clocks:
+            hint = "" if data.time else ". To use one as the rows' time, name it in --time"
+            yield f"Left out unless named in --features, times: {_listing(self.clocks)}{hint}"
         yield f"Rows: {self.rows:,}. Devices: {len(self.streams):,}"
         yield from self.notes
         for text, name in list(self.renamed.items())[:_SHOWN]:
@@ -101,7 +105,7 @@ def load_logs(request: Request, cores: int = 1) -> Logs:
         if request.horizon and parse_duration(request.horizon).seconds:
             raise
         logs, notes = _load(request, cores), [f"Time: none, as it is ambiguous. {error}"]
-        if time in (*logs.data.features, *logs.row_numbers):
+        if time in (*logs.data.features, *logs.row_numbers, *logs.clocks):
             raise
     logs.notes[:0] = notes
     return logs
@@ -111,11 +115,13 @@ def _load(request: Request, cores: int) -> Logs:
     """Where a setting is recognised, the rows are read again, as it now fills its own gaps."""
     data, left_out = survey(request)
     logs = _read(request, data, left_out, cores)
-    if numbering := _default_row_numbers(request, logs):
-        features = tuple(name for name in data.features if name not in numbering)
+    numbering, timing = _unmeasured(request, logs.data, logs.streams)
+    if unused := numbering + timing:
+        features = tuple(name for name in data.features if name not in unused)
         if not features and not request.horizon:
+            what = "time" if timing else "rows"
             raise UserError(
-                f"the only columns of numbers just count the rows: {_listing(numbering)}. "
+                f"the only columns of numbers just count the {what}: {_listing(unused)}. "
                 "Name the features with --features"
             )
         data = data.model_copy(update={"features": features})
@@ -128,17 +134,21 @@ def _load(request: Request, cores: int) -> Logs:
         logs = _read(request, data.model_copy(update=kinds), left_out, cores)
     logs.data = logs.data.model_copy(update=kinds)
     logs.notes += on_kinds(logs.data, logs.streams, found)
-    logs.row_numbers = numbering
+    logs.row_numbers, logs.clocks = numbering, timing
     return logs
 
 
-def _default_row_numbers(request: Request, logs: Logs) -> list[str]:
-    """Those that no flag names. A device with rows in several files may count anew in each."""
+def _unmeasured(
+    request: Request, data: DataSpec, streams: Mapping[str, Stream]
+) -> tuple[list[str], list[str]]:
+    """The row numbers and the clocks that no flag names. They may start anew in each file."""
     if request.features:
-        return []
-    named = set(map(fold, (*request.kinds, *request.ranges, *request.optional, *request.columns)))
+        return [], []
+    mapped = set(map(fold, request.columns))
     restarts = len(request.files) - 1 if request.device_column else 0
-    return [n for n in row_numbers(logs.data, logs.streams, restarts) if fold(n) not in named]
+    timing = [n for n in clocks(data, streams, restarts) if not request.describes(n)]
+    counts = (n for n in row_numbers(data, streams, restarts) if not request.describes(n))
+    return [n for n in counts if n not in timing and fold(n) not in mapped], timing
 
 
 def _read(request: Request, data: DataSpec, left_out: list[str], cores: int) -> Logs:

@@ -24,6 +24,8 @@ _CLOCK = re.compile(
     r"\b(\w*time|timestamp|date|epoch|elapsed|t|ts|s|secs?|seconds?|ms|millis|minutes?|hours?|day"
     r"|index|idx|row|id|seq|sequence|sample|step|cycle|unnamed)\b"
 )
+_TIME = re.compile(r"\b((date|unix|epoch)?time(stamp)?|date|epoch|unix|ts)\b")
+_ELAPSED = re.compile(r"\b(uptime|runtime|elapsed|millis)\b")
 _ID = re.compile(r"\b(id|index|idx|row|rowid|record|seq|sequence|unnamed)\b")
 _MEASUREMENT = re.compile(
     r"%|°[cf]|\b(\w*temp\w*|soc|charge|level|remaining|percent|pct|humidity|pressure|voltage)\b"
@@ -96,6 +98,36 @@ def row_numbers(data: DataSpec, streams: Mapping[str, Stream], restarts: int) ->
             yield name
 
 
+def clocks(data: DataSpec, streams: Mapping[str, Stream], restarts: int) -> Iterator[str]:
+    """The features with a title of time that hold Unix times, or only run one way.
+
+    Each device's clock may have so many `restarts`, and a rare one besides.
+    """
+    for at, name in enumerate(data.features):
+        if not is_time_title(name, elapsed=True):
+            continue
+        logs = [x[np.isfinite(x)] for stream in streams.values() for x in [stream.x[:, at]]]
+        steps = np.concatenate([np.diff(x) for x in logs])
+        few, many = sorted([np.sum(steps < 0), np.sum(steps > 0)])
+        one_way = many >= 20 and few <= min(many / 20, restarts * len(logs) + many / 1000)
+        if one_way or (len(steps) and is_unix_time(np.median(np.concatenate(logs)))):
+            yield name
+
+
+def is_time_title(name: str, elapsed: bool = False) -> bool:
+    """`t [s]` is one, and with `elapsed` so is `uptime`. `T` and `total run time` are not."""
+    words = _words(name)
+    if _COUNTER.search(words) or _MEASUREMENT.search(words):
+        return False
+    short = re.fullmatch(r"t[\W_]*(m?s\W*)?", name)
+    return bool(short or _TIME.search(words) or (elapsed and _ELAPSED.search(words)))
+
+
+def is_unix_time(count: float) -> bool:
+    """From 2001 to 2039, in seconds or a finer unit."""
+    return any(1e9 < count / unit < 2.2e9 for unit in (1, 1e3, 1e6, 1e9))
+
+
 def _words(name: str) -> str:
     """`totalMile_2` is `total mile`."""
     return re.sub(r"[_\d]", " ", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name)).lower()
@@ -159,8 +191,7 @@ def _counter(values: Array, changes: _Changes, words: str) -> Recognised | None:
     if not named:
         # A smooth climb that is rounded has steps that differ by its resolution at most.
         rough = np.median(np.abs(np.diff(rises))) > max(1.5 * _grain(rises), np.median(rises) / 20)
-        epoch = any(1e9 < values.min() / unit < 2.2e9 for unit in (1, 1e3, 1e6, 1e9))
-        if _CLOCK.search(words) or epoch or values.max() <= 100:
+        if _CLOCK.search(words) or is_unix_time(values.min()) or values.max() <= 100:
             return None
         if not (rough or resets.sum() > 1 or values.min() > 10_000):
             return None

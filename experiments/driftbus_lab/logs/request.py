@@ -46,6 +46,10 @@ class Request:
         """The columns that the user has named, but for the time."""
         return tuple(filter(None, (self.target, *self.features, self.device_column)))
 
+    def describes(self, name: str) -> bool:
+        """Whether a flag such as `--kind` or `--range` speaks of this column as a feature."""
+        return fold(name) in map(fold, (*self.kinds, *self.ranges, *self.optional))
+
     @property
     def in_header(self) -> tuple[str, ...]:
         """The columns that every file's header must have."""

@@ -15,6 +15,7 @@ from driftbus_agent.formats.fields import LOOK_AHEAD
 from driftbus_agent.formats.names import fold, shown
 from driftbus_agent.formats.numbers import UnreadableError, is_blank
 from driftbus_agent.formats.times import CLOCK, DAY, EXCEL_DAYS, TimeColumn
+from driftbus_lab.logs.recognition import is_time_title, is_unix_time
 from driftbus_lab.logs.request import Request
 from driftbus_shared.model import Array
 from driftbus_shared.reading import ValueFormat
@@ -91,6 +92,7 @@ def _date_columns(request: Request, path: Path) -> tuple[list[str], list[str]]:
     in_digits = [name for name in names if _spelt_in_digits(name, cells[name])]
     found = [name for name in names if 2 * sum(map(dates.is_date, cells[name])) > len(cells[name])]
     found = found or in_digits or [n for n in names if _counts_days(n, cells[n])]
+    found = found or [n for n in names if not request.describes(n) and _counts_unix(n, cells[n])]
     if len(found) > 1:
         found = [name for name in found if len(set(cells[name])) > 1] or found
     if len(found) == 1 and not any(":" in c.removesuffix("00:00:00") for c in cells[found[0]]):
@@ -112,6 +114,13 @@ def _counts_days(title: str, cells: list[str]) -> bool:
     days = [int(cell[:5]) for cell in cells if re.fullmatch(r"\d{5}([.,]\d+)?", cell)]
     dated = sum(EXCEL_DAYS[0] <= day < EXCEL_DAYS[1] for day in days) > 0.9 * len(cells)
     return dated and bool(re.fullmatch(r"(date|time|stamp|[ _/])+", fold(title)))
+
+
+def _counts_unix(title: str, cells: list[str]) -> bool:
+    """To the second at least: a spreadsheet's `1.51336E+12` no longer tells the rows apart."""
+    whole = (c for c in cells if re.fullmatch(r"(\d{10,}([.,]\d+)?|\d[.,]\d{9,}[eE]\+?\d+)", c))
+    unix = sum(is_unix_time(float(cell.replace(",", "."))) for cell in whole)
+    return is_time_title(title) and unix > 0.9 * len(cells)
 
 
 def _open_times(request: Request, path: Path) -> Table:
