@@ -125,3 +125,40 @@ def test_a_workbook_reads_like_a_csv_file(tmp_path):
     with pytest.raises(UserError, match="--sheet"):
         load_logs(Request((path,), "y"))
     assert load_logs(Request((path,), "y", sheet="data copy")).rows == 2
+
+
+def export(rows, start=1772438400, numbered=False):
+    """Of one device. A row's reading is its place in time, unless it is a pair of the two."""
+    pairs = (row if isinstance(row, tuple) else (row, row + 0.5) for row in rows)
+    lines = (f"{f'{n},' * numbered}{start + at},p,{x}\n" for n, (at, x) in enumerate(pairs))
+    return "n," * numbered + "time,unit,x\n" + "".join(lines)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "times", "dropped"),
+    [
+        (range(40, 100), range(70), range(100), 30),
+        (range(0, 100, 2), range(1, 100, 2), range(100), 0),
+        (range(50), range(50), range(50), 50),
+        ([0, 1, 1, 2], [(2, 9.5), 3], [0, 1, 1, 2, 2, 3], 0),
+        ([0, 1, 5, 6, 2, 3, 7], [7, 8], [0, 1, 5, 6, 2, 3, 7, 8], 1),
+        ([0, 1, 10**8, 3, 4], [5, 6], [0, 1, 10**8, 3, 4, 5, 6], 0),
+    ],
+)
+def test_overlapping_exports_are_merged_and_each_keeps_its_order(load, a, b, times, dropped):
+    logs = load({"a.csv": export(a), "b.csv": export(b)}, "", device_column="unit")
+    assert (logs.streams["p"].time - 1772438400).tolist() == list(times)
+    counted = [note.split()[-1] for note in logs.notes if note.startswith("Dropped")]
+    assert counted == [str(dropped)] * bool(dropped)
+
+
+def test_exports_that_each_number_their_rows_are_merged_too(load):
+    files = {f"{at}.csv": export(range(at, at + 70), numbered=True) for at in (0, 30)}
+    logs = load(files, "", device_column="unit")
+    assert (logs.data.features, logs.rows) == (("x",), 100)
+
+
+def test_trips_that_each_count_from_their_start_are_not_merged(load):
+    files = dict.fromkeys(("a.csv", "b.csv"), export(range(3), start=0))
+    logs = load(files, "", device_column="unit", time="time")
+    assert logs.streams["p"].time.tolist() == [0, 1, 2] * 2

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from itertools import accumulate
 
@@ -20,7 +20,7 @@ from driftbus_lab.logs.parquet import is_parquet
 from driftbus_lab.logs.recognition import clocks, recognise, row_numbers
 from driftbus_lab.logs.request import Request
 from driftbus_lab.logs.survey import check, survey
-from driftbus_lab.logs.timing import find_time, in_order, with_time_options
+from driftbus_lab.logs.timing import find_time, in_order, merged, with_time_options
 from driftbus_lab.logs.titles import Titles
 from driftbus_lab.plan import Stream
 from driftbus_shared.durations import parse_duration
@@ -115,7 +115,7 @@ def _load(request: Request, cores: int) -> Logs:
     """Where a setting is recognised, the rows are read again, as it now fills its own gaps."""
     data, left_out = survey(request)
     logs = _read(request, data, left_out, cores)
-    numbering, timing = _unmeasured(request, logs.data, logs.streams)
+    numbering, timing = logs.row_numbers, logs.clocks
     if unused := numbering + timing:
         features = tuple(name for name in data.features if name not in unused)
         if not features and not request.horizon:
@@ -139,15 +139,15 @@ def _load(request: Request, cores: int) -> Logs:
 
 
 def _unmeasured(
-    request: Request, data: DataSpec, streams: Mapping[str, Stream]
+    request: Request, data: DataSpec, tables: list[Array]
 ) -> tuple[list[str], list[str]]:
     """The row numbers and the clocks that no flag names. They may start anew in each file."""
     if request.features:
         return [], []
     mapped = set(map(fold, request.columns))
     restarts = len(request.files) - 1 if request.device_column else 0
-    timing = [n for n in clocks(data, streams, restarts) if not request.describes(n)]
-    counts = (n for n in row_numbers(data, streams, restarts) if not request.describes(n))
+    timing = [n for n in clocks(data, tables, restarts) if not request.describes(n)]
+    counts = (n for n in row_numbers(data, tables, restarts) if not request.describes(n))
     return [n for n in counts if n not in timing and fold(n) not in mapped], timing
 
 
@@ -182,16 +182,23 @@ def _read(request: Request, data: DataSpec, left_out: list[str], cores: int) -> 
         if len(own) == 1 and not logs.data.words(name)
     }
     logs.data = logs.data.model_copy(update={"units": agreed})
-    resorted = 0
+    resorted = repeated = 0
+    end_to_end: list[Array] = []  # Merging would hide that each file numbers its rows.
     for name, parts in tables.items():
         rows, starts = np.concatenate(parts), [0, *accumulate(map(len, parts[:-1]))]
-        order = in_order(rows[:, -1], starts)
-        resorted += bool((np.diff(order) != 1).any())
+        ordered = in_order(rows[:, -1], starts)
+        order, joined = merged(rows, ordered), np.concatenate(ordered)
+        resorted += bool((np.diff(order) < 0).any())
+        repeated += len(rows) - len(order)
         time = rows[order, -1] if data.time else None
         logs.streams[name] = Stream(rows[order, :-2], rows[order, -2], time)
+        end_to_end.append(logs.streams[name].x if len(parts) == 1 else rows[joined, :-2])
+    logs.row_numbers, logs.clocks = _unmeasured(request, logs.data, end_to_end)
     logs.counts = Counts(**sum((file.counts for file in files), Counter()))
     logs.renamed, zone_assumed = names.renamed, any(file.zone_assumed for file in files)
     logs.notes += on_times(logs.data, logs.streams, zone_assumed, resorted)
+    if repeated:
+        logs.notes.append(f"Dropped, rows with the time and values of another file's: {repeated:,}")
     logs.notes += lost.texts()
     logs.notes += on_wild_values(logs.data, logs.streams)
     if request.target and all(np.isnan(stream.y).all() for stream in logs.streams.values()):

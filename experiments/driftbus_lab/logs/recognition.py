@@ -79,14 +79,14 @@ def recognise(data: DataSpec, streams: Mapping[str, Stream]) -> Iterator[tuple[s
             yield name, found
 
 
-def row_numbers(data: DataSpec, streams: Mapping[str, Stream], restarts: int) -> Iterator[str]:
+def row_numbers(data: DataSpec, tables: list[Array], restarts: int) -> Iterator[str]:
     """The features that only number the rows. Each device's count may have so many `restarts`.
 
     They go by ones, in each device or through all of them. A column with the name of an id may
     also skip numbers, and start again now and then. In a log that was sorted, it may count down.
     """
     for at, name in enumerate(data.features):
-        logs = [x[np.isfinite(x)] for stream in streams.values() for x in [stream.x[:, at]]]
+        logs = [x[np.isfinite(x)] for x in (table[:, at] for table in tables)]
         values, steps = np.concatenate(logs), np.concatenate([np.diff(x) for x in logs])
         if data.words(name) or len(steps) < 20 or (values % 1).any():
             continue
@@ -98,7 +98,7 @@ def row_numbers(data: DataSpec, streams: Mapping[str, Stream], restarts: int) ->
             yield name
 
 
-def clocks(data: DataSpec, streams: Mapping[str, Stream], restarts: int) -> Iterator[str]:
+def clocks(data: DataSpec, tables: list[Array], restarts: int) -> Iterator[str]:
     """The features with a title of time that hold Unix times, or only run one way.
 
     Each device's clock may have so many `restarts`, and a rare one besides.
@@ -106,7 +106,7 @@ def clocks(data: DataSpec, streams: Mapping[str, Stream], restarts: int) -> Iter
     for at, name in enumerate(data.features):
         if not is_time_title(name, elapsed=True):
             continue
-        logs = [x[np.isfinite(x)] for stream in streams.values() for x in [stream.x[:, at]]]
+        logs = [x[np.isfinite(x)] for x in (table[:, at] for table in tables)]
         steps = np.concatenate([np.diff(x) for x in logs])
         few, many = sorted([np.sum(steps < 0), np.sum(steps > 0)])
         one_way = many >= 20 and few <= min(many / 20, restarts * len(logs) + many / 1000)

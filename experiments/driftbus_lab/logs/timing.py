@@ -17,6 +17,7 @@ from driftbus_agent.formats.numbers import UnreadableError, is_blank
 from driftbus_agent.formats.times import CLOCK, DAY, EXCEL_DAYS, TimeColumn
 from driftbus_lab.logs.recognition import is_time_title, is_unix_time
 from driftbus_lab.logs.request import Request
+from driftbus_lab.overlap import CALENDAR
 from driftbus_shared.model import Array
 from driftbus_shared.reading import ValueFormat
 
@@ -55,13 +56,13 @@ def with_time_options(request: Request) -> Request:
     return replace(request, options=request.options.model_copy(update=settled))
 
 
-def in_order(times: Array, starts: list[int]) -> Array:
-    """The rows' order. `starts` has the first row from each of the device's files.
+def in_order(times: Array, starts: list[int]) -> list[Array]:
+    """The rows of each of a device's files, the earliest file first. `starts` has their first rows.
 
     A logger's own order is kept, as an agent would meet it: its clock may have been set back.
     """
     if np.isnan(times).all():
-        return np.arange(len(times))
+        return [np.arange(len(times))]
     known = np.maximum.accumulate(np.where(np.isnan(times), 0, np.arange(len(times))))
     times = np.nan_to_num(times[known], nan=times[~np.isnan(times)][0])
     parts = []
@@ -73,7 +74,29 @@ def in_order(times: Array, starts: list[int]) -> Array:
         if back > forth or back > max(2, _UNSORTED * (back + forth)):
             rows = rows[np.argsort(times[rows], kind="stable")]
         parts.append(rows)
-    return np.concatenate(sorted(parts, key=lambda rows: times[rows[0]]))
+    return sorted(parts, key=lambda rows: times[rows[0]])
+
+
+def merged(rows: Array, files: list[Array]) -> Array:
+    """The order of `rows`, which end in their time, without those that repeat an earlier file's.
+
+    `files` is from `in_order`, and each keeps its order. Times that count from each file's start
+    say nothing about the other files, so those follow one another.
+    """
+    order, times = np.concatenate(files), rows[:, -1]
+    if len(files) == 1 or np.nanmedian(times) < CALENDAR:
+        return order
+    reached = []
+    for own in (times[file] for file in files):
+        known = own[~np.isnan(own)]
+        first, last = known[[0, -1]] if len(known) else (np.nanmin(times),) * 2
+        # A stamp that is missing, or leaps past the file's end, stays behind the row before it.
+        reached.append(np.maximum.accumulate(np.where(own <= last, own, first)))
+    source = np.repeat(np.arange(len(files)), [len(file) for file in files])
+    as_bytes = rows[order].view(f"V{rows[0].nbytes}").ravel()
+    _, earliest, same = np.unique(as_bytes, return_index=True, return_inverse=True)
+    kept = (source[earliest[same]] == source) | np.isnan(times[order])
+    return order[kept][np.argsort(np.concatenate(reached)[kept], kind="stable")]
 
 
 def _date_columns(request: Request, path: Path) -> tuple[list[str], list[str]]:
