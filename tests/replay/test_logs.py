@@ -100,7 +100,8 @@ def test_names_in_other_scripts_stay_apart():
         (labelled("ab"), {"features": ("x", "Y")}, "named twice"),
         (labelled("ab"), {"features": ("x", "2")}, "the same column"),
         ("note,y\na,1\nb,0\n", {}, "no column of numbers"),
-        ({"a.csv": labelled("ab"), "b.csv": "x,y\n"}, {}, "b.csv has no row"),
+        ({"a.csv": labelled("ab"), "b.csv": "x,y\n1,a,3,4\n"}, {}, "b.csv has no row"),
+        ({"a.csv": "", "b.csv": "x,y\n"}, {}, "no file has any rows: .*a.csv', .*b.csv'"),
     ],
 )
 def test_what_cannot_be_replayed_is_explained(load, files, request_, message):
@@ -162,3 +163,21 @@ def test_trips_that_each_count_from_their_start_are_not_merged(load):
     files = dict.fromkeys(("a.csv", "b.csv"), export(range(3), start=0))
     logs = load(files, "", device_column="unit", time="time")
     assert logs.streams["p"].time.tolist() == [0, 1, 2] * 2
+
+
+@pytest.mark.parametrize("text", ["", "\n \n", "time,unit,x", "Pump\ntime,unit,x\ns,-,bar\n"])
+@pytest.mark.parametrize("flags", [{}, {"device_column": "unit"}, {"time": "time"}])
+def test_a_file_without_rows_is_skipped_and_named(load, text, flags):
+    logs = load({"idle.csv": text, "p.csv": export(range(9))}, "", **flags)
+    assert (list(logs.streams), logs.rows, logs.data.time) == (["p"], 9, "time")
+    assert logs.notes[0].startswith("Skipped") and logs.notes[0].endswith("idle.csv'")
+
+
+def test_an_empty_sheet_does_not_make_a_workbook_empty(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "van.xlsx"
+    sheet = book.create_sheet("Data")
+    for row in (["a", "b"], [1, 2]):
+        sheet.append(row)
+    book.save(path)
+    with pytest.raises(UserError, match="no column 'fuel'"):
+        load_logs(Request((path,), "fuel"))

@@ -20,6 +20,10 @@ ANNOTATION = re.compile(r"#[a-z]+$")
 _MAX_ALIGNED = 500
 
 
+class EmptyFile(UserError):
+    """It has no lines, or only the few of a header: a title, the names and their units."""
+
+
 class Candidate(NamedTuple):
     """A line, split in one of the ways that it could be."""
 
@@ -88,7 +92,7 @@ def _limited(lines: Iterable[Sequence[Candidate]], file: str) -> Iterator[Sequen
         if count > MAX_PREAMBLE:
             return
     if not count:
-        raise UserError(f"{file} is empty")
+        raise EmptyFile(f"{file} is empty")
 
 
 def _by_name(lines: Iterable[Sequence[Candidate]], columns: Columns, file: str) -> Header:
@@ -209,7 +213,7 @@ def _by_number(
     if widest == 1 and rows:  # The table has only one column.
         titled = named is None and rows[0] > 0
         return Header(narrow[rows[0] - titled], named=titled)
-    raise UserError(
+    raise (EmptyFile if len(above) + len(narrow) <= 3 else UserError)(
         f"{file} has no row with a number to show where the table starts. "
         "Say so with --header or --no-header (in agent.toml: input.header)"
     )

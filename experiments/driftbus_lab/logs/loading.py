@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import accumulate
 
@@ -92,8 +92,19 @@ class Logs:
 
 
 def load_logs(request: Request, cores: int = 1) -> Logs:
-    """Times that were not asked for are left aside if ambiguous, but never become a feature."""
     check(request)
+    empty = [path for path in request.files if request.has_no_rows(path)]
+    names = _listing([str(path) for path in empty], show=repr)
+    if len(empty) == len(request.files):
+        raise UserError(f"no file has any rows: {names}")
+    files = tuple(path for path in request.files if path not in empty)
+    logs = _load_with_times(replace(request, files=files), cores)
+    logs.notes[:0] = [f"Skipped, files without rows: {names}"] * bool(empty)
+    return logs
+
+
+def _load_with_times(request: Request, cores: int) -> Logs:
+    """Times that were not asked for are left aside if ambiguous, but never become a feature."""
     if any(path.is_file() and is_parquet(path) for path in request.files):
         cores = 1  # pyarrow has threads, which do not survive a fork.
     if request.time is not None:
@@ -207,6 +218,6 @@ def _read(request: Request, data: DataSpec, left_out: list[str], cores: int) -> 
     return logs
 
 
-def _listing(names: tuple[str, ...] | list[str], limit: int = 40) -> str:
+def _listing(names: Sequence[str], limit: int = 40, show: Callable[[str], str] = shown) -> str:
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(map(shown, names[:limit])) + more
+    return ", ".join(map(show, names[:limit])) + more

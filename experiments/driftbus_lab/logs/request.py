@@ -9,6 +9,7 @@ from pathlib import Path
 
 from driftbus_agent.formats import Columns, ReadOptions, Table, long, read_table
 from driftbus_agent.formats.fields import LOOK_AHEAD
+from driftbus_agent.formats.header import EmptyFile
 from driftbus_agent.formats.names import NoSuchColumn, fold, nearest, untagged
 from driftbus_lab.logs.long import widen
 from driftbus_lab.logs.parquet import is_parquet, read_parquet
@@ -80,6 +81,19 @@ class Request:
             for i, (name, title) in enumerate(zip(short, titles, strict=True))
             if i not in taken and (title or unnamed)
         ]
+
+    def has_no_rows(self, path: Path) -> bool:
+        """Whether the file is empty, or only a header. What else is wrong with it shows later."""
+        # Default features are numbers, so a row of units below the names is no row for them.
+        for columns in [self.probe(raw=True)] + [Columns(probing=True)] * (not self.features):
+            try:
+                with self.open_raw(path, columns) as table:
+                    if next(table.records.rows, None) is None:
+                        return True
+            except UserError as error:
+                if isinstance(error, EmptyFile):
+                    return True
+        return False
 
     def open(self, path: Path, columns: Columns) -> Table:
         """The file's samples."""

@@ -11,7 +11,7 @@ from typing import Any
 from driftbus_agent.formats import Columns, ReadOptions, Table
 from driftbus_agent.formats.fields import Fields
 from driftbus_agent.formats.grid import Records, under_header
-from driftbus_agent.formats.header import Candidate, find_header
+from driftbus_agent.formats.header import Candidate, EmptyFile, find_header
 from driftbus_agent.formats.lines import check_expansion
 from driftbus_agent.formats.names import fold
 from driftbus_agent.formats.options import MAX_PREAMBLE
@@ -69,6 +69,7 @@ def _choose(
         titles = ", ".join(map(repr, found))
         raise UserError(f"{path} has these columns in the sheets {titles}. Choose with --sheet")
     if not found:
+        errors.sort(key=lambda error: isinstance(error, EmptyFile))  # An empty sheet says least.
         raise next((error for error in errors if "Did you mean" in str(error)), errors[0])
     return next(iter(found.values()))
 
