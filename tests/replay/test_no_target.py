@@ -69,3 +69,14 @@ def test_a_flag_that_cannot_apply_is_refused(tmp_path, flags, error):
     arguments = ["replay", str(path), *flags.split(), *MEMORY, "--out", str(tmp_path / "run")]
     result = CliRunner().invoke(main, arguments)
     assert result.exit_code == 2 and error in result.output
+
+
+def test_a_column_that_one_file_lacks_is_named_with_that_file_and_in_the_report(tmp_path):
+    rows = [(n % 7, n % 5) for n in range(50)]
+    whole = write(tmp_path / "a.csv", rows, "rpm,temp")
+    short = write(tmp_path / "b.csv", [row[:1] for row in rows], "rpm")
+    output, _, _ = replay(run := tmp_path / "run", whole, short, *MEMORY)
+    assert "b.csv' lacks 'temp'" in output and "--optional" in output
+    assert "left them out: temp." in (run / "report.html").read_text()
+    output, _, _ = replay(tmp_path / "other", whole, short, "--optional", "temp", *MEMORY)
+    assert "Columns: 'rpm', 'temp'" in output and "left them out" not in output

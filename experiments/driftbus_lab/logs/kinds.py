@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from driftbus_agent.formats.names import fold
 from driftbus_agent.formats.numbers import OFFLINE, SWITCHES, is_blank, take_apart
@@ -70,18 +71,23 @@ class Kind:
         return self.has_few_words and len(self._different_numbers) > _MANY_NUMBERS
 
 
-def find_kinds(request: Request) -> tuple[dict[str, Kind], list[str]]:
+def find_kinds(request: Request) -> tuple[dict[str, Kind], dict[str, Path]]:
     """The kind of each column that was named, and without features, of each that all files have.
 
-    Also returns the names of the columns that only some of the files have.
+    Also returns each column that only some of the files have, with the first file that lacks it.
     """
     others = [[] if request.features else request.other_columns(path) for path in request.files]
-    everywhere = set.intersection(*({fold(name) for name in names} for names in others))
+    held = {path: set(map(fold, names)) for path, names in zip(request.files, others, strict=True)}
+    everywhere = set.intersection(*held.values())
     shared = [name for name in others[0] if fold(name) in everywhere]
     if not request.features:
         shared += [name for name in request.optional if fold(name) not in everywhere]
     everywhere |= set(map(fold, request.optional))
-    partial = {name: None for names in others for name in names if fold(name) not in everywhere}
+    partial = {
+        name: next(path for path, own in held.items() if fold(name) not in own)
+        for name in dict.fromkeys(name for names in others for name in names)
+        if fold(name) not in everywhere
+    }
 
     kinds: dict[str, Kind] = {name: Kind() for name in (*request.named, *shared)}
     # An outage says nothing of the column.
@@ -99,4 +105,4 @@ def find_kinds(request: Request) -> tuple[dict[str, Kind], list[str]]:
                     kinds[name].add(text)
                 if not (unclear := [name for name in unclear if seen[name] < _ENOUGH]):
                     break
-    return kinds, list(partial)
+    return kinds, partial

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import accumulate
+from pathlib import Path
 
 import numpy as np
 
@@ -44,7 +45,9 @@ class Logs:
     """`problems` has a message for each of the first `MAX_PROBLEMS` rejected rows."""
 
     data: DataSpec
-    left_out: list[str]
+    left_out: list[str] = field(default_factory=list)
+    lacking: dict[str, Path] = field(default_factory=dict)
+    """A file that lacks it, for each column that is left out for that reason."""
     row_numbers: list[str] = field(default_factory=list)
     clocks: list[str] = field(default_factory=list)
     streams: dict[str, Stream] = field(default_factory=dict)
@@ -70,8 +73,14 @@ class Logs:
         yield f"{'Features' if data.target else 'Columns'}: {_listing(data.features)}"
         for name, words in data.categories.items():
             yield f"Categories of {name!r}: {_listing(words)}"
-        if self.left_out:
-            yield f"Left out, not numbers or not in every file: {_listing(self.left_out)}"
+        if texts := [name for name in self.left_out if name not in self.lacking]:
+            yield f"Left out, not numbers: {_listing(texts)}"
+        if self.lacking:
+            name, path = next(iter(self.lacking.items()))
+            yield (
+                f"Left out, not in every file: {_listing(list(self.lacking))}. {str(path)!r} lacks "
+                f"{shown(name)}. To use columns of numbers where they are, name them in --optional"
+            )
         if self.row_numbers:
             names = _listing(self.row_numbers)
             yield f"Left out unless named in --features, row numbers or ids: {names}"
@@ -124,8 +133,8 @@ def _load_with_times(request: Request, cores: int) -> Logs:
 
 def _load(request: Request, cores: int) -> Logs:
     """Where a setting is recognised, the rows are read again, as it now fills its own gaps."""
-    data, left_out = survey(request)
-    logs = _read(request, data, left_out, cores)
+    data, left_out, lacking = survey(request)
+    logs = _read(request, data, cores)
     numbering, timing = logs.row_numbers, logs.clocks
     if unused := numbering + timing:
         features = tuple(name for name in data.features if name not in unused)
@@ -136,16 +145,17 @@ def _load(request: Request, cores: int) -> Logs:
                 "Name the features with --features"
             )
         data = data.model_copy(update={"features": features})
-        logs = _read(request, data, left_out, cores)
+        logs = _read(request, data, cores)
     given = set(map(fold, request.kinds))
     found = {n: one for n, one in recognise(logs.data, logs.streams) if fold(n) not in given}
     kinds = {"kinds": data.kinds | {name: one.kind for name, one in found.items()}}
     settings = any(one.kind == "setting" for one in found.values())
     if settings and (request.options.long or logs.counts.missing):
-        logs = _read(request, data.model_copy(update=kinds), left_out, cores)
+        logs = _read(request, data.model_copy(update=kinds), cores)
     logs.data = logs.data.model_copy(update=kinds)
     logs.notes += on_kinds(logs.data, logs.streams, found)
     logs.row_numbers, logs.clocks = numbering, timing
+    logs.left_out, logs.lacking = left_out, lacking
     return logs
 
 
@@ -162,10 +172,10 @@ def _unmeasured(
     return [n for n in counts if n not in timing and fold(n) not in mapped], timing
 
 
-def _read(request: Request, data: DataSpec, left_out: list[str], cores: int) -> Logs:
+def _read(request: Request, data: DataSpec, cores: int) -> Logs:
     names, column = DeviceNames(), request.device_column
     by_file = {} if column else {p: names.claim(stem(p), str(p)) for p in request.files}
-    logs, lost, titles = Logs(data, left_out), LostCells(), Titles(request)
+    logs, lost, titles = Logs(data), LostCells(), Titles(request)
     by_cell: dict[object, str] = {}
     tables: dict[str, list[Array]] = defaultdict(list)
     units: dict[str, set[str]] = defaultdict(set)

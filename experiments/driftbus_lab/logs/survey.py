@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable
+from pathlib import Path
 
 from driftbus_agent.features.encoder import word_key
 from driftbus_agent.formats import Columns
@@ -43,9 +44,10 @@ class Words:
         return {self._spellings[k].most_common(1)[0][0]: self._spellings[k].total() for k in keys}
 
 
-def survey(request: Request) -> tuple[DataSpec, list[str]]:
-    """The spec of the data, and the columns that were left out of the default features."""
-    kinds, left_out = find_kinds(request)
+def survey(request: Request) -> tuple[DataSpec, list[str], dict[str, Path]]:
+    """The spec, the columns left out of the default features, and a file for each that lacks it."""
+    kinds, lacking = find_kinds(request)
+    left_out = list(lacking)
     for name in filter(None, (request.target, *request.features)):
         if kinds[name].is_empty:
             _require_rows(request)
@@ -95,7 +97,7 @@ def survey(request: Request) -> tuple[DataSpec, list[str]]:
         "reading": request.options.model_dump(include=set(TableFormat.model_fields))
         | {"columns": request.columns},
     }
-    return parse(values, DataSpec, _files(request)), left_out
+    return parse(values, DataSpec, _files(request)), left_out, lacking
 
 
 def _spelt(name: str, columns: Iterable[str]) -> str:

@@ -79,7 +79,10 @@ def overview(run: Run) -> Overview:
         )
     else:
         worth = _compared(run, run.comparison, ours) if run.comparison and ours else _alone(run)
-    limits = unjudged_texts(run.record.unjudged or {}) + [ALONE] * (devices == 1)
+    limits = unjudged_texts(run.record.unjudged or {})
+    if unused := run.config.get("left_out_columns"):
+        limits.append(f"Not judged, as the replay left them out: {_some(unused)}.")
+    limits += [ALONE] * (devices == 1)
     return Overview(worth, attention, found, [*_left_out(run, found), *limits])
 
 
