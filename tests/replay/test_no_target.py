@@ -80,3 +80,16 @@ def test_a_column_that_one_file_lacks_is_named_with_that_file_and_in_the_report(
     assert "left them out: temp." in (run / "report.html").read_text()
     output, _, _ = replay(tmp_path / "other", whole, short, "--optional", "temp", *MEMORY)
     assert "Columns: 'rpm', 'temp'" in output and "left them out" not in output
+
+
+@pytest.mark.parametrize(
+    ("flags", "zone", "hour"), [((), "UTC", 13), (("--timezone", "Asia/Tokyo"), "Asia/Tokyo", 22)]
+)
+def test_the_time_line_and_the_findings_are_in_one_named_zone(tmp_path, flags, zone, hour):
+    stamps = (f"2026-03-02 08:{n // 60:02}:{n % 60:02}-05:00" for n in range(600))
+    rows = [(at, n % 7, n % 5 if n < 300 else "") for n, at in enumerate(stamps)]
+    output, _, _ = replay(
+        tmp_path / "run", write(tmp_path / "a.csv", rows, "t,v,w"), *flags, *MEMORY
+    )
+    assert f"from 2026-03-02 {hour}:00:00 {zone} to" in output
+    assert f"Since 2026-03-02 {hour}:05" in output and output.count(f"Times are in {zone}.") == 1

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from driftbus_lab.logs.recognition import Recognised
 from driftbus_lab.overlap import are_separate
 from driftbus_lab.plan import Stream
 from driftbus_shared.model import Array
+from driftbus_shared.reading import zone_named
 from driftbus_shared.spec import DataSpec
 
 _CODES = (-32768, -32767, -9999, -999.9, -999, -127, 999.9, 9999, 32767, 65535, 99999, 2**32 - 1)
@@ -33,7 +34,10 @@ def on_times(
         return
     known = [times[~np.isnan(times)] for times in columns]
     times, steps = np.concatenate(known), np.concatenate([np.diff(times) for times in known])
-    span = f", from {_moment(times.min())} to {_moment(times.max())}" if len(times) else ""
+    zone = zone_named(data.reading.timezone or "UTC") or UTC
+    span = (
+        f", from {_moment(times.min(), zone)} to {_moment(times.max(), zone)}" if len(times) else ""
+    )
     yield f"Time: {data.time!r}{span}" + " (it names no zone; --timezone gives one)" * zone_assumed
     if are_separate(columns):
         yield "By their times the logs are separate recordings, so their ends are no stopped inputs"
@@ -97,7 +101,8 @@ def _advice(name: str, values: Array) -> str | None:
     return None
 
 
-def _moment(seconds: float) -> str:
+def _moment(seconds: float, zone: tzinfo) -> str:
     if abs(seconds) < _YEAR:  # counted from the logger's start
         return f"{seconds:.10g} s"
-    return f"{datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds):%Y-%m-%d %H:%M:%S} UTC"
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)
+    return f"{moment.astimezone(zone):%Y-%m-%d %H:%M:%S} {zone}"

@@ -83,6 +83,11 @@ class Axis:
             return "Time into the log"
         return f"{self.text(low)} to {self.text(high)}, {self.zone}"
 
+    @property
+    def zone_note(self) -> str:
+        """Empty where `text` gives no dates."""
+        return f"Times are in {self.zone}." if self.times and self.span[1] >= CALENDAR else ""
+
     def ticks(self, most: int) -> dict[float, str]:
         low, high = self.span
         if self.times and high >= CALENDAR:

@@ -127,4 +127,4 @@ def findings_table(run: Run) -> Table:
         ]
         for span in finding_spans(run)
     ]
-    return Table("findings", "All findings as a table", "", columns, rows, folded=True)
+    return Table("findings", "All findings as a table", axis.zone_note, columns, rows, folded=True)

@@ -10,6 +10,7 @@ import numpy as np
 
 from driftbus_lab.compare.names import ALONE as NOTHING_SHARED
 from driftbus_lab.compare.names import CENTRAL
+from driftbus_lab.report.axis import Axis
 from driftbus_lab.report.findings import finding_spans
 from driftbus_lab.report.ranking import Concern, concerns, large_errors
 from driftbus_lab.run_folder.run import Run
@@ -83,10 +84,12 @@ def overview(run: Run) -> Overview:
     if unused := run.config.get("left_out_columns"):
         limits.append(f"Not judged, as the replay left them out: {_some(unused)}.")
     limits += [ALONE] * (devices == 1)
-    return Overview(worth, attention, found, [*_left_out(run, found), *limits])
+    return Overview(worth, attention, found, [*_remarks(run, found), *limits])
 
 
-def _left_out(run: Run, found: Sequence[Concern]) -> Iterator[str]:
+def _remarks(run: Run, found: Sequence[Concern]) -> Iterator[str]:
+    if found and (zone := Axis.of(run).zone_note):
+        yield zone
     if len(found) > SHOWN:
         yield f"{len(found) - SHOWN:,} more, less pressing, are in the report's table of devices."
     others = Counter(span.view.is_open for span in finding_spans(run) if not span.pressing)
