@@ -93,3 +93,16 @@ def test_the_time_line_and_the_findings_are_in_one_named_zone(tmp_path, flags, z
     )
     assert f"from 2026-03-02 {hour}:00:00 {zone} to" in output
     assert f"Since 2026-03-02 {hour}:05" in output and output.count(f"Times are in {zone}.") == 1
+
+
+def test_a_renamed_device_to_look_at_has_its_name_from_the_logs(tmp_path):
+    units = [f"<泵{n}>" for n in range(7)]
+    rows = [
+        (unit, n % 7, "" if unit == units[-1] and n > 200 else n % 5)
+        for n in range(400)
+        for unit in units
+    ]
+    path = write(tmp_path / "a.csv", rows, "unit,v,w")
+    output, _, _ = replay(run := tmp_path / "run", path, "--device-column", "unit", *MEMORY)
+    assert "and 2 more" in output and "('<泵6>'): w gives no readings" in output
+    assert "&lt;泵6&gt;&#39;)</a>" in (run / "report.html").read_text(encoding="utf-8")

@@ -91,6 +91,8 @@ class Logs:
         yield from self.notes
         for text, name in list(self.renamed.items())[:_SHOWN]:
             yield f"  {shown(text)} is the device {name}"
+        if len(self.renamed) > _SHOWN:
+            yield f"  and {len(self.renamed) - _SHOWN:,} more, listed in the report's configuration"
         counted = _COUNTED if data.target else _COUNTED_WITHOUT_TARGET
         for key, count in asdict(self.counts).items():
             if count and key in counted:

@@ -3,11 +3,12 @@
 import math
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from driftbus_agent.formats.names import shown
 from driftbus_lab.compare.names import ALONE as NOTHING_SHARED
 from driftbus_lab.compare.names import CENTRAL
 from driftbus_lab.report.axis import Axis
@@ -40,6 +41,14 @@ class Overview(NamedTuple):
     attention: str
     concerns: Sequence[Concern]
     remarks: Sequence[str]
+    originals: Mapping[str, str]
+    """What the logs call the devices that had to be renamed."""
+
+    def subject(self, concern: Concern) -> str:
+        return self._named(concern.device) if concern.device else "The fleet"
+
+    def _named(self, device: str) -> str:
+        return f"{device} ({shown(self.originals[device])})" if device in self.originals else device
 
     def text(self) -> str:
         if self.worth is None:
@@ -51,8 +60,7 @@ class Overview(NamedTuple):
     def whom(self) -> str:
         lines = [self.attention]
         lines += [
-            f"  {c.device or 'The fleet'}: {c.text} {c.advice}".rstrip()
-            for c in self.concerns[:SHOWN]
+            f"  {self.subject(c)}: {c.text} {c.advice}".rstrip() for c in self.concerns[:SHOWN]
         ]
         lines += [f"  {text}" for text in self.remarks]
         return _wrapped(lines)
@@ -84,7 +92,8 @@ def overview(run: Run) -> Overview:
     if unused := run.config.get("left_out_columns"):
         limits.append(f"Not judged, as the replay left them out: {_some(unused)}.")
     limits += [ALONE] * (devices == 1)
-    return Overview(worth, attention, found, [*_remarks(run, found), *limits])
+    originals = {name: text for text, name in run.config.get("renamed_devices", {}).items()}
+    return Overview(worth, attention, found, [*_remarks(run, found), *limits], originals)
 
 
 def _remarks(run: Run, found: Sequence[Concern]) -> Iterator[str]:
