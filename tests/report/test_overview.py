@@ -131,3 +131,8 @@ def test_the_headline_says_which_devices_are_not_scored():
     worth = overview(scored(record(traces), None, "regression", config=CONFIG)).worth
     assert worth.answer == "Predictions of y are off by 1 g/s. 1 of 2 devices is not scored"
     assert "No label ever came on b" in worth.evidence[-1]
+
+
+def test_a_finding_of_the_fleet_names_its_first_devices():
+    summary = of_events(finding(1, None, "stuck", 5, devices=list("abcd")))
+    assert "The fleet, on a, b, c and 1 more: x stuck." in summary.whom()

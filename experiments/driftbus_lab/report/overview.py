@@ -45,7 +45,10 @@ class Overview(NamedTuple):
     """What the logs call the devices that had to be renamed."""
 
     def subject(self, concern: Concern) -> str:
-        return self._named(concern.device) if concern.device else "The fleet"
+        if concern.device:
+            return self._named(concern.device)
+        names = [self._named(name) for name in concern.devices]
+        return f"The fleet, on {_some(names)}" if names else "The fleet"
 
     def _named(self, device: str) -> str:
         return f"{device} ({shown(self.originals[device])})" if device in self.originals else device

@@ -2,6 +2,7 @@
 
 import statistics
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from driftbus_lab.plan import Trace
@@ -21,13 +22,14 @@ _PEERS = 3
 
 class Concern(NamedTuple):
     """One without a `device` is the fleet's, and one without a `finding` is a log that has ended.
-    The lowest `severity` is the worst."""
+    The lowest `severity` is the worst. `devices` are those that a finding is about."""
 
     device: str | None
     text: str
     advice: str
     finding: int | None
     severity: tuple[int, bool, float, float]
+    devices: Sequence[str] = ()
 
 
 def last_cluster(trace: Trace) -> int | None:
@@ -45,9 +47,9 @@ def device_errors(run: Run) -> dict[str, float]:
 def concerns(run: Run) -> list[Concern]:
     axis, spans = Axis.of(run), finding_spans(run)
     found = [
-        Concern(span.device, span.text(axis), span.view.advice, span.number, span.severity)
-        for span in spans
-        if span.pressing
+        Concern(s.device, s.text(axis), s.view.advice, s.number, s.severity, s.view.devices)
+        for s in spans
+        if s.pressing
     ]
     for device, since in silent_at_end(axis, spans).items():
         text = f"its log has fallen silent. {open_period(axis, since, axis.span[1])}"
