@@ -181,3 +181,12 @@ def test_an_empty_sheet_does_not_make_a_workbook_empty(tmp_path):
     book.save(path)
     with pytest.raises(UserError, match="no column 'fuel'"):
         load_logs(Request((path,), "fuel"))
+
+
+def test_times_that_repeat_point_to_a_column_of_devices(load):
+    def hints(text, **flags):
+        return [note for note in load(text, "", **flags).notes if "--device-column" in note]
+
+    mixed = export(at for at in range(20) for _ in "ab")
+    assert [hint.split()[-1] for hint in hints(mixed)] == ["unit"]
+    assert not hints(mixed, device_column="unit") and not hints(export([0, *range(20)]))

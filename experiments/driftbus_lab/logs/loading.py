@@ -15,7 +15,7 @@ from driftbus_agent.formats.names import fold, shown
 from driftbus_agent.serving.losses import LostCells
 from driftbus_lab.forking import map_on
 from driftbus_lab.logs.devices import DeviceNames, stem
-from driftbus_lab.logs.notes import on_kinds, on_times, on_wild_values
+from driftbus_lab.logs.notes import on_kinds, on_mixed_devices, on_times, on_wild_values
 from driftbus_lab.logs.one_file import MAX_PROBLEMS, read_file
 from driftbus_lab.logs.parquet import is_parquet
 from driftbus_lab.logs.recognition import clocks, recognise, row_numbers
@@ -62,6 +62,10 @@ class Logs:
     def rows(self) -> int:
         return sum(len(stream.y) for stream in self.streams.values())
 
+    @property
+    def not_numbers(self) -> list[str]:
+        return [name for name in self.left_out if name not in self.lacking]
+
     def describe(self) -> Iterator[str]:
         """Lines that let the user check how the files were understood."""
         data = self.data
@@ -73,8 +77,8 @@ class Logs:
         yield f"{'Features' if data.target else 'Columns'}: {_listing(data.features)}"
         for name, words in data.categories.items():
             yield f"Categories of {name!r}: {_listing(words)}"
-        if texts := [name for name in self.left_out if name not in self.lacking]:
-            yield f"Left out, not numbers: {_listing(texts)}"
+        if self.not_numbers:
+            yield f"Left out, not numbers: {_listing(self.not_numbers)}"
         if self.lacking:
             name, path = next(iter(self.lacking.items()))
             yield (
@@ -158,6 +162,8 @@ def _load(request: Request, cores: int) -> Logs:
     logs.notes += on_kinds(logs.data, logs.streams, found)
     logs.row_numbers, logs.clocks = numbering, timing
     logs.left_out, logs.lacking = left_out, lacking
+    if not request.device_column:
+        logs.notes += on_mixed_devices(logs.streams, logs.not_numbers)
     return logs
 
 

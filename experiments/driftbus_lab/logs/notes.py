@@ -1,7 +1,7 @@
 """Remarks for the user on whole logs. Nothing here changes a value."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 
 import numpy as np
@@ -18,6 +18,8 @@ _CODES = (-32768, -32767, -9999, -999.9, -999, -127, 999.9, 9999, 32767, 65535, 
 _CODE_SPANS = 3
 _WILD_SPANS = 1000
 """How far a value must lie from a column's bulk to be named, if it is a usual code and if not."""
+_REPEATED = 1 / 3
+"""Two devices in one file repeat half of its times."""
 _YEAR = 365 * 86_400
 _MEANINGS = {
     "angle": "an angle in degrees",
@@ -49,6 +51,14 @@ def on_times(
         "with the same time as the row before": int(np.sum(steps == 0)),
     }
     yield from (f"Kept in place, rows {what}: {n:,}" for what, n in counts.items() if n)
+
+
+def on_mixed_devices(streams: Mapping[str, Stream], texts: Sequence[str]) -> Iterator[str]:
+    """`texts` are the columns that were left out for not being numbers."""
+    steps = (np.diff(s.time) for s in streams.values() if s.time is not None)
+    if any(np.sum(own == 0) > _REPEATED * len(own) for own in steps):
+        column = shlex.quote(texts[0]) if len(texts) == 1 else "COL"
+        yield f"Many times repeat. If a file holds several devices, add --device-column {column}"
 
 
 def on_kinds(
