@@ -139,6 +139,29 @@ async def test_after_a_lost_store_one_message_closes_all_since_the_backup(tmp_pa
     watch.service.coordinator.store.close()
 
 
+@pytest.mark.parametrize("backed_up", ["delivered", "queued", "muted"])
+async def test_after_a_lost_store_what_is_still_open_is_sent_again(tmp_path, receiver, backed_up):
+    settings, url = CoordinatorSettings(state_dir=tmp_path), receiver.start().url
+    watch = Watch(Store(tmp_path / FILE_NAME), Clock(time.time() - 100), webhook=url)
+    watch.script.hello("d1"), watch.script.shows("d1", STUCK)
+    if backed_up != "queued":
+        await settle(watch, "d1")
+    if backed_up == "muted":
+        mute.run(watch.service, None, ALL, 200, None), watch.wait(10, "d1")
+    backup.back_up(settings, tmp_path / "backup.sqlite")
+    watch.script.shows("d1"), watch.script.shows("d1", STUCK)
+    await settle(watch, "d1")
+    watch.service.coordinator.store.close(), (tmp_path / FILE_NAME).unlink()
+    backup.restore(tmp_path / "backup.sqlite", settings, SPEC)
+    watch = Watch(Store(tmp_path / FILE_NAME), Clock(time.time()), webhook=url)
+    for _ in range(3):
+        await settle(watch)
+        watch.wait(100)
+    notice, again = receiver.bodies[-2:]
+    assert notice["kind"] == "restored" and again == receiver.bodies[0]
+    watch.service.coordinator.store.close()
+
+
 async def test_what_a_full_outbox_drops_is_made_up_for(receiver, monkeypatch):
     monkeypatch.setattr("driftbus_coordinator.alerts.outbox.LIMIT", 2)
     watch = Watch(webhook=receiver.start().url)

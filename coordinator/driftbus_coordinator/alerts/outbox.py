@@ -7,7 +7,14 @@ from typing import Any
 from driftbus_coordinator.alerts.routes.base import Route
 from driftbus_coordinator.core.effects import Event
 from driftbus_coordinator.core.fleet import Fleet
-from driftbus_coordinator.core.records import DELIVERED, OUTBOX, ROUTES, QueuedAlert, RouteState
+from driftbus_coordinator.core.records import (
+    DELIVERED,
+    OPEN_ALERTS,
+    OUTBOX,
+    ROUTES,
+    QueuedAlert,
+    RouteState,
+)
 from driftbus_shared.tally import Tally
 
 log = logging.getLogger(__name__)
@@ -56,6 +63,9 @@ class Outbox:
             self._fleet.drop(self._queue, key)
             if (state := entry["alert"].get("state")) == "open":
                 self._fleet.put(self._delivered, alert_id(entry["alert"]), entry)
+            elif entry["about"] == "restored":  # It holds none of them now, so each is sent again.
+                for record in self._fleet.records(OPEN_ALERTS).values():
+                    self._fleet.drop(self._delivered, alert_id(record["alert"]))
             elif state == "closed":
                 self._fleet.drop(self._delivered, alert_id(entry["alert"]))
 
