@@ -4,6 +4,7 @@ import contextlib
 import json
 import resource
 import sqlite3
+from unittest import mock
 
 import pytest
 from click.testing import CliRunner
@@ -13,7 +14,7 @@ from driftbus_coordinator.storage.store import FILE_NAME, Store
 from driftbus_shared import codec
 from tests.faults.live import LiveFleet
 from tests.processes import Processes, wait_until, write_toml
-from tests.protocol.kit import SPEC, Hub, Puppet
+from tests.protocol.kit import SPEC, Hub, Puppet, make_spec
 
 
 def test_an_operator_rolls_back_backs_up_and_restores_a_running_fleet(tmp_path, broker):
@@ -115,6 +116,34 @@ def test_without_a_readable_store_a_restore_skips_ids(site, remains):
         remains
     )
     assert Hub(path=site.path).state.next_cluster == 1002
+
+
+@pytest.mark.parametrize("afresh", [False, True])
+def test_a_restore_of_a_lost_store_uses_no_number_again_and_keeps_the_events(site, afresh):
+    def use_numbers(hub):
+        for _ in range(2000):
+            hub.core.fleet.event("online", device="a")
+        hub.flush(), hub.store.close()
+        return hub.state.next_event
+
+    with contextlib.closing(Store(site.backup)) as store:
+        oldest = store.events(first=1)
+    used = use_numbers(Hub(path=site.path))
+    for minutes in (1, 2):
+        site.path.unlink()
+        if afresh:
+            with contextlib.closing(Store(site.path)) as store:
+                store.load(make_spec(), new_epoch=8)
+        with mock.patch("time.time", return_value=1_800_000_000.0 + 60 * minutes):
+            site.run("restore", site.backup)
+        hub = Hub(path=site.path)
+        assert hub.state.next_event > used
+        used = use_numbers(hub)
+        with contextlib.closing(Store(site.path)) as store:
+            assert store.events(first=1) == oldest
+    use_numbers(Hub(path=site.path, keep_events=3000))
+    with contextlib.closing(Store(site.path)) as store:
+        assert len(store.events()) == 3000
 
 
 def sql(statement):

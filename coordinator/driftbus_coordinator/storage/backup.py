@@ -31,6 +31,7 @@ _ADVICE = "Stop it, and any standby, before you restore"
 class Counters(NamedTuple):
     """What a store has handed out."""
 
+    epoch: int
     serial: int
     next_cluster: int
     next_event: int
@@ -96,7 +97,7 @@ def restore(source: Path, settings: CoordinatorSettings, spec: FleetSpec) -> Res
 
 
 def counters(db: Database) -> Counters:
-    (row,) = db.execute("SELECT serial, next_cluster, next_event FROM fleet")
+    (row,) = db.execute("SELECT epoch, serial, next_cluster, next_event FROM fleet")
     return Counters(*row)
 
 
@@ -104,10 +105,16 @@ def renew(store: Store, replaced: Counters | None, epoch: int, now: float) -> in
     """Start a new epoch, in which every device must say hello and choose a cluster again.
 
     Returns the next cluster id, which lies beyond all that the replaced store handed out.
+
+    An event's id is also a finding's number. Only a later state of the backup's own epoch can say
+    how many were used. Without one they go on from the time in milliseconds, which outruns any
+    fleet, and needs no record of earlier restores.
     """
     own = counters(store.db)
+    known = replaced and replaced.epoch == own.epoch and replaced.next_event >= own.next_event
     replaced = replaced or own._replace(next_cluster=own.next_cluster + UNKNOWN_IDS)
-    serial, next_cluster, event_id = map(max, own, replaced)
+    _, serial, next_cluster, event_id = map(max, own, replaced)
+    event_id = event_id if known else max(event_id, int(1000 * now))
     event = {"type": "restored", "epoch": epoch, "id": event_id, "time": round(now, 3)}
     with store.writing() as db:
         db.execute(

@@ -65,6 +65,8 @@ class Store:
     def __init__(self, db: Database | Path | None, version: int = schema.VERSION) -> None:
         self.db: Database = Sqlite(db) if db is None or isinstance(db, Path) else db
         self._thin_out_in = 0
+        self._restored = 0
+        """The id of the latest `restored` event."""
         self._target = ""
         with explaining(self.db):
             schema.upgrade(self.db, version)
@@ -111,6 +113,7 @@ class Store:
                     spec_change.convert(db, old, spec)
                 state = self._read_state()
                 self._write_records(state, spec_change.remember(state, old, spec))
+            self._restored = max((e["id"] for e in self.events(types=["restored"])), default=0)
             return state
 
     def _read_state(self) -> FleetState:
@@ -246,7 +249,8 @@ class Store:
 
     def _write_events(self, events: list[Event], oldest: int) -> None:
         self._thin_out_in -= self.add_events(events)
-        self.db.execute("DELETE FROM events WHERE id < ?", (oldest,))
+        if oldest > self._restored:  # A restore skips ids, so those before it seem older.
+            self.db.execute("DELETE FROM events WHERE id < ?", (oldest,))
         if self._thin_out_in < 0:  # This reads them all, so it waits until an eighth more has come.
             self.db.execute(_THIN_OUT, (AGGREGATION_BYTES,))
             self._thin_out_in = AGGREGATION_BYTES // 8
