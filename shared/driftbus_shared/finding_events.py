@@ -98,6 +98,8 @@ class FindingEvent(FindingFields):
     """What closed it, if that was a verdict."""
     verdict_on: NotRequired[Count]
     """The finding on which that verdict was given, if it is another."""
+    outcome: NotRequired[str]
+    """Why it closed, if its cause may last."""
     id: NotRequired[Count]
     time: NotRequired[float]
 

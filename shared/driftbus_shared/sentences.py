@@ -88,6 +88,7 @@ _ENDINGS = {
     "behind": "its agent runs the fleet's spec",
     "never_seen": "it has connected",
     "gone": "the device is no longer part of the fleet",
+    "dropped": "{} is no longer in the spec, and is not judged",
     "muted": "this alert was muted, and its cause may last",
     "untracked": "this alert is no longer open. If its cause lasts, a new one follows",
     "restored": "the store was restored, so all alerts that opened after its backup are closed",
@@ -287,7 +288,7 @@ def many_text(count: int, kind: str, subject: str | None = None, like: str | Non
 
 
 def ending_text(kind: str, column: str | None = None) -> str:
-    return _FAULTS[kind][1].format(column) if kind in _FAULTS else _ENDINGS[kind]
+    return (_FAULTS[kind][1] if kind in _FAULTS else _ENDINGS[kind]).format(column)
 
 
 def alert_text(alert: Mapping[str, Any]) -> str:

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from driftbus_coordinator.observe.stored_findings import read_findings
 from driftbus_shared import messages as m
 from driftbus_shared.findings import Finding, Moment, Symptom
+from driftbus_shared.sentences import alert_text
 from tests.protocol.kit import SPEC, Hub, Puppet, Wire, make_spec, read
 
 
@@ -57,6 +59,20 @@ def test_it_closes_also_on_a_device_that_is_away():
     hub.restart()
     hub.wait(1)
     assert told(hub)[2:] == [("closed", "d", "missing", "b")]
+
+
+def test_a_misnamed_column_is_no_recovery_and_its_finding_returns_with_the_name():
+    wire = Wire(hub := Hub(with_features("a", "b")), "d")
+    play(wire, 100), play(wire, 300, dead="b")
+    for name in ("misnamed", "b"):
+        hub.spec = with_features("a", name)
+        hub.restart()
+        play(wire, 30, dead="b")
+    assert told(hub) == [(state, "d", "missing", "b") for state in ("open", "closed", "open")]
+    assert (
+        alert_text(hub.events("finding")[1]) == "d: b is no longer in the spec, and is not judged"
+    )
+    assert "no longer in the spec" in read_findings(hub.store, hub.now)[0]["closed"]["outcome"]
 
 
 def test_words_that_a_device_chose_reach_nobody_and_block_nothing(caplog):

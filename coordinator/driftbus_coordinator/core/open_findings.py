@@ -31,6 +31,7 @@ from driftbus_shared.finding_events import (
     resembling,
 )
 from driftbus_shared.findings import Finding, Moment, Symptom
+from driftbus_shared.sentences import ending_text
 
 
 @dataclass
@@ -232,6 +233,8 @@ class OpenFindings:
         opening = fleet.records(OPEN_FINDINGS)[str(number)]
         fields = {key: value for key, value in opening.items() if key not in ("type", "id", "time")}
         fields |= {"state": "closed", "index": closed.index, "at": closed.time}
+        if opening["column"] not in (None, *fleet.spec.data.columns):
+            fields["outcome"] = ending_text("dropped", opening["column"])
         fleet.event("finding", **fields, **more)
         fleet.drop(OPEN_FINDINGS, str(number))
 

@@ -41,6 +41,7 @@ def _facts(detail: Mapping[str, Any], url: str | None) -> Iterator[tuple[str, st
     if closed:
         why = f", by the verdict on {closed['verdict_on']}" if "verdict_on" in closed else ""
         yield "closed", moment(closed["at"], closed["index"]) + why
+        yield "outcome", closed.get("outcome")
     yield "size", detail.get("size") and f"{detail['size']:+g} standard deviations of the column"
     yield "peers", sentences.peers_text(detail.get("peers"))
     yield "verdict", _verdict_text(detail["verdict"])

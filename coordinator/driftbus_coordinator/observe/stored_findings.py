@@ -20,7 +20,7 @@ from driftbus_shared.finding_events import explained, pair
 from driftbus_shared.sentences import time_text
 
 _MOMENT: Final = ("index", "at", "time")
-_CLOSING: Final = (*_MOMENT, "verdict", "verdict_on")
+_CLOSING: Final = (*_MOMENT, "verdict", "verdict_on", "outcome")
 TABLES: Final[tuple[Table[Any], ...]] = (OPEN_FINDINGS, VERDICTS, ACKNOWLEDGED, MUTES)
 
 

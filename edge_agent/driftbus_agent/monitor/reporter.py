@@ -44,6 +44,8 @@ class Reporter:
         self._outbox = outbox
         self._retry = spec.rounds.retry
         self._shares = spec.policy.traits.shares
+        self._fleet_data = spec.data
+        """As the fleet's spec last had it. The device may be unable to follow."""
         self._heard = False
         self._delivered = -1
         """The journal's revision that the coordinator has."""
@@ -68,8 +70,11 @@ class Reporter:
             case m.Assignment(welcome=True, findings=findings):
                 if not self._heard:
                     self._monitor.adopt(list(findings))
-                self._heard, self._delivered, self._due = True, -1, 0.0
-                self._after, self._sent = None, {}
+                self._heard = True
+                self._start_over()
+            case m.Spec(spec=spec) if spec.data != self._fleet_data:
+                self._fleet_data = spec.data  # The coordinator keeps findings only on its columns.
+                self._start_over()
             case m.Ack(seq=seq) if seq in self._sent:
                 self._on_answer(self._sent[seq])
                 self._sent = {later: page for later, page in self._sent.items() if later > seq}
@@ -89,6 +94,10 @@ class Reporter:
         if self._heard and (last or not waits) and self._delivered != monitor.journal.revision:
             self._due = outbox.now + self._retry * min(1 + len(self._sent), _LONGEST_WAIT)
             self._send()
+
+    def _start_over(self) -> None:
+        """Make a report of everything due."""
+        self._delivered, self._due, self._after, self._sent = -1, 0.0, None, {}
 
     def _on_answer(self, page: _Page) -> None:
         self._monitor.journal.delivered(page.findings, page.notes)
