@@ -17,9 +17,10 @@ from driftbus_shared.spec import Name
 from driftbus_shared.verdicts import Word
 
 BY_URGENCY = (
-    *("broker_lost", "undelivered", "input_stopped", "stuck", "missing", "out_of_range"),
-    *("deviates", "entered", "cloned", "offline", "needs_upgrade", "labels_stopped", "behind"),
-    *("uncounted", "never_seen", "borrowing", "quarantined", "revoked", "failed"),
+    *("broker_lost", "undelivered", "rows_rejected", "input_stopped", "stuck", "missing"),
+    *("out_of_range", "deviates", "entered", "cloned", "offline", "needs_upgrade"),
+    *("labels_stopped", "behind", "uncounted", "never_seen", "borrowing", "quarantined"),
+    *("revoked", "failed"),
 )
 """The kinds of finding, among all else that a coordinator sees. The most pressing is first."""
 

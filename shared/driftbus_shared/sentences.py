@@ -57,6 +57,7 @@ VERDICTS = {
 _CONDITIONS = {
     "broker_lost": ("the coordinator has lost the broker", ""),
     "offline": ("the device is offline", "are offline"),
+    "rows_rejected": ("its rows arrive, but all are rejected", "reject all the rows that arrive"),
     "cloned": ("two agents run under this name", "each have two agents under one name"),
     "entered": ("the device has entered {}", "have entered {}"),
     "uncounted": ("its work no longer counts in rounds", "do work that no longer counts in rounds"),
@@ -81,6 +82,7 @@ _CONDITIONS = {
 _ENDINGS = {
     "broker_lost": "the coordinator reaches the broker again",
     "offline": "the device is online again",
+    "rows_rejected": "its rows are accepted now",
     "cloned": "only one agent runs under this name now",
     "entered": "the device is no longer in a cluster that alerts",
     "uncounted": "its work counts again",
@@ -101,6 +103,7 @@ _ADVICE = {
     "deviates": "Check the {} sensor, then the machine and its load.",
     "labels_stopped": "Check whatever supplies {}. The device predicts, but no longer learns.",
     "input_stopped": "Check the agent's data source.",
+    "rows_rejected": "The agent's log says why. Nothing is monitored meanwhile.",
     "offline": "Check the power and the network.",
     "cloned": "Enrol one of the two under a name of its own.",
     "broker_lost": "Check the broker. Devices go on working, but cannot report or share.",

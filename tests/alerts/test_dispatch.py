@@ -6,6 +6,7 @@ from driftbus_coordinator.alerts.conditions import Condition
 from driftbus_coordinator.alerts.outbox import describe_routes
 from driftbus_coordinator.config import load_config
 from driftbus_coordinator.core.records import ENROLMENTS, MUTES, OPEN_ALERTS
+from driftbus_coordinator.observe import attention
 from driftbus_coordinator.operations import mute, name
 from driftbus_shared import messages as m
 from driftbus_shared.errors import UserError
@@ -75,6 +76,48 @@ def test_a_lost_broker_is_one_alert_and_not_one_for_each_device():
         ("closed", "broker_lost", None),
         ("open", "offline", "d3"),
     ]
+
+
+@pytest.mark.parametrize("rows", [0, 500])
+def test_a_device_that_rejects_every_row_alerts_until_it_accepts_one(rows):
+    def beat(rows, rejected, boot=1):
+        watch.script.send("d1", m.Heartbeat, rows=rows, rejected=rejected, boot=boot)
+        watch.clock.now += 10
+        watch.alerts.check()
+
+    watch = watching("d1")
+    beat(rows, 0), beat(rows, 3000)
+    assert watch.told() == [("open", "rows_rejected", "d1")]
+    (item,) = attention.items(watch.core)
+    assert item["level"] == "open" and "rejected" in item["text"] and "log" in item["advice"]
+
+    watch.service.coordinator.store_figures(), watch.service.flush()
+    watch = Watch(watch.service.coordinator.store, watch.clock, webhook=URL)
+    watch.script.hello("d1", boot=2)
+    beat(rows, 0, boot=2), beat(rows, 2, boot=2)
+    assert len(watch.told()) == 1
+    beat(rows + 1, 2, boot=2)
+    assert watch.told()[1:] == [("closed", "rows_rejected", "d1")]
+    assert not list(attention.items(watch.core))
+
+
+@pytest.mark.parametrize(("rows", "rejected"), [(1000, 50), (1, 1), (0.2, 1)])
+def test_rejected_rows_among_good_ones_are_no_alert(rows, rejected):
+    watch = watching("d1")
+    for beat in range(40):
+        watch.script.send("d1", m.Heartbeat, rows=int(beat * rows), rejected=beat * rejected)
+        watch.clock.now += 10
+        watch.alerts.check()
+    assert watch.told() == []
+
+
+def test_earlier_rejections_do_not_count_again_after_a_new_hello():
+    watch = watching("d1")
+    for boot in (1, 2):  # An agent that takes up another spec keeps its count.
+        watch.script.hello("d1", boot=boot)
+        watch.script.send("d1", m.Heartbeat, rows=9000, rejected=50, boot=boot)
+        watch.alerts.check()
+    assert watch.told() == []
 
 
 def test_a_clone_is_told_until_it_falls_silent():

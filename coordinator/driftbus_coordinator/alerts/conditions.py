@@ -13,6 +13,8 @@ from driftbus_shared.finding_events import FindingEvent
 
 _CLONE_QUIET = 15
 """Heartbeats without a word from a clone, before it counts as gone. It retries far more often."""
+_REJECTED_RUN = 10
+"""Rows rejected with none accepted between them. Fewer may be a slow device's odd bad lines."""
 
 
 class Condition(NamedTuple):
@@ -89,6 +91,8 @@ def device_conditions(fleet: Fleet, device: DeviceRecord) -> list[Condition]:
         found.append(Condition.seen("offline", name, device.heard))
     if device.cloned and fleet.now - device.cloned < _CLONE_QUIET * fleet.spec.rounds.heartbeat:
         found.append(Condition.seen("cloned", name))
+    if device.rejected_run >= _REJECTED_RUN:
+        found.append(Condition.seen("rows_rejected", name))
     if device.other_protocol is not None:
         older = "the agent" if device.other_protocol < PROTOCOL else "the coordinator"
         found.append(Condition.seen("needs_upgrade", name, subject=older))

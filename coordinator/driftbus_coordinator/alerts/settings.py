@@ -11,7 +11,8 @@ from driftbus_shared.errors import unknown
 from driftbus_shared.findings import Kind
 
 FINDING_KINDS: tuple[str, ...] = get_args(Kind)
-_USUAL_KINDS = (*FINDING_KINDS, "broker_lost", "cloned", "entered", "needs_upgrade", "offline")
+_USUAL_CONDITIONS = "broker_lost", "cloned", "entered", "needs_upgrade", "offline", "rows_rejected"
+_USUAL_KINDS = (*FINDING_KINDS, *_USUAL_CONDITIONS)
 KINDS = (*_USUAL_KINDS, "behind", "never_seen", "note", "uncounted")
 
 

@@ -118,6 +118,8 @@ class FleetMembership:
             for key, followed in device.on_the_way.items()
             if beat.congested or not followed
         }
+        run = device.rejected_run + max(beat.rejected - device.rejected, 0)
+        device.rejected_run = run if beat.rows == device.rows else 0
         device.rows, device.rejected = beat.rows, beat.rejected
         device.borrowed, device.failed = beat.borrowed, beat.failed or 0
         device.withholding = bool(beat.withholding)

@@ -16,6 +16,7 @@ FIGURES = (
     "origin",
     "rows",
     "rejected",
+    "rejected_run",
     "loss",
     "release",
     "layout",
@@ -48,6 +49,9 @@ class DeviceRecord:
     """The `stream` that the device names, once a rewind has given it another here."""
     rows: int = 0
     rejected: int = 0
+    """Since its agent started."""
+    rejected_run: int = 0
+    """How many were rejected since the last heartbeat that showed new rows, over all restarts."""
     loss: float | None = None
     release: str | None = None
     layout: int | None = None
