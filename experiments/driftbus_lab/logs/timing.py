@@ -83,7 +83,8 @@ def merged(rows: Array, files: list[Array]) -> Array:
     `files` is from `in_order`, and each keeps its order. Times that count from each file's start
     say nothing about the other files, so those follow one another.
     """
-    order, times = np.concatenate(files), rows[:, -1]
+    order: Array = np.concatenate(files)
+    times = rows[:, -1]
     if len(files) == 1 or np.nanmedian(times) < CALENDAR:
         return order
     reached = []
