@@ -83,8 +83,7 @@ def merged(rows: Array, files: list[Array]) -> Array:
     `files` is from `in_order`, and each keeps its order. Times that count from each file's start
     say nothing about the other files, so those follow one another.
     """
-    order: Array = np.concatenate(files)
-    times = rows[:, -1]
+    order, times = np.concatenate(files), rows[:, -1]
     if len(files) == 1 or np.nanmedian(times) < CALENDAR:
         return order
     reached = []
@@ -97,7 +96,7 @@ def merged(rows: Array, files: list[Array]) -> Array:
     as_bytes = rows[order].view(f"V{rows[0].nbytes}").ravel()
     _, earliest, same = np.unique(as_bytes, return_index=True, return_inverse=True)
     kept = (source[earliest[same]] == source) | np.isnan(times[order])
-    return order[kept][np.argsort(np.concatenate(reached)[kept], kind="stable")]
+    return np.asarray(order[kept][np.argsort(np.concatenate(reached)[kept], kind="stable")])
 
 
 def _date_columns(request: Request, path: Path) -> tuple[list[str], list[str]]:
