@@ -184,3 +184,11 @@ def test_a_backup_replaces_nothing_unasked(site, tmp_path):
         with contextlib.closing(Store(path)) as store:
             assert [row.cluster for row in store.history()] == [1, 2]
     assert site.backup.stat().st_mode & 0o777 == 0o600 and not list(tmp_path.glob(".draft*"))
+
+
+def test_a_path_that_ends_in_a_slash_is_a_folder_and_is_made(site, tmp_path):
+    site.run("backup", f"{tmp_path}/nightly/plant/")
+    assert len(list(tmp_path.glob("nightly/plant/plant-*.sqlite"))) == 1
+    before = site.backup.read_bytes()
+    assert "cannot make the folder" in site.run("backup", f"{site.backup}/", "--overwrite", code=2)
+    assert site.backup.read_bytes() == before
