@@ -166,6 +166,15 @@ async def test_revoked_and_never_seen_devices_show_as_such(site):
     assert status["states"] == {"member": 1, "adapting": 0, "alone": 0, "offline": 1}
 
 
+async def test_a_revoked_devices_findings_are_listed_as_closed(site):
+    enrolments.note(site.state, ["truck-1"], "revoked")
+    await site.run("status")
+    service = site.script.service
+    service.coordinator.core.tick(service.clock() + FLEET["rounds"]["heartbeat"]), service.flush()
+    assert await site.listed("findings", "--state", "open") == []
+    assert "no longer part of the fleet" in await site.run("findings", site.stuck)
+
+
 async def test_mistakes_are_explained_and_change_nothing(site):
     before = await site.listed("events")
     for command, words in (

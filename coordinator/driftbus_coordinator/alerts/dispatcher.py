@@ -60,8 +60,7 @@ class Dispatcher:
                 condition = Condition.of(cast(FindingEvent, event))
                 if event["state"] == "closed":
                     fleet.drop(ACKNOWLEDGED, condition.key)
-                    gone = {"outcome": ending_text("gone")} if self._gone(device) else {}
-                    self._close(condition.key, event | gone)
+                    self._close(condition.key, event)
                 elif self._wanted(condition):
                     self._open(condition)
             elif kind == "note":
@@ -191,14 +190,11 @@ class Dispatcher:
     def _ending(self, alert: Event) -> Event:
         """A finding that is over has a closing event. One that vanished may not be over."""
         kind = "untracked" if alert["type"] == "finding" else alert["kind"]
-        return self._closing(alert, ending_text("gone" if self._gone(alert["device"]) else kind))
+        gone = self._fleet.gone(alert["device"])
+        return self._closing(alert, ending_text("gone" if gone else kind))
 
     def _closing(self, alert: Event, outcome: str) -> Event:
         return alert | {"state": "closed", "outcome": outcome, "time": round(self._fleet.now, 3)}
-
-    def _gone(self, device: str | None) -> bool:
-        fleet = self._fleet
-        return device is not None and (revoked(fleet, device) or device not in fleet.state.devices)
 
     def _close(self, key: str, alert: Event) -> None:
         if key in self._fleet.records(OPEN_ALERTS):

@@ -138,11 +138,11 @@ class Findings:
                 self._open.close(device.name, entry, finding.closed)
 
     def _sweep(self) -> None:
-        """Close what is open on forgotten devices and dropped columns, poll for what a restart
-        left pending, split the fleet's findings that are no longer widespread, and explain."""
+        """Close what is open on forgotten or revoked devices and dropped columns, poll for what a
+        restart left pending, split fleet findings that are no longer widespread, and explain."""
         fleet = self._fleet
         self._next_sweep = fleet.now + fleet.spec.rounds.heartbeat
-        for name in sorted(self._open.by_device.keys() - fleet.state.devices.keys()):
+        for name in sorted(filter(fleet.gone, self._open.by_device)):
             self._open.forget(name)
         for name, own in self._open.by_device.items():
             for entry in [e for e in own.entries if e.finding.symptom.column not in self._columns]:

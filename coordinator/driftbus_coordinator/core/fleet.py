@@ -108,6 +108,10 @@ class Fleet:
         enrolment = self.records(ENROLMENTS).get(name)
         return enrolment is not None and enrolment["state"] == "revoked"
 
+    def gone(self, name: str | None) -> bool:
+        """Whether this is a device that was revoked or forgotten."""
+        return name is not None and (self.revoked(name) or name not in self.state.devices)
+
     def cluster_name(self, cluster: int | None) -> str | None:
         record = self.records(NAMES).get(str(cluster))
         return record["name"] if record else None

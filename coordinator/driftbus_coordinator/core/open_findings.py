@@ -233,7 +233,9 @@ class OpenFindings:
         opening = fleet.records(OPEN_FINDINGS)[str(number)]
         fields = {key: value for key, value in opening.items() if key not in ("type", "id", "time")}
         fields |= {"state": "closed", "index": closed.index, "at": closed.time}
-        if opening["column"] not in (None, *fleet.spec.data.columns):
+        if fleet.gone(opening["device"]):
+            fields["outcome"] = ending_text("gone")
+        elif opening["column"] not in (None, *fleet.spec.data.columns):
             fields["outcome"] = ending_text("dropped", opening["column"])
         fleet.event("finding", **fields, **more)
         fleet.drop(OPEN_FINDINGS, str(number))
