@@ -175,6 +175,11 @@ async def test_a_revoked_devices_findings_are_listed_as_closed(site):
     assert "no longer part of the fleet" in await site.run("findings", site.stuck)
 
 
+async def test_findings_suggests_a_misspelt_column(site):
+    assert "Did you mean 'a'" in await site.run("findings", "--column", "aa", code=2)
+    assert "No stored finding matches" in await site.run("findings", "--column", "y")
+
+
 async def test_mistakes_are_explained_and_change_nothing(site):
     before = await site.listed("events")
     for command, words in (

@@ -84,11 +84,15 @@ def command(
         raise unknown("kind", min(stray), FINDING_KINDS)
     if notes and state:
         raise click.UsageError("a note is neither open nor closed: give --notes or --state")
-    with open_store(load_config(config_path).coordinator) as store:
+    config = load_config(config_path)
+    with open_store(config.coordinator) as store:
         if notes:
             stored = store.events(types=["note"])
         else:
             stored = stored_findings.read_findings(store, time.time())
+    known = {*config.data.columns, *(f["column"] for f in stored if f["column"])}
+    if stray := set(columns) - known:
+        raise unknown("column", min(stray), sorted(known))
 
     def end(f: dict[str, Any]) -> float:
         return float((f if notes else f["closed"] or {"time": math.inf})["time"])
