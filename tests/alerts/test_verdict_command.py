@@ -50,6 +50,13 @@ async def test_a_fault_is_handled_and_its_note_stays_text(site):
     assert "closed, replaced" in await site.run("findings")
 
 
+async def test_an_undone_verdict_is_no_longer_shown(site):
+    await site.run("verdict", site.stuck, "normal")
+    assert "closed, normal" in await site.run("findings")
+    await site.run("verdict", site.stuck, "--undo")
+    assert "normal" not in await site.run("findings") + await site.run("findings", site.stuck)
+
+
 async def test_one_finding_is_shown_in_full(site):
     curve = Curve(first=850, last=1000, values=[0.1, -0.2, 0.6, 1.2, 3.0, 2.0])
     site.script.send("truck-2", m.Health, findings=[high(curve=curve)])

@@ -10,6 +10,7 @@ from driftbus_coordinator.core.records import (
     ACKNOWLEDGED,
     MUTES,
     OPEN_FINDINGS,
+    UNDONE_VERDICTS,
     VERDICTS,
     Judgement,
     Table,
@@ -20,8 +21,7 @@ from driftbus_shared.finding_events import explained, pair
 from driftbus_shared.sentences import time_text
 
 _MOMENT: Final = ("index", "at", "time")
-_CLOSING: Final = (*_MOMENT, "verdict", "verdict_on", "outcome")
-TABLES: Final[tuple[Table[Any], ...]] = (OPEN_FINDINGS, VERDICTS, ACKNOWLEDGED, MUTES)
+TABLES: tuple[Table[Any], ...] = (OPEN_FINDINGS, VERDICTS, UNDONE_VERDICTS, ACKNOWLEDGED, MUTES)
 
 
 def read_findings(store: Store, now: float) -> list[dict[str, Any]]:
@@ -34,19 +34,18 @@ def findings_among(
     stored: Sequence[Event], records: Sequence[Mapping[str, Any]], now: float
 ) -> list[dict[str, Any]]:
     """`records` are those of `TABLES`. One that is open, or has a verdict, outlasts its events."""
-    still_open, verdicts, acknowledged, mutes = records
+    still_open, verdicts, undone, acknowledged, mutes = records
     events = [*stored, *still_open.values()]
     kept = {event["finding"] for event in events if event["type"] == "finding"}
     gone = [one["event"] for one in verdicts.values() if one["event"]["finding"] not in kept]
     views = pair([*events, *({**event, "state": "closed"} for event in gone)])
+    taken_back = {str(one["event"]["finding"]) for one in undone.values()} - verdicts.keys()
     return [
         {k: v for k, v in explained(view.first, view.last).items() if k not in ("type", "id")}
         | (dict.fromkeys(_MOMENT) if view.first["state"] == "closed" else {})
         | {
             "state": view.last["state"],
-            "closed": None
-            if view.is_open
-            else {k: v for k, v in view.last.items() if k in _CLOSING},
+            "closed": None if view.is_open else _closing(view.last, taken_back),
             "verdict": _said(verdicts.get(str(view.first["finding"]))),
             "acknowledged": acknowledged.get(str(view.first["finding"])),
             "muted_until": muted_until(mutes.values(), Condition.of(view.first), now)
@@ -55,6 +54,13 @@ def findings_among(
         }
         for view in views
     ]
+
+
+def _closing(event: Mapping[str, Any], taken_back: set[str]) -> dict[str, Any]:
+    """It names the verdict that closed it, unless that has been undone."""
+    stands = str(event.get("verdict_on", event["finding"])) not in taken_back
+    keys = (*_MOMENT, "outcome", *("verdict", "verdict_on") * stands)
+    return {key: value for key, value in event.items() if key in keys}
 
 
 def lines(findings: list[dict[str, Any]]) -> Iterator[str]:
