@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 
 from driftbus_agent.config import load_config
 from driftbus_agent.core.agent import Agent
+from driftbus_agent.formats.names import fold
 from driftbus_agent.learning.learners import load_backend
 from driftbus_agent.runtime.background import Background
 from driftbus_agent.serving.answers import Answer
@@ -59,7 +60,9 @@ class Device:
             raise UserError("Device.standalone: features and classes are lists, not strings")
         names = [str(name) for name in features]
         task = "regression" if not len(classes) else "binary" if len(classes) == 2 else "multiclass"
-        target = "_" * (1 + max(map(len, names), default=0))  # unlike any feature
+        target = "(target)"
+        while target in map(fold, names):
+            target = f"({target})"
         declared = {str(name): kind for name, kind in (kinds or {}).items()}
         data = {
             "features": names,

@@ -145,3 +145,10 @@ def test_labels_that_are_given_by_call_are_not_said_to_be_absent(caplog):
     for number in range(600):
         unlabelled.predict_one({"a": number % 7})
     assert "has not come" in caplog.text
+
+
+def test_a_standalone_device_calls_its_target_by_a_plain_name(caplog):
+    device = Device.standalone(["a", "target"])
+    device.learn_one({"a": 1, "target": 2}, "foo")
+    assert "(target)" in caplog.text and "__" not in caplog.text
+    Device.standalone(["(Target)"]).learn_one({"(Target)": 1}, 2)
