@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from driftbus_agent.core.checkpoint import Checkpoint
+from driftbus_lab.fleet import run_fleet
 from driftbus_lab.fleet.memory import MemoryFleet
 from driftbus_lab.plan import Plan, Stream
 from driftbus_shared import codec
@@ -80,6 +81,41 @@ def test_a_new_device_is_judged_by_what_is_normal_in_the_fleet():
     record = run(pump(0), pump(1), pump(2), newcomer, spec_=spec("global"))
     assert ("open", "d3", "deviates", "flow") in summary(record)
     assert not findings(run(newcomer, spec_=spec("global")))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_newcomers_gross_offset_is_not_learned_before_it_is_judged(seed):
+    """At this rate a block is a whole period, which a young device learns at once."""
+    table = pump(9 + seed, 500)
+    table[:, 1] += 100
+    x, y, time = stream(table)
+    streams = {f"d{n}": stream(pump(n, 1200)) for n in range(3)} | {"d3": Stream(x, y, time + 700)}
+    record = run_fleet(Plan(spec("global"), streams, rate=100.0, learner="numpy"), "memory")
+    assert summary(record) == [("open", "d3", "deviates", "current")]
+
+
+def test_a_newcomers_column_is_not_compared_with_fewer_than_three_peers():
+    tables = [pump(n, 1200) for n in range(4)]
+    for table in tables[1:]:
+        table[:, 2] = np.nan
+    x, y, time = stream(faulty(9, "deviates", during=slice(None), count=500))
+    optional = spec("global", optional=["flow"])
+    assert not findings(run(*tables, Stream(x, y, time + 700), spec_=optional))
+
+
+@pytest.mark.parametrize("value", [0.0, 71.3])
+def test_a_sensor_that_was_dead_before_the_fleet_began_is_stuck(value):
+    tables = [pump(n, 1000) for n in range(5)]
+    tables[4][:, 2] = value
+    assert summary(run(*tables, spec_=spec("global"))) == [("open", "d4", "stuck", "flow")]
+
+
+def test_a_loose_contact_is_one_finding():
+    table, loose = pump(0, 5000), np.arange(1000, 4000)
+    table[loose[np.random.default_rng(0).random(len(loose)) > 0.01], 2] = np.nan
+    record = run(table)
+    assert summary(record) == [(state, "d0", "missing", "flow") for state in ("open", "closed")]
+    assert 4000 <= findings(record)[1]["index"] < 4010
 
 
 def test_a_finding_outlives_a_restart_and_time_offline():

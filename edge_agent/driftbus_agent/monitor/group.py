@@ -109,6 +109,8 @@ class Group:
 
     def judge(self, block: Block, confirm: float) -> None:
         learning, normal, limits = self.learning, self.learning.normal, self.learning.limits
+        if not self._compared_with_peers and learning.thresholds.modelled.any():
+            self._compare_with_peers(block.whens[0])  # First, as it may move the normal.
         possible = (block.rows >= self._low) & (block.rows <= self._high)
         read, usable = np.where(possible, block.rows, np.nan), possible & block.fresh
         rows, before = self._angles.as_leads(read, self.unsound), self._readings
@@ -134,6 +136,8 @@ class Group:
             going_on = np.minimum(measured.runs[-1, 1], limits.usual[BLANK])  # It may be a fault.
             longest_blank = np.maximum(measured.peaks[BLANK], going_on)
             measured.peaks[BLANK] = np.where(self._readings, longest_blank, np.nan)
+        if not everywhere(normal.moved):  # It may have been dead from the start, so peers decide.
+            measured.peaks[STILL, ~normal.moved & (measured.peaks[MOVES] == 0)] = np.nan
         if block.after_gap:
             sudden = np.delete(measured.jumps, block.after_gap, 0).max(0, initial=0)
             measured.peaks[JUMP] = np.minimum(measured.peaks[JUMP], sudden)
@@ -280,7 +284,7 @@ class Group:
     def _is_calm(self, measured: Measured) -> bool:
         """Whether nothing is suspected or beyond a limit, as in most blocks."""
         thresholds = self.learning.thresholds
-        return self._compared_with_peers and not (
+        return not (
             self._deviations
             or self._suspicion.active
             or np.count_nonzero(measured.largest > thresholds.means)
@@ -309,8 +313,6 @@ class Group:
                 self._statistics.means[:, at] = measured.means[:, :, at] = jumps[:, at] = 0.0
                 measured.peaks[: ROUGH + 1, at] = np.nan
         judged = ~self.unsound & (whens[0].row >= self._ways.until)
-        if not self._compared_with_peers and self.learning.thresholds.modelled.any():
-            self._compare_with_peers(whens[0])
         wider = self.learning.thresholds.wider
         if self.unsound.any():  # The limits were learned while those columns explained a part.
             whole = normal.residuals(normal.mean[None], np.zeros_like(judged)).unexplained[0]
@@ -353,19 +355,14 @@ class Group:
     def _compare_with_peers(self, now: When) -> None:
         """A sensor that is wrong from the first row would pass for the device's own offset."""
         self._compared_with_peers = True
-        normal, levels, limit = (
-            self.learning.normal,
-            self.learning.levels,
-            self.learning.limits.limit,
-        )
-        peers = levels.count.max()
-        if peers >= p.PEERS:
+        normal, levels = self.learning.normal, self.learning.levels
+        if (compared := (levels.count >= p.PEERS) & ~self.kinds.setting).any():
             offsets, spreads = normal.offsets(levels, self.unsound)
-            offsets[self.kinds.setting] = 0.0
             unexplained = normal.residuals(normal.mean[None], self.unsound).unexplained[0]
-            allowed = limit[1] * unexplained + p.PEER_SPREADS * (1 + p.PEERS / peers) * spreads
-            if (np.abs(offsets) > np.maximum(allowed, 2 * p.LARGE)).any():
-                at = int(np.abs(offsets / unexplained).argmax())
+            spreads *= p.PEER_SPREADS * (1 + p.PEERS / np.maximum(levels.count, 1))
+            allowed = np.maximum(self.learning.limits.limit[1] * unexplained + spreads, 2 * p.LARGE)
+            if (np.abs(compared * offsets) > allowed).any():
+                at = int(np.abs(compared * offsets / unexplained).argmax())
                 self.learning.transform(at, -offsets[at] * normal.spread[at])
                 self._suspicion.shift(at, offsets[at], now)
 

@@ -1,8 +1,10 @@
 """A sensor's plain faults: it no longer moves, gives nothing, or gives the impossible.
 
 Each has a count of rows. A finding opens when that reaches its limit, and closes when it is 0.
+A loose contact lets single readings through, so `missing` closes only once several have come.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -37,6 +39,8 @@ class Sensors:
         self._never_for_settings = np.where(settings, np.inf, 0.0)
         self._impossible_limit = np.full(len(columns), p.IMPOSSIBLE, float)
         self._impossible = np.zeros(len(columns))
+        self._returned: Counter[tuple[int, int]] = Counter()
+        """By fault and column, the rows with a count of 0 since it was last at its limit."""
         self._since: dict[tuple[int, int], When] = {}
         """By fault and column, the first row of each count that is above 0."""
         self._latest: tuple[Array, Array] | None = None
@@ -108,11 +112,15 @@ class Sensors:
                 limits.item(place),
             )
             lasts = place in lasting
+            needed = p.READINGS if symptom.kind == "missing" else 1
             if lasts and everywhere(counts[:, *place] > 0):
+                self._returned[place] *= counts.item(-1, *place) < limit
                 continue
             for when, count in zip(whens, counts[:, *place].tolist(), strict=True):
                 since = (since or when) if count else None
-                if not count if lasts else count >= limit:
+                returned = 0 if count >= limit else self._returned[place] + (not count)
+                self._returned[place] = returned
+                if returned >= needed if lasts else count >= limit:
                     yield symptom, since, when
                     lasts = symptom in journal.lasting
 
