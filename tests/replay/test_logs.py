@@ -190,3 +190,15 @@ def test_times_that_repeat_point_to_a_column_of_devices(load):
     mixed = export(at for at in range(20) for _ in "ab")
     assert [hint.split()[-1] for hint in hints(mixed)] == ["unit"]
     assert not hints(mixed, device_column="unit") and not hints(export([0, *range(20)]))
+
+
+@pytest.mark.parametrize(("gain", "devices", "told"), [(1000, 4, 1), (1.5, 4, 0), (1000, 3, 0)])
+def test_a_device_whose_readings_lie_far_from_all_others_is_named(load, gain, devices, told):
+    def log(seed, gain):
+        rows = np.random.default_rng(seed).uniform(20, 40, (100, 2)) * [1, gain]
+        return "speed,power\n" + "".join(f"{a},{b}\n" for a, b in rows)
+
+    files = {f"p{n}.csv": log(n, gain if n == 2 else 1) for n in range(devices)}
+    remarks = [line for line in load(files, "").notes if "on the others" in line]
+    assert len(remarks) == told
+    assert all(line.startswith("'power' reads") and " on p2," in line for line in remarks)

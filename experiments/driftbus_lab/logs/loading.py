@@ -14,8 +14,8 @@ from driftbus_agent.formats.fields import AmbiguousTime
 from driftbus_agent.formats.names import fold, shown
 from driftbus_agent.serving.losses import LostCells
 from driftbus_lab.forking import map_on
+from driftbus_lab.logs import remarks
 from driftbus_lab.logs.devices import DeviceNames, stem
-from driftbus_lab.logs.notes import on_kinds, on_mixed_devices, on_times, on_wild_values
 from driftbus_lab.logs.one_file import MAX_PROBLEMS, read_file
 from driftbus_lab.logs.parquet import is_parquet
 from driftbus_lab.logs.recognition import clocks, recognise, row_numbers
@@ -159,11 +159,12 @@ def _load(request: Request, cores: int) -> Logs:
     if settings and (request.options.long or logs.counts.missing):
         logs = _read(request, data.model_copy(update=kinds), cores)
     logs.data = logs.data.model_copy(update=kinds)
-    logs.notes += on_kinds(logs.data, logs.streams, found)
+    logs.notes += remarks.on_kinds(logs.data, logs.streams, found)
+    logs.notes += remarks.on_odd_levels(logs.data, logs.streams)
     logs.row_numbers, logs.clocks = numbering, timing
     logs.left_out, logs.lacking = left_out, lacking
     if not request.device_column:
-        logs.notes += on_mixed_devices(logs.streams, logs.not_numbers)
+        logs.notes += remarks.on_mixed_devices(logs.streams, logs.not_numbers)
     return logs
 
 
@@ -225,11 +226,11 @@ def _read(request: Request, data: DataSpec, cores: int) -> Logs:
     logs.row_numbers, logs.clocks = _unmeasured(request, logs.data, end_to_end)
     logs.counts = Counts(**sum((file.counts for file in files), Counter()))
     logs.renamed, zone_assumed = names.renamed, any(file.zone_assumed for file in files)
-    logs.notes += on_times(logs.data, logs.streams, zone_assumed, resorted)
+    logs.notes += remarks.on_times(logs.data, logs.streams, zone_assumed, resorted)
     if repeated:
         logs.notes.append(f"Dropped, rows with the time and values of another file's: {repeated:,}")
     logs.notes += lost.texts()
-    logs.notes += on_wild_values(logs.data, logs.streams)
+    logs.notes += remarks.on_wild_values(logs.data, logs.streams)
     if request.target and all(np.isnan(stream.y).all() for stream in logs.streams.values()):
         among = f" among the classes {_listing(request.classes)}" if request.classes else ""
         raise UserError(f"column {request.target!r} holds no usable label{among}")

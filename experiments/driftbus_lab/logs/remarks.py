@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 import numpy as np
 
 from driftbus_agent.formats.names import shown
+from driftbus_agent.monitor.parameters import PEERS
 from driftbus_lab.logs.recognition import Recognised
 from driftbus_lab.overlap import are_separate
 from driftbus_lab.plan import Stream
@@ -87,6 +88,26 @@ def on_wild_values(data: DataSpec, streams: Mapping[str, Stream]) -> Iterator[st
         )
         if advice := _advice(name, values[np.isfinite(values)]):
             yield advice
+
+
+def on_odd_levels(data: DataSpec, streams: Mapping[str, Stream]) -> Iterator[str]:
+    """Devices that begin together each take their own level for normal, so no finding shows one
+    that lies further from all the others than their readings spread."""
+    for at, name in enumerate(data.columns):
+        if data.words(name) or name in data.kinds:
+            continue
+        columns = ((d, s.y if name == data.target else s.x[:, at]) for d, s in streams.items())
+        read = {d: own for d, values in columns if len(own := values[np.isfinite(values)])}
+        if len(read) <= PEERS:
+            continue
+        spans = np.array([np.quantile(own, [0.05, 0.95]) for own in read.values()])
+        for odd in sorted({spans[:, 0].argmax(), spans[:, 1].argmin()}):
+            (low, high), others = spans[odd], np.delete(spans, odd, 0)
+            if max(low - others.max(), others.min() - high) > np.ptp(others) > 0:
+                yield (
+                    f"{shown(name)} reads about {low:.4g} to {high:.4g} on {list(read)[odd]}, and"
+                    f" {others.min():.4g} to {others.max():.4g} on the others. Check that sensor"
+                )
 
 
 def _advice(name: str, values: Array) -> str | None:
