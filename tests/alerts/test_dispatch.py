@@ -78,15 +78,14 @@ def test_a_lost_broker_is_one_alert_and_not_one_for_each_device():
     ]
 
 
-@pytest.mark.parametrize("rows", [0, 500])
-def test_a_device_that_rejects_every_row_alerts_until_it_accepts_one(rows):
+def test_a_device_that_rejects_every_row_alerts_until_it_accepts_one():
     def beat(rows, rejected, boot=1):
         watch.script.send("d1", m.Heartbeat, rows=rows, rejected=rejected, boot=boot)
         watch.clock.now += 10
         watch.alerts.check()
 
     watch = watching("d1")
-    beat(rows, 0), beat(rows, 3000)
+    beat(0, 0), beat(0, 3000)
     assert watch.told() == [("open", "rows_rejected", "d1")]
     (item,) = attention.items(watch.core)
     assert item["level"] == "open" and "rejected" in item["text"] and "log" in item["advice"]
@@ -94,18 +93,27 @@ def test_a_device_that_rejects_every_row_alerts_until_it_accepts_one(rows):
     watch.service.coordinator.store_figures(), watch.service.flush()
     watch = Watch(watch.service.coordinator.store, watch.clock, webhook=URL)
     watch.script.hello("d1", boot=2)
-    beat(rows, 0, boot=2), beat(rows, 2, boot=2)
+    beat(0, 0, boot=2), beat(0, 2, boot=2)
     assert len(watch.told()) == 1
-    beat(rows + 1, 2, boot=2)
+    beat(1, 2, boot=2)
     assert watch.told()[1:] == [("closed", "rows_rejected", "d1")]
     assert not list(attention.items(watch.core))
 
 
-@pytest.mark.parametrize(("rows", "rejected"), [(1000, 50), (1, 1), (0.2, 1)])
+def test_a_device_that_has_worked_alerts_of_rejected_rows_once_its_input_counts_as_stopped():
+    watch = watching("d1")
+    for rejected in (0, 3000):
+        watch.script.send("d1", m.Heartbeat, rows=500, rejected=rejected)
+    watch.script.shows("d1", ("input_stopped", None))
+    watch.alerts.check()
+    assert watch.told() == [("open", "input_stopped", "d1"), ("open", "rows_rejected", "d1")]
+
+
+@pytest.mark.parametrize(("rows", "rejected"), [(1000, 50), (1, 1), (0.2, 1), (0.2, 10)])
 def test_rejected_rows_among_good_ones_are_no_alert(rows, rejected):
     watch = watching("d1")
     for beat in range(40):
-        watch.script.send("d1", m.Heartbeat, rows=int(beat * rows), rejected=beat * rejected)
+        watch.script.send("d1", m.Heartbeat, rows=1 + int(beat * rows), rejected=beat * rejected)
         watch.clock.now += 10
         watch.alerts.check()
     assert watch.told() == []

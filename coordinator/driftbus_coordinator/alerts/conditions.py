@@ -77,7 +77,7 @@ def recorded_conditions(fleet: Fleet) -> Iterator[Condition]:
     if (lost := outage_since(fleet)) is not None:
         yield Condition.seen("broker_lost", None, lost)
     for event in list(fleet.records(OPEN_FINDINGS).values()):
-        if not revoked(fleet, event["device"]):
+        if not fleet.revoked(event["device"]):
             yield Condition.of(event)
     for name, record in list(fleet.records(ENROLMENTS).items()):
         seen = name in fleet.state.devices or record.get("forgotten")
@@ -91,7 +91,7 @@ def device_conditions(fleet: Fleet, device: DeviceRecord) -> list[Condition]:
         found.append(Condition.seen("offline", name, device.heard))
     if device.cloned and fleet.now - device.cloned < _CLONE_QUIET * fleet.spec.rounds.heartbeat:
         found.append(Condition.seen("cloned", name))
-    if device.rejected_run >= _REJECTED_RUN:
+    if device.rejected_run >= _REJECTED_RUN and not (device.rows and _input_runs(fleet, name)):
         found.append(Condition.seen("rows_rejected", name))
     if device.other_protocol is not None:
         older = "the agent" if device.other_protocol < PROTOCOL else "the coordinator"
@@ -103,7 +103,7 @@ def device_conditions(fleet: Fleet, device: DeviceRecord) -> list[Condition]:
     if (entry := fleet.records(ENTERED).get(name)) and flagged(fleet, device.cluster):
         condition = Condition.seen("entered", name, entry["time"], place_of(fleet, name))
         found.append(condition._replace(key=f"{condition.key}/{entry['event']}"))
-    return [] if found and revoked(fleet, name) else found
+    return [] if found and fleet.revoked(name) else found
 
 
 def outage_since(fleet: Fleet) -> float | None:
@@ -111,9 +111,10 @@ def outage_since(fleet: Fleet) -> float | None:
     return outage["since"] if outage else None
 
 
-def revoked(fleet: Fleet, device: str | None) -> bool:
-    enrolment = fleet.records(ENROLMENTS).get(device or "")
-    return enrolment is not None and enrolment["state"] == "revoked"
+def _input_runs(fleet: Fleet, name: str) -> bool:
+    """Only the device knows its pace, and a slow one may get many bad lines between two rows."""
+    stops = (e for e in fleet.records(OPEN_FINDINGS).values() if e["kind"] == "input_stopped")
+    return not any(name in (stop["device"], *stop.get("devices", ())) for stop in stops)
 
 
 def flagged(fleet: Fleet, cluster: int | None) -> bool:

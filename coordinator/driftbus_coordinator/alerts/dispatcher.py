@@ -17,7 +17,6 @@ from driftbus_coordinator.alerts.conditions import (
     conditions,
     flagged,
     outage_since,
-    revoked,
 )
 from driftbus_coordinator.alerts.outbox import Outbox, alert_id
 from driftbus_coordinator.alerts.settings import AlertSettings
@@ -170,7 +169,7 @@ class Dispatcher:
         wanted = self._outboxes and self._settings.wants(condition.kind, condition.device)
         return (
             bool(wanted)
-            and not revoked(self._fleet, condition.device)
+            and not self._fleet.revoked(condition.device)
             and not self._muted(condition)
         )
 

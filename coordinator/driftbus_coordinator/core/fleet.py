@@ -104,8 +104,8 @@ class Fleet:
                     return False
         return True
 
-    def revoked(self, name: str) -> bool:
-        enrolment = self.records(ENROLMENTS).get(name)
+    def revoked(self, name: str | None) -> bool:
+        enrolment = self.records(ENROLMENTS).get(name or "")
         return enrolment is not None and enrolment["state"] == "revoked"
 
     def gone(self, name: str | None) -> bool:

@@ -11,7 +11,6 @@ from driftbus_coordinator.alerts.conditions import (
     Condition,
     device_conditions,
     recorded_conditions,
-    revoked,
 )
 from driftbus_coordinator.alerts.handling import longest_mute
 from driftbus_coordinator.alerts.outbox import describe_routes
@@ -65,7 +64,7 @@ def recorded_items(core: Coordinator) -> Iterator[Item]:
     if core.failed.counts:
         yield _item(fleet, Condition.seen("failed", None))
     for name, record in list(fleet.records(ENROLMENTS).items()):
-        if revoked(fleet, name):
+        if fleet.revoked(name):
             yield _item(fleet, Condition.seen("revoked", name, record["time"]))
     for name, remark in list(fleet.records(QUARANTINED).items()):
         condition = Condition.seen("quarantined", name, remark["time"])

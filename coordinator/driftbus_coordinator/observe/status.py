@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from driftbus_coordinator.alerts.conditions import flagged, outage_since, revoked
+from driftbus_coordinator.alerts.conditions import flagged, outage_since
 from driftbus_coordinator.alerts.outbox import describe_routes
 from driftbus_coordinator.core.findings import unjudged
 from driftbus_coordinator.core.fleet import Fleet
@@ -24,7 +24,7 @@ SETTLED_ROWS = 300
 
 def state_of(device: DeviceRecord, fleet: Fleet) -> str:
     """An online device in no cluster is looking for one, unless its fleet has no clusters."""
-    if not device.online or revoked(fleet, device.name):
+    if not device.online or fleet.revoked(device.name):
         return "offline"
     if device.cluster is not None:
         return "member"
@@ -33,7 +33,7 @@ def state_of(device: DeviceRecord, fleet: Fleet) -> str:
 
 def condition_of(device: DeviceRecord, fleet: Fleet) -> str:
     """The state, or a word that says more. Programs count on there being only four states."""
-    if revoked(fleet, device.name):
+    if fleet.revoked(device.name):
         return "revoked"
     if outage_since(fleet) is not None or (device.online and not fleet.lately(device.heard)):
         return "unknown"
@@ -59,12 +59,12 @@ def count_states(fleet: Fleet) -> dict[str, int]:
 def count_findings(fleet: Fleet) -> Counter[str]:
     """The open ones, by kind."""
     opened = fleet.records(OPEN_FINDINGS).values()
-    return Counter(event["kind"] for event in opened if not revoked(fleet, event["device"]))
+    return Counter(event["kind"] for event in opened if not fleet.revoked(event["device"]))
 
 
 def unjudged_columns(fleet: Fleet, name: str) -> dict[str, Unjudged]:
     """A revoked device is no longer waited for."""
-    return {} if revoked(fleet, name) else unjudged(fleet, name)
+    return {} if fleet.revoked(name) else unjudged(fleet, name)
 
 
 def broker_problem(service: CoordinatorService) -> str | None:
@@ -136,7 +136,7 @@ def describe_device(device: DeviceRecord, fleet: Fleet) -> dict[str, Any]:
 def describe_unseen(fleet: Fleet) -> list[dict[str, Any]]:
     """Devices that are known only from `driftbus enroll` or `revoke`."""
     return [
-        {"name": name, "condition": "revoked" if revoked(fleet, name) else "never_seen"}
+        {"name": name, "condition": "revoked" if fleet.revoked(name) else "never_seen"}
         for name, record in sorted(fleet.records(ENROLMENTS).items())
         if name not in fleet.state.devices and not record.get("forgotten")
     ]

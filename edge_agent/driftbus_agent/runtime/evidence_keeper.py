@@ -122,7 +122,7 @@ class EvidenceKeeper:
             self._put(entry, open=False, finding=entry.finding.model_copy(update=closed))
 
     def _take_numbers(self, epoch: int, numbers: Sequence[Numbered]) -> None:
-        """A new or restored store gives numbers again, and then they mean its own findings."""
+        """A new store gives numbers again, and then they mean its own findings."""
         self._collect()
         given: dict[tuple[int, Symptom, int], list[tuple[int, int]]] = {}
         for one in numbers:
