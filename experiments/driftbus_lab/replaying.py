@@ -73,7 +73,7 @@ def replay(request: Request, common: Common, options: ReplayOptions) -> None:
             "files": request.files,
             "device_column": request.device_column,
             "renamed_devices": logs.renamed,
-            "left_out_columns": list(dict.fromkeys([*logs.lacking, *logs.left_out, *logs.clocks])),
+            "left_out_columns": [*logs.lacking, *logs.not_numbers, *logs.clocks],
             "reading": request.options.model_dump(exclude_defaults=True),
             "encoding": asdict(logs.counts),
         },

@@ -29,7 +29,7 @@ def run_fleet(
 
         if broker:
             raise UserError("--broker needs --transport mqtt")
-        busy = devices_at_once(plan.streams.values())
+        busy = devices_at_once(plan.streams.values()) if cores > 1 else 1
         if (processes := min(cores, round(busy / _DEVICES_PER_PROCESS))) > 1:
             return SpreadFleet(plan, observer, processes).run()
         return MemoryFleet(plan, observer, stored=False).run()
