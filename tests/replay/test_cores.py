@@ -99,7 +99,10 @@ def test_a_worker_that_fails_ends_the_others(job, message):
 WAITING = """
 import time
 from driftbus_lab.forking import forked
-with forked(time.sleep, 3) as run:
+def wait(seconds):  # A signal that comes just as a sleep begins is handled only at its end.
+    for _ in range(int(10 * seconds)):
+        time.sleep(0.1)
+with forked(wait, 3) as run:
     print(run({1: 0, 2: 0}), flush=True)
     run({0: 60, 1: 0.2})
 """
